@@ -1,0 +1,7 @@
+"""A MongoDB on this machine, for development and tests."""
+
+from scheduler.local.binary import LocalMongoError, find_mongod
+from scheduler.local.mongod import Mongod, free_port
+from scheduler.local.replica_set import initiate
+
+__all__ = ["LocalMongoError", "Mongod", "find_mongod", "free_port", "initiate"]

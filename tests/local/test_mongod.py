@@ -1,0 +1,58 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from pymongo import MongoClient
+
+from scheduler.local import LocalMongoError, Mongod, initiate
+from tests.support.servers import throwaway_mongod
+
+
+@pytest.mark.parametrize("end", [Mongod.stop, Mongod.kill])
+def test_a_replica_set_comes_back_on_its_port_with_its_data(end):
+    with throwaway_mongod("again") as server:
+        url = initiate(server)
+        with MongoClient(url) as client:
+            client.shop.orders.insert_one({"_id": 1})
+        end(server)
+        assert server.pid is None
+
+        server.start()
+
+        assert initiate(server) == url
+        with MongoClient(url) as client:
+            assert client.shop.orders.find_one() == {"_id": 1}
+
+
+def test_three_members_elect_a_new_primary_when_theirs_dies():
+    with ExitStack() as stack:
+        members = [stack.enter_context(throwaway_mongod("three")) for _ in range(3)]
+        client = stack.enter_context(MongoClient(initiate(*members, election_timeout=1), w=3))
+        client.shop.orders.insert_one({"_id": 1})
+        first = client.admin.command("hello")["me"]
+
+        next(member for member in members if member.address == first).kill()
+
+        assert client.shop.orders.find_one() == {"_id": 1}
+        assert client.admin.command("hello")["me"] != first
+
+
+def test_the_server_listens_on_loopback_alone(standalone):
+    with MongoClient(standalone.url) as client:
+        assert client.admin.command("getCmdLineOpts")["parsed"]["net"]["bindIp"] == "127.0.0.1"
+
+
+def test_the_server_is_out_of_reach_of_the_terminals_ctrl_c(standalone):
+    assert os.getsid(standalone.pid) != os.getsid(0)
+
+
+def test_another_server_on_the_port_is_not_mistaken_for_ours(standalone, tmp_path):
+    server = Mongod(tmp_path, port=standalone.port)
+    with pytest.raises(LocalMongoError, match="Address already in use"):
+        server.start()
+    assert server.pid is None
+
+
+def test_a_wrong_argument_is_named(tmp_path):
+    with pytest.raises(LocalMongoError, match="--no-such-option"):
+        Mongod(tmp_path, args=["--no-such-option"]).start()
