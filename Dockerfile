@@ -1,0 +1,21 @@
+FROM python:3.11-slim
+
+ENV PYTHONUNBUFFERED=1 PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore
+RUN useradd --uid 10001 --create-home scheduler
+
+# From the least to the most often changed, so that editing a job rebuilds only the last layers.
+WORKDIR /src
+COPY requirements/runtime.txt ./
+RUN pip install --no-deps --requirement runtime.txt
+COPY pyproject.toml README.md LICENSE ./
+COPY scheduler scheduler
+RUN pip install --no-deps . && pip check
+
+WORKDIR /app
+RUN install --directory --owner 10001 exports
+COPY config config
+COPY jobs jobs
+
+USER 10001
+# No shell stands in between, so SIGTERM reaches the worker.
+CMD ["scheduler", "worker"]

@@ -1,0 +1,38 @@
+# Needs only Python 3.11 or newer. Everything else is installed into .venv and the user's cache.
+PYTHON ?= $(shell python3.11 -c "" 2>/dev/null && echo python3.11 || echo python3)
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+	--no-annotate --custom-compile-command "make lock"
+
+.PHONY: dev test lint bench lock
+
+# Run a worker on the jobs in jobs/, with a local MongoDB if none answers.
+dev: $(INSTALLED)
+	$(BIN)/scheduler dev $(ARGS)
+
+# Each test process runs its own MongoDB servers, hence the cap. One file: make test ARGS=path
+test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Pin what pyproject.toml asks for. Existing pins stay, unless: make lock ARGS=--upgrade
+lock: $(INSTALLED)
+	$(COMPILE) --output-file requirements/runtime.txt $(ARGS)
+	$(COMPILE) --output-file requirements/dev.txt --constraints requirements/runtime.txt \
+		--all-extras --group dev $(ARGS)
+
+$(INSTALLED): pyproject.toml requirements/dev.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed. Name it: make PYTHON=/path/to/python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --no-compile --requirement requirements/dev.txt
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
