@@ -1,0 +1,141 @@
+"""Read cron lines as crontab(5) means them.
+
+croniter expands each line once. It reads some lines in surprising ways ("9-9" and "*/90" as
+every value, "R" as a random one), so it sees only terms that were checked and respelt here.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+
+from scheduler.when.patterns import LAST, Days, Pattern
+from scheduler.when.phrases import MONTHS, WEEKDAYS
+from scheduler.when.text import Unreadable
+
+_ALIASES = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+# No duration or phrase starts with two words that are both bare numbers or wildcards.
+_CRON_START = re.compile(r"@|\*|[0-9*?,/-]+ [0-9*?]|\S+ \*|.* \* ")
+_RANGE = re.compile(r"(?:\*|(?P<start>\w+)(?:-(?P<end>\w+))?)(?:/(?P<step>[0-9]+))?")
+_NTH = re.compile(r"(?P<day>\w+)#(?P<nth>[1-5])|l(?P<before>[0-7])|(?P<after>\w+)l")
+# Every date falls on every weekday within these years.
+_FULL_CYCLE = date(2000, 1, 1), date(2028, 1, 1)
+
+
+@dataclass(frozen=True)
+class _Field:
+    name: str
+    low: int
+    high: int
+    names: Mapping[str, int] = field(default_factory=dict)
+
+    def number(self, word: str) -> int:
+        number = int(word) if word.isascii() and word.isdigit() else self.names.get(word)
+        if number is None or not self.low <= number <= self.high:
+            raise Unreadable(
+                f"The {self.name} field takes {self.low} to {self.high}, not {word[:20]!r}."
+            )
+        return number
+
+    def values(self, expanded: Iterable[int | str]) -> tuple[int, ...]:
+        if "*" in expanded:
+            return tuple(range(self.low, self.high + 1))
+        return tuple(sorted(LAST if value == "l" else int(value) for value in expanded))
+
+
+_SECOND = _Field("second", 0, 59)
+_MINUTE = _Field("minute", 0, 59)
+_HOUR = _Field("hour", 0, 23)
+_MONTHDAY = _Field("day of the month", 1, 31)
+_MONTH = _Field("month", 1, 12, MONTHS)
+_WEEKDAY = _Field("weekday", 0, 7, WEEKDAYS)
+_FIELDS = (_SECOND, _MINUTE, _HOUR, _MONTHDAY, _MONTH, _WEEKDAY)
+
+
+def read_cron(text: str) -> Pattern | None:
+    """Read a tidy cron line, or give None if the text has another form."""
+    if not _CRON_START.match(text):
+        return None
+    if text.startswith("@") and text not in _ALIASES:
+        raise Unreadable(f"The named lines are {', '.join(_ALIASES)}.")
+    words = _ALIASES.get(text, text).split()
+    if len(words) not in (5, 6):
+        raise Unreadable(f"A cron line has 5 fields, or 6 with seconds first, not {len(words)}.")
+    pattern = _expand(["0", *words][-6:])
+    try:
+        pattern.days.first(*_FULL_CYCLE)
+    except OverflowError:
+        raise Unreadable("It never fires: none of its months has such a day.") from None
+    return pattern
+
+
+def _expand(words: list[str]) -> Pattern:
+    from croniter import croniter  # Slow to import, and many programs have no cron line.
+
+    line = " ".join(_respell(word, kind) for word, kind in zip(words, _FIELDS, strict=True))
+    expanded, nth = croniter.expand(line, second_at_beginning=True)
+    minutes, hours, monthdays, months, weekdays, seconds = expanded
+    _, any_minute, any_hour, any_monthday, _, any_weekday = (word[0] in "*?" for word in words)
+    days = Days(
+        months=frozenset(_MONTH.values(months)),
+        monthdays=frozenset(_MONTHDAY.values(monthdays)),
+        weekdays=frozenset(() if nth else _WEEKDAY.values(weekdays)),
+        nth=frozenset(
+            (int(day), LAST if str(n) == "l" else n) for day, ns in nth.items() for n in ns
+        ),
+        either=not (any_monthday or any_weekday),
+    )
+    return Pattern(
+        days,
+        _HOUR.values(hours),
+        _MINUTE.values(minutes),
+        _SECOND.values(seconds),
+        real_time=any_minute or any_hour,
+    )
+
+
+def _respell(word: str, kind: _Field) -> str:
+    if word == "?" and kind in (_MONTHDAY, _WEEKDAY):
+        return "*"
+    terms = word.split(",")
+    if kind is _WEEKDAY and any(nths := [_NTH.fullmatch(term) for term in terms]):
+        return ",".join(map(_respell_nth, nths))
+    return ",".join(
+        term if kind is _MONTHDAY and term == "l" else _respell_range(term, kind) for term in terms
+    )
+
+
+def _respell_nth(match: re.Match[str] | None) -> str:
+    if match is None:
+        raise Unreadable('The weekday field cannot mix plain days with "#" or "L".')
+    day = _WEEKDAY.number(match["day"] or match["before"] or match["after"]) % 7
+    return f"{day}#{match['nth']}" if match["nth"] else f"l{day}"
+
+
+def _respell_range(term: str, kind: _Field) -> str:
+    match = _RANGE.fullmatch(term)
+    if not match:
+        raise Unreadable(f"The {kind.name} field cannot hold {term[:20]!r}.")
+    step, size = int(match["step"] or 1), kind.high - kind.low + 1
+    if not 1 <= step <= size:
+        raise Unreadable(f"A step in the {kind.name} field is 1 to {size}, not {step}.")
+    start, end = kind.low, kind.high
+    if match["start"]:
+        start = kind.number(match["start"])
+        if match["end"]:
+            end = kind.number(match["end"])
+        elif not match["step"]:
+            end = start
+    if kind is _WEEKDAY and start > end:  # Sunday is both 0 and 7.
+        start, end = (0, end) if start == 7 else (start, end or 7)
+    if start > end and step > 1:
+        raise Unreadable(f"The range {term[:20]!r} runs backwards, so its step is unclear.")
+    return str(start) if start == end else f"{start}-{end}" + (f"/{step}" if step > 1 else "")

@@ -1,0 +1,116 @@
+"""Read and write lengths of time: "90s", "1 hour 30 minutes", "PT5M"."""
+
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+from fractions import Fraction
+from typing import TypeAlias
+
+from scheduler.when.spans import Span
+from scheduler.when.text import Unreadable, reading, tidy
+
+Duration: TypeAlias = timedelta | int | float | str
+
+MAX_YEARS = 100
+_LONGEST = timedelta(days=366 * MAX_YEARS)
+_TOO_LONG = f"It is longer than {MAX_YEARS} years."
+_HINT = 'Try a number of seconds, a timedelta, or text such as "90s" or "1 hour 30 minutes".'
+
+# Each unit is a number of months, of days or of milliseconds.
+_UNITS = {
+    name: size
+    for names, size in {
+        "ms msec msecs millisecond milliseconds": (0, 0, 1),
+        "s sec secs second seconds": (0, 0, 1000),
+        "m min mins minute minutes": (0, 0, 60_000),
+        "h hr hrs hour hours": (0, 0, 3_600_000),
+        "d day days": (0, 1, 0),
+        "w wk wks week weeks": (0, 7, 0),
+        "mo month months": (1, 0, 0),
+        "y yr yrs year years": (12, 0, 0),
+    }.items()
+    for name in names.split()
+}
+_WRITTEN_UNITS = ("hour", "minute", "second", "millisecond")
+
+_NUMBER = r"(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
+_TERM = re.compile(rf"({_NUMBER}) ?([a-z]+)")
+_TERMS = re.compile(rf"{_TERM.pattern}(?:,? ?(?:(?<= )and )?{_TERM.pattern})*")
+_ISO = re.compile(
+    rf"p(?=.)(?:(?P<year>{_NUMBER})y)?(?:(?P<month>{_NUMBER})m)?"
+    rf"(?:(?P<week>{_NUMBER})w)?(?:(?P<day>{_NUMBER})d)?"
+    rf"(?:t(?=.)(?:(?P<hour>{_NUMBER})h)?(?:(?P<minute>{_NUMBER})m)?(?:(?P<second>{_NUMBER})s)?)?"
+)
+
+
+def parse_duration(value: Duration) -> timedelta:
+    """Read elapsed time. A day is 24 hours here, a month 30 days and a year 365."""
+    with reading("duration", value, _HINT):
+        return read_duration(value).as_elapsed()
+
+
+def read_duration(value: Duration) -> Span:
+    """Read any form of a duration, from zero up to MAX_YEARS."""
+    try:
+        span = _read_any(value)
+        length = span.as_elapsed()
+    except OverflowError:
+        raise Unreadable(_TOO_LONG) from None
+    if length < timedelta(0):
+        raise Unreadable("It is negative.")
+    if length > _LONGEST:
+        raise Unreadable(_TOO_LONG)
+    return span
+
+
+def read_span(text: str) -> Span | None:
+    """Read tidy text that names its units, or give None if it has another form."""
+    if iso := _ISO.fullmatch(text):
+        return _total((number, unit) for unit, number in iso.groupdict().items() if number)
+    if _TERMS.fullmatch(text):
+        terms = _TERM.findall(text)
+        if all(unit in _UNITS for _, unit in terms):
+            return _total(terms)
+    return None
+
+
+def write_elapsed(length: timedelta) -> str:
+    """Write whole milliseconds in units up to hours, since a day would follow the calendar."""
+    rest = length // timedelta(milliseconds=1)
+    parts = []
+    for unit in _WRITTEN_UNITS:
+        count, rest = divmod(rest, _UNITS[unit][2])
+        if count:
+            parts.append(f"{count} {unit}{'' if count == 1 else 's'}")
+    return " ".join(parts)
+
+
+def _read_any(value: Duration) -> Span:
+    if isinstance(value, timedelta):
+        return Span(elapsed=value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        if value != value:
+            raise Unreadable("It is not a number.")
+        if value < 0:
+            raise Unreadable("It is negative.")
+        return Span(elapsed=timedelta(seconds=value))
+    text = tidy(value)
+    if re.match(r"-[0-9.p]", text):
+        raise Unreadable("It is negative.")
+    span = read_span(text + "s" if re.fullmatch(_NUMBER, text) else text)
+    if span is None:
+        raise Unreadable
+    return span
+
+
+def _total(terms: Iterable[tuple[str, str]]) -> Span:
+    months = days = milliseconds = Fraction(0)
+    for number, unit in terms:
+        count = Fraction(number)
+        months += count * _UNITS[unit][0]
+        days += count * _UNITS[unit][1]
+        milliseconds += count * _UNITS[unit][2]
+    if months % 1:
+        raise Unreadable("Part of a month has no fixed length: count it in days.")
+    milliseconds += days % 1 * 86_400_000
+    return Span(int(months), int(days), timedelta(microseconds=round(milliseconds * 1000)))

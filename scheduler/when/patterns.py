@@ -1,0 +1,114 @@
+"""Schedules that match the calendar and the wall clock, as cron lines and times of day do."""
+
+from bisect import bisect_left
+from calendar import monthrange
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+from scheduler.when.zones import SECOND, clock_change, first_instant, instants, wall_clock
+
+LAST = -1
+_DAY = timedelta(days=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Days:
+    """A choice of dates. Weekdays count from Sunday as 0, as in a crontab."""
+
+    months: frozenset[int] = frozenset(range(1, 13))
+    monthdays: frozenset[int] = frozenset(range(1, 32))  # may hold LAST
+    weekdays: frozenset[int] = frozenset(range(7))
+    nth: frozenset[tuple[int, int]] = frozenset()  # (weekday, 1 to 5 or LAST) within its month
+    either: bool = False  # the day of the month or the weekday is enough
+    clamp: bool = False  # a month that is too short gives its last day
+
+    def first(self, day: date, until: date = date.max) -> date:
+        """The first chosen date from this one on. Raises OverflowError if there is none."""
+        while day <= until:
+            length = monthrange(day.year, day.month)[1]
+            if day.month in self.months:
+                shift = day.isoweekday() - day.day
+                for number in range(day.day, length + 1):
+                    if self._includes(number, (number + shift) % 7, length):
+                        return day.replace(day=number)
+            day = day.replace(day=length) + _DAY
+        raise OverflowError
+
+    def _includes(self, number: int, weekday: int, length: int) -> bool:
+        by_number = number in self.monthdays or (
+            number == length
+            and (LAST in self.monthdays or (self.clamp and max(self.monthdays) > length))
+        )
+        by_weekday = (
+            weekday in self.weekdays
+            or (weekday, (number + 6) // 7) in self.nth
+            or (number + 7 > length and (weekday, LAST) in self.nth)
+        )
+        return (by_number or by_weekday) if self.either else (by_number and by_weekday)
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    """Chosen times of day on chosen dates. Hours, minutes and seconds ascend."""
+
+    days: Days
+    hours: tuple[int, ...]
+    minutes: tuple[int, ...]
+    seconds: tuple[int, ...]
+    # A fixed time fires once whatever the clocks do. Real time fires whenever they show a match.
+    real_time: bool = False
+
+    @classmethod
+    def at(cls, clock: time, days: Days) -> "Pattern":
+        return cls(days, (clock.hour,), (clock.minute,), (clock.second,))
+
+    def after(self, moment: datetime, zone: ZoneInfo) -> datetime:
+        """The first tick later than a UTC moment. Raises OverflowError past the calendar's end."""
+        moment = moment.replace(microsecond=0)
+        if self.real_time:
+            return self._first_shown(moment + SECOND, zone)
+        wall = wall_clock(moment, zone)
+        while True:
+            wall = self._first_wall(wall + SECOND)
+            if (tick := first_instant(wall, zone)) > moment:
+                return tick
+
+    def _first_shown(self, start: datetime, zone: ZoneInfo) -> datetime:
+        while True:
+            shown = wall_clock(start, zone)
+            wall = self._first_wall(shown)
+            again = instants(shown, zone)[1]
+            if again > start:
+                # The clocks are about to go back, and to show earlier times once more.
+                change = clock_change(start, again, zone)
+                if (tick := start + (wall - shown)) < change:
+                    return tick
+                start = change
+                continue
+            before, after = instants(wall, zone)
+            if before <= after:
+                return before if before >= start else after
+            start = clock_change(after, before, zone)
+
+    def _first_wall(self, start: datetime) -> datetime:
+        day = self.days.first(start.date())
+        if day == start.date():
+            if clock := self._first_time(start.hour, start.minute, start.second):
+                return datetime.combine(day, clock)
+            day = self.days.first(day + _DAY)
+        return datetime.combine(day, time(self.hours[0], self.minutes[0], self.seconds[0]))
+
+    def _first_time(self, hour: int, minute: int, second: int) -> time | None:
+        if hour in self.hours:
+            if minute in self.minutes and second <= self.seconds[-1]:
+                return time(hour, minute, _at_least(self.seconds, second))
+            if minute < self.minutes[-1]:
+                return time(hour, _at_least(self.minutes, minute + 1), self.seconds[0])
+        if hour < self.hours[-1]:
+            return time(_at_least(self.hours, hour + 1), self.minutes[0], self.seconds[0])
+        return None
+
+
+def _at_least(values: tuple[int, ...], least: int) -> int:
+    return values[bisect_left(values, least)]

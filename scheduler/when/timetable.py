@@ -1,0 +1,83 @@
+"""A recurring job's schedule: the text that is stored, and the ticks that it gives."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import lru_cache
+
+from scheduler.when.cron import read_cron
+from scheduler.when.durations import Duration, read_duration, write_elapsed
+from scheduler.when.patterns import Pattern
+from scheduler.when.phrases import read_phrase
+from scheduler.when.spans import Span
+from scheduler.when.text import Unreadable, reading, tidy
+from scheduler.when.zones import parse_zone, to_utc
+
+_HINT = 'Try an interval ("5 minutes"), a cron line ("0 9 * * *") or a time of day ("day at 9am").'
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+def schedule_text(when: str | timedelta | int | float) -> str:
+    """Check a schedule, and give the text to store for it."""
+    if isinstance(when, str):
+        _rule(when)
+        return when.strip()
+    with reading("schedule", when, _HINT):
+        return write_elapsed(_read_interval(when).elapsed)
+
+
+@dataclass(frozen=True, slots=True)
+class Timetable:
+    """The ticks of a schedule in a zone. Only an interval uses the anchor: it counts from it."""
+
+    text: str
+    timezone: str
+    anchor: datetime
+
+    def __post_init__(self) -> None:
+        _rule(self.text)
+        parse_zone(self.timezone)
+        object.__setattr__(self, "anchor", to_utc(self.anchor))
+
+    def after(self, moment: datetime) -> datetime | None:
+        """The first tick later than the moment, in UTC, or None past the calendar's end."""
+        rule, zone = _rule(self.text), parse_zone(self.timezone)
+        try:
+            if isinstance(rule, Span):
+                return rule.after(to_utc(moment), zone, self.anchor)
+            return rule.after(to_utc(moment), zone)
+        except OverflowError:
+            return None
+
+    def latest(self, tick: datetime, now: datetime) -> datetime:
+        """The last tick up to now, or the given one if none is later."""
+        # Halving the gap takes some forty steps where years of missed ticks would take millions.
+        bound = now = to_utc(now)
+        while (following := self.after(tick)) and following <= now:
+            middle = following + (bound - following) / 2
+            found = self.after(middle)
+            if found and found <= now:
+                tick = found
+            else:
+                tick, bound = following, middle
+        return tick
+
+
+def _rule(text: str) -> Span | Pattern:
+    # A hand-edited document may hold anything, and the cache takes only what it can hash.
+    return _cached_rule(text) if isinstance(text, str) else _read_rule(text)
+
+
+def _read_rule(text: str) -> Span | Pattern:
+    with reading("schedule", text, _HINT):
+        words = tidy(text).removeprefix("every ")
+        return read_cron(words) or read_phrase(words) or _read_interval(words)
+
+
+_cached_rule = lru_cache(maxsize=4096)(_read_rule)
+
+
+def _read_interval(value: Duration) -> Span:
+    span = read_duration(value)
+    if span.as_elapsed() < _MILLISECOND:
+        raise Unreadable("An interval must be at least 1 millisecond.")
+    return replace(span, elapsed=round(span.elapsed / _MILLISECOND) * _MILLISECOND)

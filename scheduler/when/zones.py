@@ -1,0 +1,78 @@
+"""Time zones, and the way between a wall clock's reading and a real instant."""
+
+from bisect import bisect_left
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from scheduler.errors import InvalidSchedule
+from scheduler.when.text import Unreadable, reading, tidy
+
+SECOND = timedelta(seconds=1)
+
+
+def parse_zone(name: str) -> ZoneInfo:
+    """Find an IANA time zone by its name, in any letter case."""
+    if isinstance(name, str) and (zone := _found.get(name)):
+        return zone
+    with reading("time zone", name, 'Try an IANA name, such as "Europe/Berlin" or "UTC".'):
+        key = _keys().get(tidy(name))
+        if key is None:
+            raise Unreadable
+    zone = _found[key] = ZoneInfo(key)
+    return zone
+
+
+_found: dict[str, ZoneInfo] = {}
+
+
+@cache
+def _keys() -> dict[str, str]:
+    # "localtime" is whatever the host says, so workers would disagree on it.
+    return {key.lower(): key for key in available_timezones() - {"localtime"}}
+
+
+def to_utc(moment: datetime) -> datetime:
+    """Give an aware datetime in UTC, cut to the whole milliseconds that MongoDB keeps."""
+    if moment.utcoffset() is None:
+        raise InvalidSchedule(
+            f"The datetime {moment} has no time zone. Use datetime.now(UTC), or say which zone "
+            'it is in: value.replace(tzinfo=ZoneInfo("Europe/Berlin")).'
+        )
+    moment = moment.astimezone(UTC)
+    extra = moment.microsecond % 1000
+    return moment - timedelta(microseconds=extra) if extra else moment
+
+
+def wall_clock(moment: datetime, zone: ZoneInfo) -> datetime:
+    """What the zone's clocks show at a moment, as a naive datetime."""
+    return moment.astimezone(zone).replace(tzinfo=None, fold=0)
+
+
+def instants(wall: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
+    """Read a wall time by the offset before a clock change, and by the one after it.
+
+    The two are equal for most times, ascend for a repeated one and descend for a skipped one.
+    """
+    return (
+        wall.replace(tzinfo=zone, fold=0).astimezone(UTC),
+        wall.replace(tzinfo=zone, fold=1).astimezone(UTC),
+    )
+
+
+def first_instant(wall: datetime, zone: ZoneInfo) -> datetime:
+    """When the clocks first reach a wall time: at the jump, if they skip it."""
+    before, after = instants(wall, zone)
+    return before if before <= after else clock_change(after, before, zone)
+
+
+def clock_change(start: datetime, end: datetime, zone: ZoneInfo) -> datetime:
+    """Find the instant between two others at which the zone's offset changes."""
+    start = start.replace(microsecond=0)
+    offset = start.astimezone(zone).utcoffset()
+    seconds = bisect_left(
+        range((end - start) // SECOND + 1),
+        True,
+        key=lambda n: (start + n * SECOND).astimezone(zone).utcoffset() != offset,
+    )
+    return start + seconds * SECOND
