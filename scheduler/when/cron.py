@@ -88,9 +88,7 @@ def _expand(words: list[str]) -> Pattern:
         months=frozenset(_MONTH.values(months)),
         monthdays=frozenset(_MONTHDAY.values(monthdays)),
         weekdays=frozenset(() if nth else _WEEKDAY.values(weekdays)),
-        nth=frozenset(
-            (int(day), LAST if str(n) == "l" else n) for day, ns in nth.items() for n in ns
-        ),
+        nth=frozenset((int(day), LAST if n == "l" else n) for day, ns in nth.items() for n in ns),
         either=not (any_monthday or any_weekday),
     )
     return Pattern(

@@ -1,7 +1,7 @@
 """Read single points in time: ISO 8601, "in 20 minutes", "tomorrow at noon"."""
 
 import re
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import TypeAlias
 from zoneinfo import ZoneInfo
 
@@ -18,8 +18,12 @@ _HINT = (
     "a timedelta or a datetime with a time zone."
 )
 _DAYS_AHEAD = {"today": 0, "tomorrow": 1}
-# fromisoformat alone would take any character for the "T", and a bare number for a date.
-_ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[t ][0-9][0-9:.,z +-]*)?|[0-9]{8}t[0-9.,z+-]+")
+# fromisoformat alone takes any character for the "T", and reads "09.30" as 09:00:00.3.
+_ISO_TIME = r"[0-9]{2}(?::?[0-9]{2}(?::?[0-9]{2}(?:[.,][0-9]+)?)?)?"
+_ISO_OFFSET = r"(?:z|[+-][0-9]{2}(?::?[0-5][0-9])?)"
+_ISO = re.compile(
+    rf"(?:[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}|[0-9]{{8}}(?=t))(?:[t ]{_ISO_TIME}{_ISO_OFFSET}?)?"
+)
 
 
 def parse_moment(value: Moment, *, now: datetime, timezone: str) -> datetime:
@@ -46,15 +50,12 @@ def _read(text: str, now: datetime, zone: ZoneInfo) -> datetime:
     day, at, clock = text.partition(" at ")
     if at and day in WEEKDAYS:
         return Pattern.at(read_time(clock), read_days(day)).after(now, zone)
+    if text == "today at midnight":
+        raise Unreadable('That could be the start of today or its end: say "tomorrow at 0:00".')
     if at and day in _DAYS_AHEAD:
-        return _read_on(wall_clock(now, zone).date() + timedelta(_DAYS_AHEAD[day]), clock, zone)
+        date = wall_clock(now, zone).date() + timedelta(days=_DAYS_AHEAD[day])
+        return first_instant(datetime.combine(date, read_time(clock)), zone)
     raise Unreadable
-
-
-def _read_on(day: date, clock: str, zone: ZoneInfo) -> datetime:
-    if clock == "midnight":
-        raise Unreadable('Midnight could start that day or end it: say "0:00" or "23:59".')
-    return first_instant(datetime.combine(day, read_time(clock)), zone)
 
 
 def _read_iso(text: str, zone: ZoneInfo) -> datetime:

@@ -13,6 +13,7 @@ from scheduler.when.text import Unreadable, reading, tidy
 from scheduler.when.zones import parse_zone, to_utc
 
 _HINT = 'Try an interval ("5 minutes"), a cron line ("0 9 * * *") or a time of day ("day at 9am").'
+_BARE_UNITS = ("second", "minute", "hour", "day", "week", "month", "year")
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -70,6 +71,8 @@ def _rule(text: str) -> Span | Pattern:
 def _read_rule(text: str) -> Span | Pattern:
     with reading("schedule", text, _HINT):
         words = tidy(text).removeprefix("every ")
+        if words in _BARE_UNITS:
+            words = f"1 {words}"
         return read_cron(words) or read_phrase(words) or _read_interval(words)
 
 

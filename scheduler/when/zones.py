@@ -9,6 +9,8 @@ from scheduler.errors import InvalidSchedule
 from scheduler.when.text import Unreadable, reading, tidy
 
 SECOND = timedelta(seconds=1)
+# Keyed by the official spelling, so it cannot outgrow the list of zones.
+_found: dict[str, ZoneInfo] = {}
 
 
 def parse_zone(name: str) -> ZoneInfo:
@@ -21,9 +23,6 @@ def parse_zone(name: str) -> ZoneInfo:
             raise Unreadable
     zone = _found[key] = ZoneInfo(key)
     return zone
-
-
-_found: dict[str, ZoneInfo] = {}
 
 
 @cache
