@@ -264,13 +264,21 @@ def _read(source: str, reader: Callable[[], dict[str, Any]]) -> dict[str, Any]:
 
 def _explain(fault: Mapping[str, Any], sources: dict[str, dict[str, Any]]) -> str:
     name = str(fault["loc"][0])
-    holders = (each for each, values in sources.items() if name.lower() in map(str.lower, values))
-    source = next(holders, "the settings")
+    source, value = next(
+        (source, value)
+        for source, values in sources.items()
+        for key, value in values.items()
+        if key.lower() == name.lower()
+    )
     if fault["type"] == "extra_forbidden":
         known = list(Settings.model_fields)
         closest = get_close_matches(name.lower().removeprefix("scheduler_"), known, n=1)
         fix = f"Did you mean {closest[0]!r}?" if closest else f"Use one of: {', '.join(known)}."
         return f"Unknown setting {name!r} in {source}. {fix}"
+    fix = fault["msg"].removeprefix("Value error, ")
+    if name != "mongo_url" and "://" in str(value):
+        # A message that quotes only the start of a URL would get past the masking.
+        fix = "It takes no URL. MongoDB's goes in mongo_url."
     if source in ("the environment", ".env"):
         source = f"SCHEDULER_{name.upper()} in {source}"
-    return f"Wrong setting {name} (from {source}): {fault['msg'].removeprefix('Value error, ')}"
+    return f"Wrong setting {name} (from {source}): {fix}"
