@@ -66,7 +66,7 @@ def _cached() -> Path:
 
     cache = user_cache_path("mongo-scheduler", ensure_exists=True)
     prefix = cache / f"mongodb-{_SERIES}"
-    program, complete = prefix / _PROGRAM, prefix / ".complete"
+    program, complete, downloads = prefix / _PROGRAM, prefix / ".complete", cache / "downloads"
     # Conda packages record their prefix, so they cannot be unpacked aside and renamed. The marker
     # is written last instead, and whatever lacks it is the remains of an interrupted install.
     with FileLock(cache / "install.lock"):
@@ -76,8 +76,9 @@ def _cached() -> Path:
             # The caller's thread may already run an event loop. This pool's thread is a daemon,
             # so Ctrl-C does not wait for the download.
             with ThreadPool(1) as thread:
-                thread.apply(asyncio.run, [_install(prefix, cache / "downloads")])
+                thread.apply(asyncio.run, [_install(prefix, downloads)])
             complete.touch()
+            shutil.rmtree(downloads, ignore_errors=True)
     return program
 
 
