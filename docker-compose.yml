@@ -30,6 +30,7 @@ services:
         required: false
     environment:
       SCHEDULER_MONGO_URL: mongodb://mongo:27017/?replicaSet=rs0
+      JOBS_EXPORT_DIR: /app/exports
     volumes: ["exports:/app/exports"]
     depends_on:
       mongo:
