@@ -1,0 +1,1 @@
+"""Timings against a real MongoDB. Run them with `python -m benchmarks`."""

@@ -1,0 +1,31 @@
+"""Runs each measure in turns with its baseline, and prints the medians."""
+
+import argparse
+from statistics import median
+
+from benchmarks import drain
+from benchmarks.servers import KINDS, server
+
+SUITES = {"drain": drain}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--suite", choices=SUITES, action="append", help="default: all")
+    parser.add_argument("--server", choices=KINDS, action="append", help="default: both")
+    parser.add_argument("--jobs", type=int, default=25_000)
+    parser.add_argument("--runs", type=int, default=3)
+    args = parser.parse_args()
+    print(f"{'measure':<34}{'server':<14}{'ours/s':>10}{'baseline/s':>12}{'ratio':>8}")
+    for kind in args.server or KINDS:
+        for suite in args.suite or SUITES:
+            with server(kind) as url:
+                for name, pair in SUITES[suite].measures(url, args.jobs).items():
+                    turns = [[measure() for measure in pair] for _ in range(args.runs)]
+                    ours, baseline = map(median, zip(*turns, strict=True))
+                    row = f"{name:<34}{kind:<14}{ours:>10,.0f}{baseline:>12,.0f}"
+                    print(f"{row}{ours / baseline:>8.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

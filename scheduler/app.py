@@ -1,0 +1,66 @@
+"""`Scheduler`: the object that an application holds."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from scheduler.client.blocking import BlockingClient
+from scheduler.client.client import Client
+from scheduler.client.core import Core
+from scheduler.client.definition import Definition
+from scheduler.clock import Clock
+from scheduler.registry import DefinitionOptions
+from scheduler.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from scheduler.worker.worker import Worker
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Define(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Definition[P, R]: ...
+
+
+class Scheduler(Client):
+    """Defines, schedules and manages jobs. It connects on first use.
+
+    Keywords are settings, and take precedence over the environment and the settings file.
+    """
+
+    def __init__(
+        self, mongo_url: str | None = None, *, clock: Clock | None = None, **settings: Any
+    ) -> None:
+        if mongo_url is not None:
+            settings["mongo_url"] = mongo_url
+        super().__init__(Core(load_settings(**settings), clock or Clock()), blocking=False)
+        self.sync = BlockingClient(Client(self._core, blocking=True))
+
+    @property
+    def settings(self) -> Settings:
+        return self._core.settings
+
+    @property
+    def clock(self) -> Clock:
+        return self._core.clock
+
+    @overload
+    def job(self, name: Callable[P, R], /) -> Definition[P, R]: ...
+    @overload
+    def job(self, name: str | None = None, **options: Unpack[DefinitionOptions]) -> Define: ...
+    def job(self, name: Any = None, **options: Unpack[DefinitionOptions]) -> Any:
+        """Define a job. Its name is the function's, unless one is given."""
+
+        def define(function: Callable[P, R], called: str | None = name) -> Definition[P, R]:
+            called = getattr(function, "__name__", "") if called is None else called
+            return Definition(self._core, self._core.registry.define(called, function, options))
+
+        return define(name, None) if callable(name) else define
+
+    def worker(
+        self, names: Iterable[str] | None = None, exclude: Iterable[str] | None = None
+    ) -> "Worker":
+        """A worker to run with `async with`. `names` and `exclude` take patterns like "send-*"."""
+        from scheduler.worker.worker import Worker  # A web app that only schedules never loads it.
+
+        return Worker(self._core, names, exclude)

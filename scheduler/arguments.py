@@ -1,0 +1,110 @@
+"""Carries a handler's arguments to the job's `data` and back, by its signature."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any, get_type_hints
+
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+
+from scheduler.codec import MAX_DATA, as_read, encode
+from scheduler.errors import InvalidArguments
+
+_ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)
+
+
+def encode_data(data: object) -> dict[str, Any]:
+    """A job's `data` as it is stored."""
+    plain = {} if data is None else encode(data, "data", MAX_DATA)
+    if not isinstance(plain, dict):
+        raise InvalidArguments(
+            f"A job's data is a dict of its arguments by name, not a {type(data).__name__}."
+        )
+    return plain
+
+
+class Arguments:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self._name = name
+        self._function = function
+        self._named: dict[str, inspect.Parameter] = {}
+        self._rest: inspect.Parameter | None = None
+        for parameter in inspect.signature(function).parameters.values():
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+                raise InvalidArguments(
+                    f'The handler of "{name}" cannot take *args or positional-only parameters '
+                    f'("{parameter.name}"): arguments are stored by name.'
+                )
+            if parameter.kind is parameter.VAR_KEYWORD:
+                self._rest = parameter
+            else:
+                self._named[parameter.name] = parameter
+        named = self._named.values()
+        self._required = [p.name for p in named if p.default is p.empty]
+        self._positional = [p.name for p in named if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+    def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if len(args) > len(self._positional):
+            raise self._error([f"{len(args)} positional arguments are too many"])
+        named = dict(zip(self._positional, args, strict=False))
+        if twice := named.keys() & kwargs.keys():
+            raise self._error([f"{key} is given twice" for key in sorted(twice)])
+        return named | kwargs
+
+    def store(self, data: object) -> dict[str, Any]:
+        """Encode `data`, and prove that a worker can restore it."""
+        plain = encode_data(data)
+        self.restore(as_read(plain))
+        return plain
+
+    def restore(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        faults = [f"{key} is missing" for key in self._required if key not in data]
+        restored = {}
+        for key, value in data.items():
+            parameter = self._named.get(key, self._rest)
+            if parameter is None:
+                faults.append(f"{key!r:.80} is not an argument")
+                continue
+            validate = self._validators.get(parameter.name)
+            if validate is None or (value is None and parameter.default is None):
+                restored[key] = value
+                continue
+            try:
+                # Lax even for strict models, because dates and enums are stored as plain values.
+                (restored[key],) = validate((value,), strict=False, by_name=True)
+            except ValidationError as error:
+                faults += [
+                    f"{'.'.join(map(str, (key, *fault['loc'][1:])))}: {fault['msg']}"
+                    for fault in error.errors()
+                ]
+        if faults:
+            raise self._error(faults)
+        return restored
+
+    @cached_property
+    def _validators(self) -> dict[str, Callable[..., Any]]:
+        """Built on first use, when the names that annotations refer to exist."""
+        parameters = [*self._named.values(), *([self._rest] if self._rest else [])]
+        written = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
+        names = getattr(inspect.unwrap(self._function), "__globals__", {})
+        try:
+            hints = get_type_hints(
+                SimpleNamespace(__annotations__=written), names, include_extras=True
+            )
+            # A tuple takes a config even where the type in it has one of its own.
+            return {
+                key: TypeAdapter(tuple[hint], config=_ANY_CLASS).validate_python  # type: ignore[valid-type]
+                for key, hint in hints.items()
+            }
+        except (NameError, PydanticUserError) as error:
+            raise InvalidArguments(
+                f'Cannot read the annotations of "{self._name}": {error}. '
+                "Import the types of its arguments at the top of its module."
+            ) from None
+
+    def _error(self, faults: list[str]) -> InvalidArguments:
+        takes = ", ".join(self._named) or "no named arguments"
+        return InvalidArguments(
+            f'Wrong arguments for "{self._name}": {"; ".join(faults[:10])}. It takes {takes}.'
+        )

@@ -1,0 +1,1 @@
+"""The calls that applications make. Each is written once, as a coroutine."""

@@ -1,0 +1,19 @@
+"""`app.sync`: every call, blocking."""
+
+from scheduler.client.client import Client
+from scheduler.client.stepping import Blocking, blocking, iterating
+
+
+class BlockingClient(Blocking[Client]):
+    now = blocking(Client.now)
+    schedule = blocking(Client.schedule)
+    every = blocking(Client.every)
+    push = blocking(Client.push)
+
+    get = blocking(Client.get)
+    jobs = iterating(Client.jobs)
+    count = blocking(Client.count)
+
+    cancel = blocking(Client.cancel)
+
+    close = blocking(Client.close)

@@ -1,0 +1,11 @@
+"""All of an app's calls, as one object."""
+
+from scheduler.client.managing import Managing
+from scheduler.client.querying import Querying
+from scheduler.client.scheduling import Scheduling
+
+
+class Client(Scheduling, Querying, Managing):
+    async def close(self) -> None:
+        """Close the connections that the scheduler opened. A later call opens new ones."""
+        await self._core.connections.close(blocking=self._blocking)

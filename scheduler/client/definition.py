@@ -1,0 +1,93 @@
+"""What `@app.job` makes of a function: still callable, and able to schedule itself."""
+
+from collections.abc import Callable, Mapping
+from functools import update_wrapper
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+
+from scheduler.checks import check_keywords
+from scheduler.client.batches import Items
+from scheduler.client.client import Client
+from scheduler.client.core import Core
+from scheduler.declaration import EveryOptions
+from scheduler.job import Job
+from scheduler.options import JobOptions
+from scheduler.registry import Spec
+from scheduler.repeat import Every
+from scheduler.store.driver import step
+from scheduler.when import Moment
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class AnyOptions(JobOptions, EveryOptions, total=False):
+    """What `.options()` takes."""
+
+
+class Scheduled(Generic[P]):
+    """A definition with options for the jobs that it adds. Keywords are the handler's arguments."""
+
+    def __init__(self, core: Core, spec: Spec, options: Any, *, blocking: bool = False) -> None:
+        self._core = core
+        self._spec = spec
+        self._options = options
+        self._client = Client(core, blocking=blocking)
+        self.name = spec.name
+
+    def options(self, **options: Unpack[AnyOptions]) -> "Scheduled[P]":
+        check_keywords(options, AnyOptions.__optional_keys__)
+        return Scheduled(self._core, self._spec, self._options | options)
+
+    @property
+    def sync(self) -> "BlockingScheduled[P]":
+        return BlockingScheduled(Scheduled(self._core, self._spec, self._options, blocking=True))
+
+    async def now(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        data = self._spec.arguments.by_name(args, kwargs)
+        return await self._client.now(self.name, data, **self._options)
+
+    async def schedule(self, when: Moment, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        data = self._spec.arguments.by_name(args, kwargs)
+        return await self._client.schedule(when, self.name, data, **self._options)
+
+    async def every(self, when: Every, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        data = self._spec.arguments.by_name(args, kwargs)
+        return await self._client.every(when, self.name, data, **self._options)
+
+    async def push(self, items: Items[Mapping[str, Any]], /) -> list[str]:
+        return await self._client.push(self.name, items, **self._options)
+
+
+class BlockingScheduled(Generic[P]):
+    # Spelt out, because a type checker loses `P` through `stepping.blocking`.
+
+    def __init__(self, inner: Scheduled[P]) -> None:
+        self._inner = inner
+
+    def options(self, **options: Unpack[AnyOptions]) -> "BlockingScheduled[P]":
+        return self._inner.options(**options).sync
+
+    def now(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        return step(self._inner.now(*args, **kwargs))
+
+    def schedule(self, when: Moment, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        return step(self._inner.schedule(when, *args, **kwargs))
+
+    def every(self, when: Every, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        return step(self._inner.every(when, *args, **kwargs))
+
+    def push(self, items: Items[Mapping[str, Any]], /) -> list[str]:
+        return step(self._inner.push(items))
+
+
+class Definition(Scheduled[P], Generic[P, R]):
+    def __init__(self, core: Core, spec: Spec) -> None:
+        super().__init__(core, spec, {})
+        self._function: Callable[P, R] = spec.function
+        update_wrapper(self, spec.function, updated=())
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<job {self.name!r}>"

@@ -1,0 +1,56 @@
+"""Calls that look at jobs."""
+
+from collections.abc import AsyncIterator
+from typing import Unpack
+
+from bson import ObjectId
+
+from scheduler.checks import Key, check_count, check_id, check_key, check_name
+from scheduler.client.core import Calls
+from scheduler.errors import InvalidArguments
+from scheduler.job import Job
+from scheduler.selector import Selection, Selector, read_selector
+from scheduler.store import query
+from scheduler.store.documents import read_job
+
+_PAGE = 200
+
+
+class Querying(Calls):
+    async def get(
+        self, id: str | ObjectId | None = None, *, name: str | None = None, key: Key | None = None
+    ) -> Job | None:
+        """One job: by id, or the newest of a name and key. A name alone finds its schedule."""
+        if id is not None:
+            selector = read_selector({"id": id, "name": name, "key": key})
+        elif name is not None:
+            selector = Selector(name=check_name(name), key="" if key is None else check_key(key))
+        else:
+            raise InvalidArguments("Say which job to get: by its id, or by name= and key=.")
+        document = await query.newest(await self._reader(), selector)
+        return read_job(document) if document else None
+
+    async def jobs(
+        self,
+        *,
+        limit: int | None = None,
+        after_id: str | ObjectId | None = None,
+        newest_first: bool = False,
+        **selection: Unpack[Selection],
+    ) -> AsyncIterator[Job]:
+        """The selected jobs in the order they were added, read a page at a time."""
+        selector = read_selector(selection)
+        after = None if after_id is None else check_id(after_id)
+        left = None if limit is None else check_count(limit, "limit")
+        size = min(left or _PAGE, _PAGE)
+        store = await self._reader()
+        async for page in query.pages(store, selector, size, after=after, reverse=newest_first):
+            for document in page[:left]:
+                yield read_job(document)
+            if left is not None and (left := left - len(page)) <= 0:
+                return
+
+    async def count(self, **selection: Unpack[Selection]) -> int:
+        """How many jobs are selected."""
+        selector = read_selector(selection)
+        return await query.count(await self._reader(), selector)

@@ -1,0 +1,89 @@
+"""Calls that add jobs."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
+
+from scheduler.arguments import encode_data
+from scheduler.checks import check_name
+from scheduler.client.batches import Items, batches
+from scheduler.client.core import Calls
+from scheduler.codec import as_read
+from scheduler.declaration import EveryOptions, read_declaration
+from scheduler.errors import InvalidSchedule
+from scheduler.job import Job
+from scheduler.options import JobOptions, read_options
+from scheduler.repeat import Every
+from scheduler.store import declare, enqueue
+from scheduler.store.documents import read_job
+from scheduler.when import Moment, parse_moment
+
+Data = Mapping[str, Any]
+
+
+class Scheduling(Calls):
+    async def now(self, name: str, data: Data | None = None, **options: Unpack[JobOptions]) -> Job:
+        """Add a job that is due at once."""
+        return await self._add(None, name, data, options)
+
+    async def schedule(
+        self, when: Moment, name: str, data: Data | None = None, **options: Unpack[JobOptions]
+    ) -> Job:
+        """Add a job that is due at a moment, such as "in 20 minutes" or "tomorrow at 9am"."""
+        if when is None:
+            raise InvalidSchedule("The time is None. To run a job at once, call now().")
+        return await self._add(when, name, data, options)
+
+    async def every(
+        self, when: Every, name: str, data: Data | None = None, **options: Unpack[EveryOptions]
+    ) -> Job:
+        """Run a job on a schedule. There is one for each name and key, whoever declares it."""
+        core, name = self._core, check_name(name)
+        stored = self._encoder(name)(data)
+        schedule = read_declaration(when, name, stored, options, core.settings.timezone)
+        store = await self._writer()
+        priority = await core.priority_of(store, name)
+        document, created = await declare.declare(store, schedule, priority)
+        job = read_job(document, created=created)
+        if job.next_run_at:
+            core.wake(name, job.next_run_at)
+        return job
+
+    async def push(self, name: str, items: Items[Data], **options: Unpack[JobOptions]) -> list[str]:
+        """Add a job for each item, in order, and return their ids."""
+        core, name = self._core, check_name(name)
+        checked = read_options(options, JobOptions.__optional_keys__)
+        ids: list[str] = []
+        async for batch in batches(items, self._encoder(name), lambda data: data):
+            store = await self._writer()
+            priority = await core.priority_of(store, name)
+            now = core.clock.now()
+            common = enqueue.template(name, checked, priority, now, now)
+            documents = [enqueue.new_job(store, common, data) for data in batch]
+            await enqueue.add_many(store, documents)
+            ids += [str(document["_id"]) for document in documents]
+            core.wake(name, now)
+        return ids
+
+    async def _add(
+        self, when: Moment | None, name: str, data: Data | None, options: JobOptions
+    ) -> Job:
+        core, name = self._core, check_name(name)
+        checked = read_options(options, JobOptions.__optional_keys__)
+        stored = self._encoder(name)(data)
+        zone = checked.timezone or core.settings.timezone
+        if when is not None and core.clock.stale:  # Refuse a bad time before any connecting.
+            parse_moment(when, now=core.clock.now(), timezone=zone)
+        store = await self._writer()
+        priority = await core.priority_of(store, name)
+        now = core.clock.now()
+        at = now if when is None else parse_moment(when, now=now, timezone=zone)
+        common = enqueue.template(name, checked, priority, now, at)
+        document = enqueue.new_job(store, common, stored)
+        await enqueue.add(store, document)
+        core.wake(name, at)
+        return read_job(as_read(document), created=True)
+
+    def _encoder(self, name: str) -> Callable[[object], dict[str, Any]]:
+        """Arguments are checked against the handler wherever it is known."""
+        spec = self._core.registry.specs.get(name)
+        return spec.arguments.store if spec else encode_data

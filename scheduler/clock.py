@@ -1,0 +1,50 @@
+"""The one source of time: the database's clock, as seen from this process."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_STALE_AFTER = 60.0
+
+
+class Clock:
+    """Follows the database's time on the monotonic clock, so a wrong host clock changes nothing."""
+
+    def __init__(self, wall: Callable[[], float] = time.time) -> None:
+        self._wall = wall
+        self._offset = wall() - time.monotonic()
+        self._skipped = 0.0
+        self._aligned_at: float | None = None
+
+    def seconds(self) -> float:
+        """The database's time as a Unix timestamp, whatever `advance` has added."""
+        return time.monotonic() + self._offset
+
+    def now(self) -> datetime:
+        """The time in UTC, in the whole milliseconds that MongoDB stores."""
+        return EPOCH + timedelta(0, 0, 0, int((self.seconds() + self._skipped) * 1000))
+
+    def advance(self, by: timedelta) -> None:
+        """Jump ahead, for tests."""
+        self._skipped += by.total_seconds()
+
+    @property
+    def stale(self) -> bool:
+        # Wall time, because the monotonic clock stands still while a machine is suspended.
+        return self._aligned_at is None or abs(self._wall() - self._aligned_at) > _STALE_AFTER
+
+    def align(self, reading: datetime, sent: float, received: float) -> None:
+        """Move as little as it takes to agree with a reading made between two monotonic times."""
+        seconds = reading.timestamp()
+        self._offset = min(max(self._offset, seconds - received), seconds + 0.001 - sent)
+        self._aligned_at = self._wall()
+
+
+def later(moment: datetime, delay: timedelta) -> datetime:
+    """Add a delay, in whole milliseconds, stopping at the calendar's end."""
+    try:
+        moment += delay
+    except OverflowError:
+        moment = datetime.max.replace(tzinfo=UTC)
+    return moment.replace(microsecond=moment.microsecond // 1000 * 1000)

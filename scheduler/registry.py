@@ -1,0 +1,107 @@
+"""The job definitions of one app."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from fnmatch import fnmatchcase
+from typing import Any
+
+from scheduler.arguments import Arguments
+from scheduler.checks import check_count, check_keywords, check_name, check_priority
+from scheduler.declaration import Declaration, RepeatOptions, read_declaration
+from scheduler.errors import InvalidArguments
+from scheduler.repeat import Every
+from scheduler.settings import Settings
+
+
+class DefinitionOptions(RepeatOptions, total=False):
+    """What `@app.job` takes."""
+
+    concurrency: int | None
+    lock_limit: int | None
+    priority: int | str | None
+    timezone: str | None
+    every: Every | None
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    """A definition, with the settings' defaults filled in."""
+
+    name: str
+    function: Callable[..., Any]
+    arguments: Arguments
+    run_in: str
+    concurrency: int
+    lock_limit: int | None
+    priority: int
+    keep: timedelta | None
+    schedule: Declaration | None
+
+
+class Registry:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.specs: dict[str, Spec] = {}
+
+    def define(self, name: str, function: Callable[..., Any], options: DefinitionOptions) -> Spec:
+        name = check_name(name)
+        if taken := self.specs.get(name):
+            raise InvalidArguments(
+                f'The job "{name}" is defined twice, in {taken.function.__module__} and in '
+                f'{function.__module__}. Give one its own name: @app.job("another-name").'
+            )
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InvalidArguments(f'The handler of "{name}" is a generator, so it would not run.')
+        check_keywords(options, DefinitionOptions.__optional_keys__)
+        given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+        settings = self._settings
+        arguments = Arguments(name, function)
+        concurrency = given.get("concurrency", settings.default_concurrency)
+        lock_limit = given.get("lock_limit", settings.default_lock_limit)
+        self.specs[name] = Spec(
+            name=name,
+            function=function,
+            arguments=arguments,
+            run_in="loop" if inspect.iscoroutinefunction(function) else "thread",
+            concurrency=check_count(concurrency, "concurrency"),
+            lock_limit=None if lock_limit is None else check_count(lock_limit, "lock_limit"),
+            priority=check_priority(given.get("priority", 0)),
+            keep=settings.keep,
+            schedule=self._schedule(name, arguments, given),
+        )
+        return self.specs[name]
+
+    def select(self, names: Iterable[str], exclude: Iterable[str]) -> dict[str, Spec]:
+        """The definitions that match `names` (all, if it is empty) and not `exclude`."""
+        chosen = {} if names else dict(self.specs)
+        for pattern in names:
+            if not (found := self._matching(pattern)):
+                raise InvalidArguments(
+                    f"No job's name matches {pattern!r}. "
+                    f"Defined are: {', '.join(sorted(self.specs)) or 'none'}."
+                )
+            chosen |= found
+        for pattern in exclude:
+            for name in self._matching(pattern):
+                chosen.pop(name, None)
+        return chosen
+
+    def _matching(self, pattern: str) -> dict[str, Spec]:
+        return {
+            n: spec for n, spec in self.specs.items() if n == pattern or fnmatchcase(n, pattern)
+        }
+
+    def _schedule(
+        self, name: str, arguments: Arguments, given: dict[str, Any]
+    ) -> Declaration | None:
+        options = {
+            k: given[k] for k in (*RepeatOptions.__optional_keys__, "timezone") if k in given
+        }
+        if "every" in given:
+            data = arguments.store({})
+            return read_declaration(given["every"], name, data, options, self._settings.timezone)
+        if options:
+            raise InvalidArguments(f'"{name}" has {", ".join(options)} but no every=.')
+        return None

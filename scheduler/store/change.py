@@ -1,0 +1,54 @@
+"""A change to one job's document, decided before it is written."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from pymongo import DeleteOne, UpdateOne
+
+from scheduler.clock import later
+from scheduler.job import State
+from scheduler.store.driver import Document, Filter
+
+MAX_RUNS = 10
+
+# What belongs to one run of a schedule and its retries, and not to the next.
+RUN_FIELDS = dict.fromkeys(("attempts", "losses", "scheduledAt", "extra", "checkpoint"))
+
+
+@dataclass(slots=True)
+class Change:
+    fields: dict[str, Any] = field(default_factory=dict)
+    """New values; None removes a field."""
+    run: Document | None = None
+    """An entry for the job's list of runs."""
+    delete: bool = False
+
+    def operation(self, guard: Filter) -> UpdateOne | DeleteOne:
+        if self.delete:
+            return DeleteOne(guard)
+        update: Document = {"$set": {}, "$unset": {}}
+        for key, value in self.fields.items():
+            update["$unset" if value is None else "$set"][key] = value
+        if self.run:
+            update["$push"] = {"runs": {"$each": [self.run], "$slice": -MAX_RUNS}}
+        return UpdateOne(guard, update)
+
+    def applied_to(self, document: Document) -> Document:
+        after = present(document | self.fields)
+        if self.run:
+            after["runs"] = [*after.get("runs", ()), self.run][-MAX_RUNS:]
+        return after
+
+
+def present(fields: Document) -> Document:
+    """Unset fields are left out of a document."""
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def end_fields(state: State, now: datetime, keep: timedelta | None) -> Document:
+    """What makes a job an ended one, whoever ends it."""
+    fields: Document = {"state": state.value, "lastFinishedAt": now}
+    if keep is not None and state is not State.FAILED:
+        fields["expiresAt"] = later(now, keep)
+    return fields

@@ -1,0 +1,149 @@
+"""Reads the job document. docs/storage.md describes its fields.
+
+Anyone can write to a collection, so nothing here trusts a field's type: a snapshot leaves a wrong
+field out, and a locked job names it in `fault`.
+"""
+
+from datetime import datetime
+from typing import Any
+
+from scheduler.clock import EPOCH
+from scheduler.job import Job, Run, State
+from scheduler.locked import LockedJob
+from scheduler.repeat import Repeat
+from scheduler.store.driver import Document
+from scheduler.when import Timetable
+
+FORMAT = 1
+
+_NUMBER = (int, float)
+_FIELDS: dict[str, type | tuple[type, ...]] = {
+    "v": int,
+    "name": str,
+    "state": str,
+    "key": str,
+    "data": dict,
+    "meta": dict,
+    "priority": _NUMBER,
+    "createdAt": datetime,
+    "nextRunAt": datetime,
+    "scheduledAt": datetime,
+    "tickAt": datetime,
+    "lockedAt": datetime,
+    "lockedBy": str,
+    "lastFinishedAt": datetime,
+    "attempts": int,
+    "losses": int,
+    "failCount": int,
+    "failReason": str,
+    "noResult": str,
+    "progress": _NUMBER,
+    "progressMessage": str,
+    "logs": list,
+    "runs": list,
+    "repeatInterval": str,
+    "repeatTimezone": str,
+    "repeat": dict,
+}
+_STATES = {state.value: state for state in State}
+
+
+def sound(document: Document) -> tuple[Document, list[str]]:
+    """The document without its fields of a wrong type, and the names of those."""
+    wrong = [k for k, value in document.items() if not isinstance(value, _FIELDS.get(k, object))]
+    if not wrong:
+        return document, wrong
+    kept = {key: value for key, value in document.items() if key not in wrong}
+    return kept, [key for key in wrong if document[key] is not None]
+
+
+def read_job(document: Document, *, created: bool = False) -> Job:
+    get = sound(document)[0].get
+    state = _STATES.get(get("state", ""))
+    error = get("failReason") or get("noResult")
+    if state is None:
+        state, error = State.FAILED, "The document has no valid state, so it never runs."
+    return Job(
+        id=str(document["_id"]),
+        name=get("name", ""),
+        state=state,
+        key=get("key") or None,
+        data=get("data", {}),
+        meta=get("meta", {}),
+        priority=get("priority", 0),
+        disabled=get("disabled") is not None,
+        created_at=get("createdAt"),
+        next_run_at=None if state.ended else get("nextRunAt"),
+        finished_at=get("lastFinishedAt"),
+        every=get("repeatInterval"),
+        timezone=get("repeatTimezone"),
+        attempt=get("attempts", 0) + (state is State.RUNNING),
+        worker=get("lockedBy"),
+        progress=get("progress"),
+        progress_message=get("progressMessage"),
+        logs=tuple(get("logs", ())),
+        result=get("result"),
+        error=error,
+        runs=tuple([_read_run(run) for run in get("runs", ()) if isinstance(run, dict)]),
+        created=created,
+    )
+
+
+def _read_run(run: Document) -> Run:
+    return Run(
+        outcome=run.get("outcome", ""),
+        attempt=run.get("attempt", 0),
+        worker=run.get("worker"),
+        scheduled_at=run.get("scheduledAt"),
+        started_at=run.get("startedAt"),
+        finished_at=run.get("finishedAt"),
+        error=run.get("error"),
+        traceback=run.get("traceback"),
+        logs=tuple(logs) if isinstance(logs := run.get("logs"), list) else (),
+    )
+
+
+def read_locked(stored: Document) -> LockedJob:
+    document, wrong = sound(stored)
+    get = document.get
+    due_at = get("nextRunAt", EPOCH)
+    job = LockedJob(
+        id=document["_id"],
+        name=get("name", ""),
+        token=stored.get("lockToken"),  # type: ignore[arg-type]
+        due_at=due_at,
+        scheduled_at=get("scheduledAt") or due_at,
+        attempt=get("attempts", 0) + 1,
+        losses=get("losses", 0),
+        data=get("data", {}),
+        meta=get("meta", {}),
+        checkpoint=get("checkpoint"),
+        ending=get("ending"),
+        document=stored,
+    )
+    if wrong:
+        job.fault = f"The job's document has the wrong type in {', '.join(wrong)}."
+    elif get("v", FORMAT) > FORMAT:
+        job.fault = f"The job is in format {get('v')}, which needs a newer worker."
+    elif "repeatInterval" in document:
+        try:
+            _read_schedule(document, job)
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            job.repeat, job.fault = None, f"The job's schedule cannot be read: {error}"
+    return job
+
+
+def _read_schedule(document: Document, job: LockedJob) -> None:
+    job.repeat = read_repeat(document)
+    job.tick = document.get("tickAt")
+    job.extra = bool(document.get("extra"))
+    if "scheduledAt" not in document:
+        locked_at = document.get("lockedAt", job.due_at)
+        job.scheduled_at = job.repeat.tick_to_run(job.tick or job.due_at, locked_at)
+
+
+def read_repeat(document: Document) -> Repeat:
+    stored: dict[str, Any] = document["repeat"]
+    return Repeat(
+        Timetable(document["repeatInterval"], document["repeatTimezone"], stored["anchor"])
+    )

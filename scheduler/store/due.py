@@ -1,0 +1,73 @@
+"""Looks for due work without locking it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from bson import ObjectId
+
+from scheduler.clock import EPOCH
+from scheduler.store.driver import Document
+from scheduler.store.ids import LOWEST_ID
+from scheduler.store.indexes import LOCK_ORDER, LOCKABLE
+from scheduler.store.store import Store
+
+_ORDER_FIELDS = {"name": 1, "priority": 1, "nextRunAt": 1}
+
+
+class Candidate(NamedTuple):
+    """A due job. Candidates sort in the order in which they should start."""
+
+    rank: float
+    due_at: datetime
+    id: ObjectId
+    name: str
+
+
+def due(now: datetime) -> Document:
+    return {**LOCKABLE, "nextRunAt": {"$lte": now}}
+
+
+def due_among(names: Sequence[str], now: datetime) -> Document:
+    # The bound on `_id` leaves documents with another kind of id untouched.
+    return {**due(now), "name": {"$in": names}, "_id": {"$gte": LOWEST_ID}}
+
+
+def candidate(row: Document) -> Candidate:
+    priority, due_at, name = row.get("priority"), row["nextRunAt"], row["name"]
+    return Candidate(
+        -priority if isinstance(priority, int | float) else 0,
+        due_at if isinstance(due_at, datetime) else EPOCH,
+        row["_id"],
+        name if isinstance(name, str) else "",
+    )
+
+
+async def due_names(store: Store, now: datetime) -> list[str]:
+    return await store.jobs.distinct("name", due(now))
+
+
+async def candidates(store: Store, names: Sequence[str], limit: int) -> list[Candidate]:
+    """The first due jobs of up to `MAX_MERGE` names."""
+    query = due_among(names, store.clock.now())
+    rows = await store.jobs.find(query, _ORDER_FIELDS, sort=LOCK_ORDER, limit=limit, hint="lock")
+    return [candidate(row) for row in rows]
+
+
+async def upcoming(
+    store: Store, names: Sequence[str], start: datetime, end: datetime
+) -> list[Candidate]:
+    """Some of the jobs that fall due in a span, to set timers by."""
+    query = {**LOCKABLE, "name": {"$in": names}, "nextRunAt": {"$gt": start, "$lte": end}}
+    rows = await store.jobs.find(query, _ORDER_FIELDS, limit=100, hint="lock")
+    return [candidate(row) for row in rows]
+
+
+async def any_running(store: Store, names: Sequence[str]) -> bool:
+    query = {"name": {"$in": names}, "state": "running", "lockExpiresAt": {"$gte": EPOCH}}
+    return await store.jobs.find_one(query, {"_id": 1}, hint="running") is not None
+
+
+async def any_due(store: Store, names: Sequence[str]) -> bool:
+    query = due_among(names, store.clock.now())
+    return await store.jobs.find_one(query, {"_id": 1}, hint="lock") is not None

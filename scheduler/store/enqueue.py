@@ -1,0 +1,50 @@
+"""Adds one-off jobs."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from scheduler.options import Options
+from scheduler.store.change import present
+from scheduler.store.documents import FORMAT
+from scheduler.store.driver import Document
+from scheduler.store.ids import new_id
+from scheduler.store.store import Store
+
+
+def option_fields(options: Options, default_priority: int | None) -> Document:
+    """A job stores only its caller's own options, and a priority, which the lock sorts by."""
+    priority = default_priority if options.priority is None else options.priority
+    return {
+        "priority": priority or 0,
+        # No worker has defined this name yet. The first one that does sets the priority.
+        "priorityPending": True if priority is None else None,
+        "meta": options.meta,
+    }
+
+
+def template(
+    name: str, options: Options, default_priority: int | None, now: datetime, at: datetime
+) -> Document:
+    """What the jobs of one call have in common."""
+    return {
+        "v": FORMAT,
+        "name": name,
+        "type": "normal",
+        "state": "queued",
+        "createdAt": now,
+        "nextRunAt": at,
+        **present(option_fields(options, default_priority)),
+    }
+
+
+def new_job(store: Store, common: Document, data: dict[str, Any]) -> Document:
+    return {"_id": new_id(store.clock), **common, "data": data}
+
+
+async def add(store: Store, document: Document) -> None:
+    await store.jobs.insert(document)
+
+
+async def add_many(store: Store, documents: Sequence[Document]) -> None:
+    await store.jobs.insert_many(documents)

@@ -1,0 +1,42 @@
+"""The indexes, and the filters that let a query use the partial ones."""
+
+from pymongo import ASCENDING, DESCENDING, IndexModel
+
+from scheduler.store.store import Store
+
+# A query that leaves out any part of this cannot use the lock index, and scans.
+LOCKABLE = {"state": "queued", "disabled": None, "lockedAt": None}
+LOCK_ORDER = {"priority": DESCENDING, "nextRunAt": ASCENDING, "_id": ASCENDING}
+
+# With more values than this in an `$in`, the server sorts instead of merging index ranges.
+MAX_MERGE = 200
+
+# Each one slows every write. Unique ones start with `name`, so that the collection can shard.
+JOB_INDEXES = [
+    IndexModel([("name", 1), *LOCK_ORDER.items()], name="lock", partialFilterExpression=LOCKABLE),
+    IndexModel(
+        ["name", "key", "keyScope"],
+        name="key",
+        unique=True,
+        partialFilterExpression={"key": {"$exists": True}},
+    ),
+    IndexModel("lockExpiresAt", name="running", partialFilterExpression={"state": "running"}),
+    IndexModel(
+        "expiresAt",
+        name="expiry",
+        expireAfterSeconds=0,
+        partialFilterExpression={"state": {"$in": ["succeeded", "cancelled"]}},
+    ),
+    IndexModel(["name", "state", "_id"], name="listing"),
+]
+
+
+async def ensure_indexes(store: Store) -> None:
+    await store.jobs.create_indexes(JOB_INDEXES)
+
+
+async def ensure_expiry(store: Store, helper: str) -> None:
+    """Have the server clear a helper collection of what is past its `expiresAt`."""
+    await store.helper(helper).create_indexes(
+        [IndexModel("expiresAt", name="expiry", expireAfterSeconds=0)]
+    )

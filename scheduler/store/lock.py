@@ -1,0 +1,66 @@
+"""queued → running: one `findAndModify` on `lockedAt` for each job."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+from bson import ObjectId
+
+from scheduler.codec import as_read
+from scheduler.locked import LockedJob
+from scheduler.store.documents import read_locked
+from scheduler.store.driver import Document
+from scheduler.store.due import Candidate, due, due_among
+from scheduler.store.indexes import LOCK_ORDER
+from scheduler.store.store import Store
+
+
+class Claim(NamedTuple):
+    """Who locks, for how long, and how long the server may wait for the document."""
+
+    worker: str
+    lifetime: timedelta
+    patience: float
+
+
+async def lock_candidate(
+    store: Store, job: Candidate, token: ObjectId, claim: Claim
+) -> LockedJob | None:
+    query = {"_id": job.id, "name": job.name, **due(store.clock.now())}
+    return await _lock(store, {"query": query, "hint": "_id_"}, token, claim)
+
+
+async def lock_first(
+    store: Store, names: Sequence[str], token: ObjectId, claim: Claim
+) -> LockedJob | None:
+    """Lock the best due job of up to `MAX_MERGE` names."""
+    query = due_among(names, store.clock.now())
+    return await _lock(store, {"query": query, "sort": LOCK_ORDER, "hint": "lock"}, token, claim)
+
+
+async def _lock(store: Store, which: Document, token: ObjectId, claim: Claim) -> LockedJob | None:
+    now = store.clock.now()
+    fields = {
+        "state": "running",
+        "lockedAt": now,
+        "lockExpiresAt": now + claim.lifetime,
+        "lockToken": token,
+        "lockedBy": claim.worker,
+        "lastRunAt": now,
+    }
+    command = {"findAndModify": store.jobs.name, **which, "update": {"$set": fields}, "new": True}
+    document = (await store.driver.write_once(command, claim.patience))["value"]
+    # pymongo decodes a command's reply without the codec's own types.
+    return read_locked(as_read(document)) if document else None
+
+
+async def confirm(store: Store, token: ObjectId, claim: Claim) -> LockedJob | None:
+    """Learn whether a lock whose reply was lost was taken.
+
+    By a write, because a read could show a lock that a failover then rolls back.
+    """
+    held = {"state": "running", "lockToken": token}
+    found = await store.jobs.find_one(held, {"name": 1}, hint="running")
+    renewal = {"$set": {"lockExpiresAt": store.clock.now() + claim.lifetime}}
+    document = found and await store.jobs.update(held | found, renewal)
+    return read_locked(document) if document else None

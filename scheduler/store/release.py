@@ -1,0 +1,160 @@
+"""running → anything else. The one path by which a lock ends: outcome, give-back or rescue."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from scheduler.locked import LockedJob
+from scheduler.outcome import Failed, Interrupted, Lost, Report, Succeeded
+from scheduler.settle import End, NextRun, Requeue, Transition, settle
+from scheduler.store import query
+from scheduler.store.change import RUN_FIELDS, Change, end_fields, present
+from scheduler.store.documents import read_locked, sound
+from scheduler.store.driver import Document
+from scheduler.store.store import Store
+
+log = logging.getLogger("scheduler")
+
+_UNLOCK = dict.fromkeys(("lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "logs"))
+_RUN_OUTCOMES = {Succeeded: "succeeded", Failed: "failed", Interrupted: "interrupted", Lost: "lost"}
+
+
+@dataclass(slots=True)
+class Ending:
+    """A run that is over, and how long its job stays if it ends with it."""
+
+    job: LockedJob
+    report: Report
+    keep: timedelta | None
+    bare: bool = False
+    """Write the new state alone, because the server refused the run's details."""
+
+
+@dataclass(slots=True)
+class Released:
+    job: LockedJob
+    report: Report
+    transition: Transition
+    change: Change
+
+    @property
+    def document(self) -> Document:
+        return self.change.applied_to(sound(self.job.document)[0])
+
+
+async def release(
+    store: Store, endings: Sequence[Ending], *, expired_by: datetime | None = None
+) -> list[Released]:
+    """Write each ending whose lock still holds. Safe to repeat after an error."""
+    done: list[Released] = []
+    while endings:
+        now = store.clock.now()
+        plans = [_plan(ending, now) for ending in endings]
+        written = await store.jobs.bulk(
+            [plan.change.operation(_guard(plan.job, expired_by)) for plan in plans]
+        )
+        if written.matched == len(plans):
+            return done + plans
+        stored = await query.by_ids(store, [plan.job.id for plan in plans])
+        missed, endings = endings, []
+        for index, (ending, plan) in enumerate(zip(missed, plans, strict=True)):
+            document = stored.get(plan.job.id)
+            if document is None or document.get("lockToken") != plan.job.token:
+                if _shows(document, plan):
+                    done.append(plan)
+            elif index in written.refused:
+                reason = written.refused[index]["errmsg"]
+                log.error("MongoDB refused the outcome of job %s: %s", plan.job.id, reason)
+                if not ending.bare:
+                    endings.append(replace(ending, bare=True))
+            elif document.get("rev") != plan.job.document.get("rev"):
+                endings.append(replace(ending, job=read_locked(document)))
+    return done
+
+
+async def expired(store: Store, now: datetime, limit: int) -> list[LockedJob]:
+    overdue = {"state": "running", "lockExpiresAt": {"$lt": now}}
+    rows = await store.jobs.find(overdue, {"data": 0, "result": 0}, limit=limit, hint="running")
+    return [read_locked(row) for row in rows]
+
+
+def _guard(job: LockedJob, expired_by: datetime | None) -> Document:
+    guard = {
+        "_id": job.id,
+        "name": job.document.get("name"),
+        "lockToken": job.token,
+        "rev": job.document.get("rev"),
+    }
+    return guard | {"lockExpiresAt": {"$lt": expired_by}} if expired_by else guard
+
+
+def _shows(document: Document | None, plan: Released) -> bool:
+    """Tell our own write, perhaps an earlier one whose reply was lost, from a lost lock."""
+    if document is None:
+        return plan.change.delete
+    if plan.change.run is None:
+        return True
+    return any(
+        isinstance(run, dict)
+        and run.get("token") == plan.job.token
+        and run.get("outcome") == plan.change.run["outcome"]
+        for run in sound(document)[0].get("runs", ())
+    )
+
+
+def _plan(ending: Ending, now: datetime) -> Released:
+    job, report = ending.job, ending.report
+    transition = settle(job, report.outcome, now)
+    change = Change()
+    if report.started_at and not ending.bare:
+        change = Change(_outcome_fields(job, report), _run_entry(job, report))
+    change.fields |= _UNLOCK | _transition_fields(ending, transition, now)
+    if job.ending:
+        change.fields["ending"] = None
+    return Released(job, report, transition, change)
+
+
+def _transition_fields(ending: Ending, transition: Transition, now: datetime) -> Document:
+    job, report = ending.job, ending.report
+    match transition:
+        case Requeue(at, attempts, losses):
+            fields = {"state": "queued", "nextRunAt": at, "losses": losses or None}
+            if report.started_at:
+                fields |= {"attempts": attempts or None, "scheduledAt": job.scheduled_at}
+            return fields
+        case NextRun(at, tick):
+            return {**RUN_FIELDS, "state": "queued", "nextRunAt": at, "tickAt": tick}
+        case End(state):
+            attempts = job.attempt - (report.started_at is None)
+            return {**end_fields(state, now, ending.keep), "attempts": attempts}
+
+
+def _outcome_fields(job: LockedJob, report: Report) -> Document:
+    fields = {**report.notes, "lastFinishedAt": report.finished_at}
+    match report.outcome:
+        case Succeeded(result, no_result):
+            fields |= {"result": result, "noResult": no_result, "failReason": None}
+            fields["checkpoint"] = None
+        case Failed(error):
+            failures = sound(job.document)[0].get("failCount", 0) + 1
+            fields |= {"failReason": error, "failedAt": report.finished_at, "failCount": failures}
+            fields |= {"result": None, "noResult": None}
+    return fields
+
+
+def _run_entry(job: LockedJob, report: Report) -> Document:
+    outcome = report.outcome
+    entry = {
+        "token": job.token,
+        "outcome": _RUN_OUTCOMES[type(outcome)],
+        "attempt": job.attempt,
+        "worker": job.document.get("lockedBy"),
+        "scheduledAt": job.scheduled_at,
+        "startedAt": report.started_at,
+        "finishedAt": report.finished_at,
+        "logs": report.notes.get("logs"),
+    }
+    if isinstance(outcome, Failed):
+        entry |= {"error": outcome.error, "traceback": outcome.traceback}
+    return present(entry)

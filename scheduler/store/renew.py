@@ -1,0 +1,33 @@
+"""Keeps locks from expiring, and reads what became of them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Protocol
+
+from bson import ObjectId
+
+from scheduler.store.driver import Collection, Document
+
+
+class Held(Protocol):
+    id: Any
+    token: ObjectId
+
+
+def _still(held: Sequence[Held]) -> Document:
+    return {
+        "_id": {"$in": [one.id for one in held]},
+        "lockToken": {"$in": list({one.token for one in held})},
+    }
+
+
+async def renew(collection: Collection, held: Sequence[Held], until: datetime) -> None:
+    await collection.update_many(_still(held), {"$max": {"lockExpiresAt": until}}, hint="_id_")
+
+
+async def standing(
+    collection: Collection, held: Sequence[Held]
+) -> dict[tuple[Any, ObjectId], bool]:
+    """For the id and token of each lock that still holds, whether an edit asks its run to stop."""
+    rows = await collection.find(_still(held), {"lockToken": 1, "ending": 1}, hint="_id_")
+    return {(row["_id"], row["lockToken"]): "ending" in row for row in rows}

@@ -1,0 +1,107 @@
+"""The due jobs that a worker has seen, and which of them come next."""
+
+import heapq
+import math
+import time
+from collections import deque
+from collections.abc import Collection, Iterable, Sequence
+
+from bson import ObjectId
+
+from scheduler.clock import EPOCH
+from scheduler.store import due
+from scheduler.store.due import Candidate
+from scheduler.store.ids import LOWEST_ID
+from scheduler.store.query import chunks
+from scheduler.store.store import Store
+
+_UNKNOWN = Candidate(-math.inf, EPOCH, LOWEST_ID, "")
+_MAX_READ_AHEAD = 500
+# Only a flood is served from what was read before. After a pause, the worker looks again.
+_FRESH_FOR = 0.05
+
+
+class Lane:
+    """One name's due jobs, as far as they have been read."""
+
+    __slots__ = ("complete", "horizon", "seen")
+
+    def __init__(self) -> None:
+        self.seen: deque[Candidate] = deque()
+        self.horizon = _UNKNOWN
+        """Any job of this name that is not in `seen` comes after this one."""
+        self.complete = False
+
+    def place(self) -> tuple[Candidate, bool]:
+        return (self.seen[0], False) if self.seen else (self.horizon, True)
+
+
+class Backlog:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.lanes: dict[str, Lane] = {}
+        """The names that may have due work."""
+        self._taken = 0
+        self._last_used = 0.0
+
+    def note(self, names: Iterable[str]) -> None:
+        """Have these names read afresh. A read in flight keeps its old lanes, so none is lost."""
+        for name in names:
+            self.lanes[name] = Lane()
+
+    def drop(self, lanes: dict[str, Lane]) -> None:
+        """Forget names that have nothing due, unless they were noted again since."""
+        for name, lane in lanes.items():
+            if self.lanes.get(name) is lane:
+                del self.lanes[name]
+
+    async def choose(
+        self, rooms: dict[str, int], slots: int, shunned: Collection[ObjectId]
+    ) -> list[Candidate]:
+        """The best `slots` jobs in order, with no more of a name than it has room for."""
+        if time.monotonic() - self._last_used > _FRESH_FOR:
+            self.note(list(self.lanes))
+            self._taken = 0
+        lanes = {name: self.lanes[name] for name in rooms}
+        chosen: list[Candidate] = []
+        heap = [(lane.place(), name) for name, lane in lanes.items()]
+        heapq.heapify(heap)
+        while heap and len(chosen) < slots:
+            name = heap[0][1]
+            lane = lanes[name]
+            if not lane.seen:
+                unread = {name: lanes[name] for _, name in heap if not lanes[name].seen}
+                skip = {*shunned, *(job.id for job in chosen)}
+                for some in chunks(list(unread)):
+                    await self._read({name: unread[name] for name in some}, slots, skip)
+                left = ((lanes[name], name) for _, name in heap)
+                heap = [(one.place(), name) for one, name in left if one.seen or not one.complete]
+                heapq.heapify(heap)
+                continue
+            chosen.append(lane.seen.popleft())
+            rooms[name] -= 1
+            used_up = lane.complete and not lane.seen
+            if used_up:
+                self.note([name])  # More may have come meanwhile: look once more, next round.
+            if used_up or not rooms[name]:
+                heapq.heappop(heap)
+            else:
+                heapq.heapreplace(heap, (lane.place(), name))
+        self._taken += len(chosen)
+        self._last_used = time.monotonic()
+        return chosen
+
+    async def _read(self, lanes: dict[str, Lane], slots: int, skip: set[ObjectId]) -> None:
+        limit = max(slots + 1, min(self._taken, _MAX_READ_AHEAD)) + len(skip)
+        while True:
+            found: Sequence[Candidate] = await due.candidates(self._store, list(lanes), limit)
+            usable = [job for job in found if job.id not in skip and job.name in lanes]
+            if usable or len(found) < limit:
+                break
+            limit *= 2  # Hand-written documents whose name is a list filled the page.
+        for job in usable:
+            lanes[job.name].seen.append(job)
+        for lane in lanes.values():
+            lane.complete = len(found) < limit
+            lane.horizon = found[-1] if found else _UNKNOWN
+        self.drop({name: lane for name, lane in lanes.items() if lane.complete and not lane.seen})

@@ -1,0 +1,111 @@
+"""Wires a worker's parts together, and stops them in the right order."""
+
+import asyncio
+from contextlib import suppress
+from datetime import datetime
+
+from scheduler.client.core import Core
+from scheduler.heartbeat import Heartbeat
+from scheduler.registry import Spec
+from scheduler.settle import NextRun, Requeue
+from scheduler.store import due
+from scheduler.store.lock import Claim
+from scheduler.store.release import Released
+from scheduler.store.store import Store
+from scheduler.worker.dispatcher import Dispatcher
+from scheduler.worker.executor import Executor
+from scheduler.worker.journal import log_release
+from scheduler.worker.loops import Loops
+from scheduler.worker.poller import Poller
+from scheduler.worker.presence import Presence
+from scheduler.worker.rescuer import Rescuer
+from scheduler.worker.runners import Runner, Threads, on_loop
+from scheduler.worker.slots import Slots
+
+_LOCK_PATIENCE = 0.5
+
+
+class Crew:
+    def __init__(
+        self, core: Core, worker: str, specs: dict[str, Spec], store: Store, blocking: Store
+    ) -> None:
+        settings = core.settings
+        self._core = core
+        self._specs = specs
+        self._store = store
+        self._loop = asyncio.get_running_loop()
+        self._threads = Threads(settings.max_concurrency)
+        runners: dict[str, Runner] = {"loop": on_loop, "thread": self._threads}
+        self.loops = Loops()
+        self.slots = Slots(specs, settings.max_concurrency)
+        self.heartbeat = Heartbeat(blocking, blocking.jobs, settings.lock_lifetime)
+        self.executor = Executor(store, self.heartbeat, self.slots, runners)
+        self.dispatcher = Dispatcher(
+            store,
+            Claim(worker, settings.lock_lifetime, _LOCK_PATIENCE),
+            self.slots,
+            self.executor,
+            specs=specs,
+            defined=core.registry.specs,
+        )
+        self.presence = Presence(core, store, worker, specs)
+        self._poller = Poller(store, specs, settings.process_every, self.dispatcher.note_due)
+        self._rescuer = Rescuer(core, store, self.executor.held, self._released)
+        self.executor.on_released.append(self._released)
+
+    def start(self) -> None:
+        self.heartbeat.start()
+        self._core.wakers.add(self._wake)
+        self.loops.start(
+            "poller", self._poller.poll, self._core.settings.process_every.total_seconds()
+        )
+        self.loops.start("dispatcher", self.dispatcher.dispatch)
+        self.loops.start("writer", self.executor.writer.write)
+        self.loops.start("rescuer", self._rescuer.rescue, self._rescuer.interval)
+        self.loops.start("presence", self._refresh, self.presence.interval)
+
+    @property
+    def idle(self) -> bool:
+        return not self.slots.locked and not self.dispatcher.locking
+
+    async def drained(self) -> bool:
+        """Whether nothing of the worker's names is due, or running here or elsewhere."""
+        if not self.idle:
+            return False
+        names, store = list(self._specs), self._store
+        # Due work is looked for twice, because a job can pass from either state to the other.
+        return not (
+            await self._note_due(names)
+            or await due.any_running(store, names)
+            or await self._note_due(names)
+            or not self.idle
+        )
+
+    async def close(self) -> None:
+        """Call once no handler is running."""
+        self._core.wakers.discard(self._wake)
+        await self.loops.stop()
+        self._poller.close()
+        self.heartbeat.close()
+        self._threads.close()
+        self.heartbeat.join()
+
+    async def _note_due(self, names: list[str]) -> bool:
+        found = await due.any_due(self._store, names)
+        if found:
+            await self._poller.poll()
+        return found
+
+    async def _refresh(self) -> None:
+        await self.presence.refresh()
+        self.loops.reached()
+
+    def _wake(self, name: str, at: datetime) -> None:
+        if name in self._specs:
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._poller.expect, name, at)
+
+    def _released(self, released: Released) -> None:
+        log_release(released)
+        if isinstance(released.transition, Requeue | NextRun):
+            self._poller.expect(released.job.name, released.transition.at)

@@ -1,0 +1,74 @@
+"""Holds the jobs that a worker has locked, until each one's outcome is stored."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+
+from bson import ObjectId
+
+from scheduler.heartbeat import Heartbeat
+from scheduler.locked import LockedJob
+from scheduler.outcome import Stop
+from scheduler.registry import Spec
+from scheduler.store.release import Ending, Released
+from scheduler.store.store import Store
+from scheduler.worker.run import Run
+from scheduler.worker.runners import Runner
+from scheduler.worker.slots import Slots
+from scheduler.worker.writer import Writer
+
+log = logging.getLogger("scheduler")
+
+
+class Executor:
+    def __init__(
+        self, store: Store, heartbeat: Heartbeat, slots: Slots, runners: Mapping[str, Runner]
+    ) -> None:
+        self._store = store
+        self._heartbeat = heartbeat
+        self._slots = slots
+        self._runners = runners
+        self.writer = Writer(store, self._stored)
+        self.held: dict[tuple[ObjectId, ObjectId], Run] = {}
+        """By job id and lock token."""
+        self.running: dict[Run, asyncio.Task[None]] = {}
+        self.on_room: list[Callable[[], None]] = []
+        self.on_released: list[Callable[[Released], None]] = []
+
+    def start(self, job: LockedJob, spec: Spec, locked_at: float, stop: Stop | None) -> None:
+        """Run a locked job, or with `stop` give it back."""
+        run = self.held[job.id, job.token] = Run(job, spec, locked_at)
+        self._slots.take(job.name)
+        self._heartbeat.hold(run.lease)
+        if stop:
+            run.stop(stop)
+        self.running[run] = asyncio.create_task(self._perform(run), name=f"job-{job.name}")
+
+    def stop_all(self, reason: Stop) -> None:
+        for run in list(self.running):
+            run.stop(reason)
+
+    async def _perform(self, run: Run) -> None:
+        if self._heartbeat.in_doubt(run.lease):
+            run.stop(Stop.LOCK_LOST)
+        report = await run.perform(self._runners[run.spec.run_in], self._store.clock)
+        del self.running[run]
+        self._slots.finish(run.job.name)
+        self.writer.submit(Ending(run.job, report, run.spec.keep))
+        self._tell_room()
+
+    def _stored(self, ending: Ending, released: Released | None) -> None:
+        job = ending.job
+        self._heartbeat.drop(self.held.pop((job.id, job.token)).lease)
+        self._slots.unlock(job.name)
+        self._tell_room()
+        if released is None:
+            extra = {"job": job.name, "job_id": str(job.id)}
+            log.warning("The lock was lost, so this run's outcome does not count", extra=extra)
+            return
+        for listener in self.on_released:
+            listener(released)
+
+    def _tell_room(self) -> None:
+        for listener in self.on_room:
+            listener()

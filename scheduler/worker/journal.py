@@ -1,0 +1,39 @@
+"""The log line for each run that ends."""
+
+import logging
+
+from scheduler.job import State
+from scheduler.outcome import Failed, Interrupted, Lost, Succeeded
+from scheduler.settle import End, NextRun, Requeue
+from scheduler.store.release import Released
+
+log = logging.getLogger("scheduler")
+
+
+def log_release(released: Released) -> None:
+    job, report = released.job, released.report
+    if report.started_at is None:
+        return
+    level = logging.WARNING
+    exception: BaseException | None = None
+    match report.outcome:
+        case Succeeded(_, None):
+            if not log.isEnabledFor(logging.INFO):
+                return
+            seconds = (report.finished_at - report.started_at).total_seconds()
+            level, message = logging.INFO, f"Succeeded in {seconds:.3f} s"
+        case Succeeded(_, no_result):
+            message = str(no_result).rstrip(".")
+        case Failed(error, _, exception):
+            level, message = logging.ERROR, f"Attempt {job.attempt} failed: {error}"
+        case Interrupted(reason):
+            level, message = logging.INFO, f"Interrupted ({reason})"
+        case Lost():
+            message = f"The lock of worker {job.document.get('lockedBy')} expired"
+    match released.transition:
+        case Requeue(at) | NextRun(at):
+            message += f"; next run at {at.isoformat(timespec='seconds')}"
+        case End(State.CANCELLED):
+            message += "; cancelled"
+    extra = {"job": job.name, "job_id": str(job.id)}
+    log.log(level, "%s", message, exc_info=exception, extra=extra)

@@ -1,0 +1,60 @@
+"""What all of a worker's background loops have in common: they outlast any error."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from scheduler.errors import SchedulerError
+
+log = logging.getLogger("scheduler")
+
+
+class Loops:
+    def __init__(self) -> None:
+        self._tasks: list[asyncio.Task[None]] = []
+        self._down_since: float | None = None
+
+    @property
+    def connected(self) -> bool:
+        return self._down_since is None
+
+    def start(self, name: str, action: Callable[[], Awaitable[object]], pause: float = 0) -> None:
+        """Call `action` again and again, `pause` seconds apart."""
+        self._tasks.append(
+            asyncio.create_task(self._repeat(action, pause), name=f"scheduler-{name}")
+        )
+
+    async def stop(self) -> None:
+        tasks, self._tasks = self._tasks, []
+        # Again and again, because the driver can swallow a cancellation as it closes a socket.
+        while tasks := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(tasks, timeout=0.1)
+
+    async def attempt(self, action: Callable[[], Awaitable[object]]) -> bool:
+        """Call `action`, and say whether it worked. An outage is logged once."""
+        try:
+            await action()
+        except SchedulerError as error:
+            self.missed(error)
+            return False
+        except Exception:
+            log.exception("A background task of the worker failed")
+            return False
+        return True
+
+    def missed(self, error: SchedulerError) -> None:
+        if self._down_since is None:
+            self._down_since = time.monotonic()
+            log.warning("Waiting for MongoDB. %s", error)
+
+    def reached(self) -> None:
+        """Note that a write has gone through."""
+        if self._down_since is not None:
+            log.info("MongoDB answers again, after %.0f s", time.monotonic() - self._down_since)
+            self._down_since = None
+
+    async def _repeat(self, action: Callable[[], Awaitable[object]], pause: float) -> None:
+        while True:
+            worked = await self.attempt(action)
+            await asyncio.sleep(pause if worked else min(pause or 0.25, 1))

@@ -1,0 +1,64 @@
+"""Takes back the jobs whose lock has expired. Every worker does, so there is no leader."""
+
+import time
+from collections.abc import Callable, Container
+from datetime import timedelta
+
+from bson import ObjectId
+
+from scheduler.client.core import Core
+from scheduler.outcome import Lost, Report
+from scheduler.store import catalog, release
+from scheduler.store.documents import sound
+from scheduler.store.release import Ending, Released
+from scheduler.store.store import Store
+
+_BATCH = 200
+
+
+class Rescuer:
+    def __init__(
+        self,
+        core: Core,
+        store: Store,
+        held: Container[tuple[ObjectId, ObjectId]],
+        released: Callable[[Released], None],
+    ) -> None:
+        self._core = core
+        self._store = store
+        self._held = held
+        self._released = released
+        self._grace = min(core.settings.lock_lifetime / 2, timedelta(seconds=5)).total_seconds()
+        self.interval = min(1.0, self._grace / 2)
+        self._last_look: float | None = None
+        self._quiet_until = 0.0
+
+    async def rescue(self) -> None:
+        while await self._rescue_some() == _BATCH:
+            pass
+
+    async def _rescue_some(self) -> int:
+        core, store, now = self._core, self._store, self._store.clock.now()
+        expired = await release.expired(store, now, _BATCH)
+        jobs = [job for job in expired if (job.id, job.token) not in self._held]
+        if self._just_reconnected() or not jobs:
+            return 0
+        keep = await catalog.keep_of(store, core.registry.specs, core.settings.keep)
+        endings = []
+        for job in jobs:
+            stored = sound(job.document)[0]
+            notes = {"logs": stored.get("logs")}
+            report = Report(Lost(), stored.get("lockedAt", now), now, notes)
+            endings.append(Ending(job, report, keep(job.name)))
+        done = await release.release(store, endings, expired_by=now)
+        for one in done:
+            self._released(one)
+        return len(done)
+
+    def _just_reconnected(self) -> bool:
+        """An outage expires live workers' locks too. Let them store their outcomes first."""
+        now = time.monotonic()
+        if self._last_look is not None and now - self._last_look > self.interval + self._grace:
+            self._quiet_until = now + self._grace
+        self._last_look = now
+        return now < self._quiet_until

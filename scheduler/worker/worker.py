@@ -1,0 +1,192 @@
+"""A worker's life: start, work, and stop in stages."""
+
+import asyncio
+import logging
+import math
+import os
+import secrets
+import socket
+import time
+from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack, suppress
+from typing import Self
+
+from scheduler.client.core import Core
+from scheduler.errors import SchedulerError, Unavailable
+from scheduler.outcome import Stop
+from scheduler.worker.crew import Crew
+from scheduler.worker.run import Run
+
+log = logging.getLogger("scheduler")
+
+STOP_GRACE = 1.0
+"""Seconds for a cancelled handler to end, at shutdown."""
+FLUSH_GRACE = 2.0
+"""Seconds for the last outcomes to be stored, once `shutdown_timeout` has passed."""
+
+
+class Worker:
+    """Runs jobs for as long as its `async with` block lasts."""
+
+    def __init__(
+        self, core: Core, names: Iterable[str] | None, exclude: Iterable[str] | None
+    ) -> None:
+        self._core = core
+        self._names = core.settings.names if names is None else _patterns(names)
+        self._exclude = core.settings.exclude if exclude is None else _patterns(exclude)
+        self._specs = core.registry.select(self._names, self._exclude)
+        self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
+        self._crew: Crew | None = None
+        self._main: asyncio.Task[None] | None = None
+        self._entered = asyncio.Event()
+        self._stopping = asyncio.Event()
+        self._left = asyncio.Event()
+        self._deadline = math.inf
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the jobs that it runs."""
+        return sorted(self._specs)
+
+    @property
+    def stopped(self) -> bool:
+        return self._left.is_set()
+
+    @property
+    def runs(self) -> list[Run]:
+        """The runs whose handler has not ended."""
+        return list(self._crew.executor.running) if self._crew else []
+
+    async def __aenter__(self) -> Self:
+        if self._main:
+            raise SchedulerError("A worker runs once. Make another with app.worker().")
+        self._specs |= self._core.registry.select(self._names, self._exclude)
+        self._main = asyncio.create_task(self._live(), name="scheduler-worker")
+        try:
+            await self._entered.wait()
+        except asyncio.CancelledError:
+            await self.__aexit__()
+            raise
+        if self._main.done():
+            self._main.result()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.stop()
+        try:
+            await self.wait()
+        except asyncio.CancelledError:
+            self.stop(now=True)
+            await self.wait()
+            raise
+
+    def stop(self, *, now: bool = False) -> None:
+        """Begin to stop. Running jobs get `shutdown_timeout` to finish, or with `now` no time."""
+        wait = 0 if now else self._core.settings.shutdown_timeout.total_seconds()
+        self._deadline = min(self._deadline, time.monotonic() + wait)
+        self._stopping.set()
+        if self._crew:
+            self._crew.dispatcher.stop()
+
+    async def wait(self) -> None:
+        """Return once the worker has stopped, and raise what stopped it, if an error did."""
+        await self._left.wait()
+        if self._main and self._main.done() and not self._main.cancelled():
+            self._main.result()
+
+    async def drain(self) -> None:
+        """Return once nothing of its names is due or running, or the worker is stopping."""
+        if self._main is None:
+            raise SchedulerError("Start the worker first: async with app.worker() as worker.")
+        while not self._stopping.is_set():
+            crew = self._crew
+            with suppress(Unavailable):
+                if crew and await crew.drained():
+                    return
+            await asyncio.sleep(0.05 if crew and crew.idle else 0.005)
+
+    async def _live(self) -> None:
+        try:
+            async with AsyncExitStack() as stack:
+                crew = await self._assemble(stack)
+                if await self._connect(crew):
+                    stack.push_async_callback(self._leave, crew)
+                    crew.start()
+                    self._crew = crew
+                    log.info("Worker %s runs %s", self.id, ", ".join(self.names) or "no jobs")
+                    self._entered.set()
+                    await self._stopping.wait()
+                    await self._wind_down(crew)
+        finally:
+            for event in (self._entered, self._stopping, self._left):
+                event.set()
+
+    async def _assemble(self, stack: AsyncExitStack) -> Crew:
+        # Its own connections, so that it leaves none behind and never starves the application's.
+        connections = self._core.connections.fresh()
+        stack.push_async_callback(connections.close, blocking=False)
+        stores = [await connections.store(blocking=kind) for kind in (False, True)]
+        return Crew(self._core, self.id, self._specs, *stores)
+
+    async def _connect(self, crew: Crew) -> bool:
+        """Wait for MongoDB, unless the worker is stopped first."""
+        connecting = asyncio.create_task(self._enter(crew))
+        stopping = asyncio.create_task(self._stopping.wait())
+        try:
+            await asyncio.wait([connecting, stopping], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            connecting.cancel()
+            stopping.cancel()
+            await asyncio.wait([connecting, stopping])
+        if not connecting.cancelled():
+            connecting.result()
+        return not self._stopping.is_set()
+
+    async def _enter(self, crew: Crew) -> None:
+        while True:
+            try:
+                return await crew.presence.enter()
+            except Unavailable as error:
+                crew.loops.missed(error)
+                self._entered.set()  # The application around the worker need not wait with it.
+                await asyncio.sleep(0.25)
+
+    async def _wind_down(self, crew: Crew) -> None:
+        running = crew.executor.running
+        if running:
+            log.info("Stopping: waiting for %d running jobs", len(running))
+        await _until(lambda: crew.idle or time.monotonic() >= self._deadline)
+        crew.executor.stop_all(Stop.SHUTDOWN)
+        await _until(lambda: not running, STOP_GRACE)
+        await _until(
+            lambda: crew.slots.locked == len(running) and not crew.dispatcher.locking, FLUSH_GRACE
+        )
+        if unstored := crew.slots.locked - len(running):
+            log.error("%d outcomes could not be stored. Their jobs will run again.", unstored)
+        if running:
+            names = ", ".join(sorted({run.job.name for run in running}))
+            log.error("These jobs did not stop, and keep their locks until they do: %s", names)
+            self._left.set()
+            await _until(lambda: not running)
+            await _until(lambda: crew.idle, FLUSH_GRACE)
+
+    async def _leave(self, crew: Crew) -> None:
+        crew.dispatcher.stop()
+        crew.executor.stop_all(Stop.SHUTDOWN)
+        if tasks := list(crew.executor.running.values()):
+            await asyncio.wait(tasks)
+        await crew.close()
+        with suppress(SchedulerError, TimeoutError):
+            async with asyncio.timeout(0.5):
+                await crew.presence.leave()
+        log.info("Worker %s stopped", self.id)
+
+
+def _patterns(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+async def _until(condition: Callable[[], bool], seconds: float = math.inf) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(0.01)

@@ -1,0 +1,53 @@
+import itertools
+import os
+
+import pymongo
+import pytest
+
+from scheduler import Scheduler
+from scheduler.codec import BSON
+
+pytest_plugins = ["tests.support.servers", "tests.support.processes"]
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_the_developers_shell(monkeypatch):
+    for name in os.environ:
+        if name.startswith("SCHEDULER_") and name != "SCHEDULER_MONGOD":
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def mongo(replica_set):
+    with pymongo.MongoClient(replica_set.url) as client:
+        yield client
+
+
+@pytest.fixture
+def db(mongo):
+    """An empty database for this test."""
+    database = mongo.get_database(f"test{next(_numbers)}", codec_options=BSON)
+    yield database
+    mongo.drop_database(database.name)
+
+
+@pytest.fixture
+def make_app(replica_set, db):
+    """Makes apps on the test's database, each as if it were in another process."""
+    apps = []
+
+    def make(url=None, **settings):
+        settings = {"database": db.name, "process_every": 0.05, "shutdown_timeout": 0} | settings
+        apps.append(Scheduler(url or replica_set.url, **settings))
+        return apps[-1]
+
+    yield make
+    for app in apps:
+        app.sync.close()
+
+
+@pytest.fixture
+def app(make_app):
+    return make_app()
