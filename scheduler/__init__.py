@@ -10,18 +10,24 @@ from scheduler.errors import (
     SchedulerError,
     Unavailable,
 )
+from scheduler.events import Event
 from scheduler.job import Job, Run, State
+from scheduler.retry import Abort, Retry, Snooze
 
 __all__ = [
+    "Abort",
+    "Event",
     "InvalidArguments",
     "InvalidSchedule",
     "InvalidSettings",
     "Job",
     "JobContext",
     "Refused",
+    "Retry",
     "Run",
     "Scheduler",
     "SchedulerError",
+    "Snooze",
     "State",
     "Unavailable",
     "current_job",

@@ -35,6 +35,9 @@ class Scheduler(Client):
             settings["mongo_url"] = mongo_url
         super().__init__(Core(load_settings(**settings), clock or Clock()), blocking=False)
         self.sync = BlockingClient(Client(self._core, blocking=True))
+        self.on = self._core.registry.on
+        self.middleware = self._core.registry.middleware
+        self.lifespan = self._core.registry.lifespan
 
     @property
     def settings(self) -> Settings:

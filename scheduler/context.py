@@ -1,18 +1,25 @@
 """What a handler can learn about its own run."""
 
+import logging
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
-from scheduler.errors import SchedulerError
+from scheduler.codec import MAX_CHECKPOINT, as_read, encode
+from scheduler.errors import InvalidArguments, SchedulerError
 from scheduler.locked import LockedJob
+from scheduler.notes import MAX_LINE, Notes
+from scheduler.outcome import clip
+
+_log = logging.getLogger("scheduler.job")
 
 
 class JobContext:
     """The running job. Nothing here waits for the database, so nothing needs `await`."""
 
     def __init__(self, job: LockedJob) -> None:
-        self._job = job
+        self.locked = job
+        self.notes = Notes()
         self.id: str = str(job.id)
         self.name: str = job.name
         self.attempt: int = job.attempt
@@ -26,6 +33,29 @@ class JobContext:
     def idempotency_key(self) -> str:
         """The same across retries, and new for each tick of a schedule."""
         return f"{self.id}-{self.scheduled_at:%Y%m%dT%H%M%S%f}"
+
+    @property
+    def last_checkpoint(self) -> Any:
+        """The latest checkpoint of this run or an earlier try of it, or None."""
+        latest = self.notes.snapshot().get("checkpoint", self.locked.checkpoint)
+        return as_read({"": latest})[""]
+
+    def checkpoint(self, value: object) -> None:
+        """Save where the work has got to, for a run that takes over after a stop or a failure."""
+        self.notes.set(checkpoint=encode(value, "checkpoint", MAX_CHECKPOINT))
+
+    def progress(self, percent: float, message: str | None = None) -> None:
+        if not isinstance(percent, int | float) or not -1e-6 <= percent <= 100 + 1e-6:
+            raise InvalidArguments(f"Progress is a number from 0 to 100, not {percent!r:.80}.")
+        self.notes.set(
+            progress=min(max(percent, 0), 100),
+            progressMessage=None if message is None else clip(str(message), MAX_LINE),
+        )
+
+    def log(self, message: object) -> None:
+        """Log a line, and keep it with the job's run."""
+        self.notes.add_line(clip(str(message), MAX_LINE))
+        _log.info("%s", message)
 
 
 active: ContextVar[JobContext | None] = ContextVar("scheduler_job", default=None)

@@ -7,19 +7,23 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
 from bson import ObjectId
 
 from scheduler.errors import SchedulerError
+from scheduler.notes import Notes
 from scheduler.outcome import Stop
 from scheduler.store import renew
-from scheduler.store.driver import Collection, step
+from scheduler.store.driver import Collection, Slow, step
 from scheduler.store.store import Store
 
 log = logging.getLogger("scheduler")
+
+_LATE_GRACE = 2.0
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +34,13 @@ class Lease:
     """When the last acknowledged lock or renewal was sent, on the monotonic clock."""
     stop: Callable[[Stop], None]
     """Called on the heartbeat's thread, perhaps more than once."""
+    notes: Notes = field(default_factory=Notes)
+    saved: int = 0
+    """The version of the notes that is stored."""
+    taken: float = field(default_factory=time.monotonic)
+    doubted: float | None = None
+    """When the holder was told to stop because the lock was not safe."""
+    gone: bool = False
 
 
 class Heartbeat:
@@ -41,6 +52,8 @@ class Heartbeat:
         self._interval = min(0.4, self._seconds / 8)
         self.margin = min(5.0, self._seconds / 5)
         """A holder that cannot renew is stopped this long before its lock expires."""
+        self.watchers: list[Callable[[], None]] = []
+        """Called several times a second, on the thread that does no I/O."""
         self._leases: set[Lease] = set()
         self._closed = threading.Event()
         # Two, so that a database call that hangs cannot make a deadline pass unnoticed.
@@ -48,7 +61,7 @@ class Heartbeat:
             threading.Thread(target=self._repeat, args=task, name=f"scheduler-{name}", daemon=True)
             for name, task in (
                 ("heartbeat", (self._beat, self._interval)),
-                ("deadlines", (self._enforce_deadlines, self.margin / 4)),
+                ("deadlines", (self._enforce_deadlines, min(0.2, self.margin / 10))),
             )
         ]
 
@@ -73,6 +86,16 @@ class Heartbeat:
     def in_doubt(self, lease: Lease) -> bool:
         return time.monotonic() - lease.renewed > self._seconds - self.margin
 
+    def overstays(self, lease: Lease) -> bool:
+        """Whether the holder's time to stop is up, so that another run may soon begin."""
+        if (doubted := lease.doubted) is None:
+            return False
+        expiry = lease.renewed + self._seconds
+        if lease.gone or doubted > expiry - self.margin / 2:
+            # It was told too late, as after a freeze, so hurrying would prevent nothing.
+            return time.monotonic() > doubted + _LATE_GRACE
+        return time.monotonic() > expiry - self.margin / 5
+
     def _repeat(self, action: Callable[[], None], interval: float) -> None:
         while not self._closed.wait(interval):
             try:
@@ -86,26 +109,54 @@ class Heartbeat:
     def _enforce_deadlines(self) -> None:
         for lease in list(self._leases):
             if self.in_doubt(lease):
-                lease.stop(Stop.LOCK_LOST)
+                self._give_up(lease)
+        for watcher in self.watchers:
+            watcher()
+
+    def _give_up(self, lease: Lease) -> None:
+        lease.doubted = lease.doubted or time.monotonic()
+        lease.stop(Stop.LOCK_LOST)
 
     def _beat(self) -> None:
-        with self._store.driver.within(max(1.0, self._seconds / 4)):
-            step(self._renew())
-
-    async def _renew(self) -> None:
-        sent = time.monotonic()
+        now = time.monotonic()
         # Most runs end before they are old enough to cost anything here.
-        leases = [one for one in list(self._leases) if sent - one.renewed > self._interval / 2]
-        if not leases:
-            return
+        leases = [one for one in list(self._leases) if now - one.taken > self._interval / 2]
+        patience = max(1.0, self._seconds / 6)
+        try:
+            self._tend(leases, patience)
+        except Slow:
+            # A caller's open transaction holds one of the jobs. It must not cost the others theirs.
+            for lease in leases:
+                with suppress(Slow):
+                    self._tend([lease], max(0.25, patience / 10))
+
+    def _tend(self, leases: list[Lease], patience: float) -> None:
+        if leases:
+            with self._store.driver.within(patience):
+                step(self._renew(leases))
+                step(self._save_notes(leases))
+
+    async def _renew(self, leases: list[Lease]) -> None:
+        sent = time.monotonic()
         aging = [one for one in leases if sent - one.renewed > self._seconds / 6]
         if aging:
             await renew.renew(self._collection, aging, self._store.clock.now() + self._lifetime)
         standing = await renew.standing(self._collection, leases)
         for lease in aging:
             if (lease.id, lease.token) in standing:
-                lease.renewed = sent
+                lease.renewed, lease.doubted = sent, None
         for lease in leases:
             ending = standing.get((lease.id, lease.token))
-            if ending is not False:
-                lease.stop(Stop.CANCEL if ending else Stop.LOCK_LOST)
+            if ending is None:
+                lease.gone = True
+                self._give_up(lease)
+            elif ending:
+                lease.stop(Stop.CANCEL)
+
+    async def _save_notes(self, leases: list[Lease]) -> None:
+        changed = {one: one.notes.version for one in leases if one.notes.version != one.saved}
+        if changed:
+            notes = [(lease, lease.notes.snapshot()) for lease in changed]
+            await renew.save_notes(self._collection, notes)
+            for lease, version in changed.items():
+                lease.saved = version

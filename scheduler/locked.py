@@ -1,12 +1,13 @@
 """A job as its lock holder sees it."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from bson import ObjectId
 
 from scheduler.repeat import Repeat
+from scheduler.retry import Retry
 
 
 @dataclass(slots=True)
@@ -23,6 +24,8 @@ class LockedJob:
     data: dict[str, Any] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
     checkpoint: Any = None
+    retry: Retry | None = None
+    timeout: timedelta | None = None
 
     repeat: Repeat | None = None
     tick: datetime | None = None
@@ -32,7 +35,13 @@ class LockedJob:
 
     ending: str | None = None
     """What an edit asked for while the job was locked: `cancel` or `remove`."""
+    moved_to: datetime | None = None
+    """When an edit asked for the next run to be."""
 
     fault: str | None = None
     """Why the document cannot be run, if it cannot."""
     document: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def log_fields(self) -> dict[str, str]:
+        return {"job": self.name, "job_id": str(self.id)}

@@ -2,7 +2,7 @@
 
 import traceback
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ class Stop(StrEnum):
     """Why a run is asked to stop."""
 
     CANCEL = "cancel"
+    TIMEOUT = "timeout"
     SHUTDOWN = "shutdown"
     LOCK_LOST = "lock lost"
 
@@ -31,7 +32,7 @@ class Succeeded:
     def returning(cls, value: object) -> Self:
         try:
             return cls(encode(value, "result", MAX_RESULT))
-        except Exception as error:
+        except BaseException as error:
             return cls(no_result=f"The job succeeded without a result. {describe(error)}")
 
 
@@ -40,6 +41,7 @@ class Failed:
     error: str
     traceback: str | None = None
     exception: BaseException | None = None
+    retry_in: timedelta | None = None
 
     @classmethod
     def raising(cls, error: BaseException) -> Self:
@@ -48,6 +50,11 @@ class Failed:
         except BaseException:
             trace = "".join(traceback.format_tb(error.__traceback__))
         return cls(describe(error), clip(trace, MAX_TRACEBACK), error)
+
+
+@dataclass(frozen=True, slots=True)
+class Snoozed:
+    delay: timedelta
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +68,11 @@ class Interrupted:
 class Lost:
     """The lock expired: its worker died, froze or was cut off."""
 
+    error: str
+    retry_in: timedelta | None = None
 
-Outcome = Succeeded | Failed | Interrupted | Lost
+
+Outcome = Succeeded | Failed | Snoozed | Interrupted | Lost
 
 
 @dataclass(slots=True)

@@ -5,14 +5,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Literal
 
 from scheduler.arguments import Arguments
 from scheduler.checks import check_count, check_keywords, check_name, check_priority
 from scheduler.declaration import Declaration, RepeatOptions, read_declaration
 from scheduler.errors import InvalidArguments
+from scheduler.hooks import Hooks
+from scheduler.options import check_span
 from scheduler.repeat import Every
-from scheduler.settings import Settings
+from scheduler.retry import Retry, check_retry
+from scheduler.settings import Settings, parse_keep
+from scheduler.when import Duration
 
 
 class DefinitionOptions(RepeatOptions, total=False):
@@ -21,6 +25,10 @@ class DefinitionOptions(RepeatOptions, total=False):
     concurrency: int | None
     lock_limit: int | None
     priority: int | str | None
+    retry: Retry | int | None
+    timeout: Duration | None
+    run_in: Literal["process"] | None
+    keep: Duration | None
     timezone: str | None
     every: Every | None
 
@@ -36,12 +44,15 @@ class Spec:
     concurrency: int
     lock_limit: int | None
     priority: int
+    retry: Retry | None
+    timeout: timedelta | None
     keep: timedelta | None
     schedule: Declaration | None
 
 
-class Registry:
+class Registry(Hooks):
     def __init__(self, settings: Settings) -> None:
+        super().__init__()
         self._settings = settings
         self.specs: dict[str, Spec] = {}
 
@@ -64,11 +75,13 @@ class Registry:
             name=name,
             function=function,
             arguments=arguments,
-            run_in="loop" if inspect.iscoroutinefunction(function) else "thread",
+            run_in=_place(function, given.get("run_in")),
             concurrency=check_count(concurrency, "concurrency"),
             lock_limit=None if lock_limit is None else check_count(lock_limit, "lock_limit"),
             priority=check_priority(given.get("priority", 0)),
-            keep=settings.keep,
+            retry=check_retry(given["retry"]) if "retry" in given else None,
+            timeout=check_span(given["timeout"], "timeout") if "timeout" in given else None,
+            keep=parse_keep(given["keep"]) if "keep" in given else settings.keep,
             schedule=self._schedule(name, arguments, given),
         )
         return self.specs[name]
@@ -105,3 +118,13 @@ class Registry:
         if options:
             raise InvalidArguments(f'"{name}" has {", ".join(options)} but no every=.')
         return None
+
+
+def _place(function: Callable[..., Any], run_in: object) -> str:
+    natural = "loop" if inspect.iscoroutinefunction(function) else "thread"
+    if run_in not in (None, natural, "process"):
+        raise InvalidArguments(
+            f'run_in can be "process", not {run_in!r}. Without it, an async def runs on the '
+            "event loop and a plain def on a thread."
+        )
+    return str(run_in or natural)

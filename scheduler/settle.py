@@ -1,11 +1,12 @@
 """Decides what a finished run means for its job. No I/O."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 
+from scheduler.clock import later
 from scheduler.job import State
 from scheduler.locked import LockedJob
-from scheduler.outcome import Interrupted, Lost, Outcome, Stop, Succeeded
+from scheduler.outcome import Failed, Interrupted, Lost, Outcome, Snoozed, Stop, Succeeded
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,25 +31,43 @@ class End:
     state: State
 
 
-Transition = Requeue | NextRun | End
+@dataclass(frozen=True, slots=True)
+class Delete:
+    pass
+
+
+Transition = Requeue | NextRun | End | Delete
 
 
 def settle(job: LockedJob, outcome: Outcome, now: datetime) -> Transition:
-    if job.ending == "cancel":
-        return End(State.CANCELLED)
-    if again := _again(job, outcome, now):
-        return again
-    if job.repeat:
-        tick = job.tick if job.extra else job.repeat.after(job.scheduled_at)
-        return NextRun(tick, tick) if tick else End(State.SUCCEEDED)
-    return End(State.SUCCEEDED if isinstance(outcome, Succeeded) else State.FAILED)
+    if job.ending:
+        return Delete() if job.ending == "remove" else End(State.CANCELLED)
+    following = _again(job, outcome, now) or _next_tick(job)
+    if job.moved_to:
+        return replace(following, at=job.moved_to) if following else NextRun(job.moved_to)
+    if following:
+        return following
+    return End(State.SUCCEEDED if job.repeat or isinstance(outcome, Succeeded) else State.FAILED)
 
 
 def _again(job: LockedJob, outcome: Outcome, now: datetime) -> Requeue | None:
     unused = job.attempt - 1
     match outcome:
-        case Interrupted(reason) if reason is not Stop.CANCEL or not job.repeat:
+        case Failed(retry_in=timedelta() as delay):
+            return Requeue(later(now, delay), job.attempt, job.losses)
+        case Snoozed(delay):
+            return Requeue(later(now, delay), unused, job.losses)
+        case Lost(retry_in=timedelta() as delay):
+            return Requeue(later(now, delay) if delay else job.due_at, unused, job.losses + 1)
+        case Interrupted(Stop.CANCEL) if job.repeat:
+            return None  # The schedule was started again, but this run stays cancelled.
+        case Interrupted():
             return Requeue(job.due_at, unused, job.losses)
-        case Lost():
-            return Requeue(job.due_at, unused, job.losses + 1)
     return None
+
+
+def _next_tick(job: LockedJob) -> NextRun | None:
+    if job.repeat is None:
+        return None
+    tick = job.tick if job.extra else job.repeat.after(job.scheduled_at)
+    return NextRun(tick, tick) if tick else None

@@ -15,5 +15,10 @@ class BlockingClient(Blocking[Client]):
     count = blocking(Client.count)
 
     cancel = blocking(Client.cancel)
+    retry = blocking(Client.retry)
+    disable = blocking(Client.disable)
+    enable = blocking(Client.enable)
+    reschedule = blocking(Client.reschedule)
+    remove = blocking(Client.remove)
 
     close = blocking(Client.close)

@@ -13,7 +13,9 @@ from scheduler.store.driver import Document, Filter
 MAX_RUNS = 10
 
 # What belongs to one run of a schedule and its retries, and not to the next.
-RUN_FIELDS = dict.fromkeys(("attempts", "losses", "scheduledAt", "extra", "checkpoint"))
+RUN_FIELDS = dict.fromkeys(
+    ("attempts", "losses", "scheduledAt", "extra", "checkpoint", "progress", "progressMessage")
+)
 
 
 @dataclass(slots=True)

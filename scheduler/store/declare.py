@@ -76,5 +76,5 @@ def _restart(job: Document, tick: datetime, now: datetime) -> Document:
     owed = job["state"] == State.QUEUED and (job["nextRunAt"] <= now or "scheduledAt" in job)
     if running or (owed and not job.get("disabled")):
         current = read_locked({"lockedAt": now} | job)
-        return {"extra": True, "scheduledAt": current.scheduled_at, "ending": None}
+        return {"extra": True, "scheduledAt": current.scheduled_at, "ending": None, "movedTo": None}
     return {**RUN_FIELDS, "state": "queued", "nextRunAt": tick, "expiresAt": None}

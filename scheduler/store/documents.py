@@ -11,8 +11,9 @@ from scheduler.clock import EPOCH
 from scheduler.job import Job, Run, State
 from scheduler.locked import LockedJob
 from scheduler.repeat import Repeat
+from scheduler.retry import Retry
 from scheduler.store.driver import Document
-from scheduler.when import Timetable
+from scheduler.when import Timetable, parse_duration
 
 FORMAT = 1
 
@@ -44,6 +45,9 @@ _FIELDS: dict[str, type | tuple[type, ...]] = {
     "repeatInterval": str,
     "repeatTimezone": str,
     "repeat": dict,
+    "retry": dict,
+    "timeout": _NUMBER,
+    "movedTo": datetime,
 }
 _STATES = {state.value: state for state in State}
 
@@ -119,17 +123,21 @@ def read_locked(stored: Document) -> LockedJob:
         meta=get("meta", {}),
         checkpoint=get("checkpoint"),
         ending=get("ending"),
+        moved_to=get("movedTo"),
         document=stored,
     )
     if wrong:
         job.fault = f"The job's document has the wrong type in {', '.join(wrong)}."
     elif get("v", FORMAT) > FORMAT:
         job.fault = f"The job is in format {get('v')}, which needs a newer worker."
-    elif "repeatInterval" in document:
+    else:
         try:
-            _read_schedule(document, job)
+            job.retry = Retry(**document["retry"]) if "retry" in document else None
+            job.timeout = parse_duration(document["timeout"]) if "timeout" in document else None
+            if "repeatInterval" in document:
+                _read_schedule(document, job)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
-            job.repeat, job.fault = None, f"The job's schedule cannot be read: {error}"
+            job.repeat, job.fault = None, f"The job's options or schedule cannot be read: {error}"
     return job
 
 

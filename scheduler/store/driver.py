@@ -46,7 +46,7 @@ class Duplicate(Refused):
 
 
 class Slow(Unavailable):
-    """The server answers, but gave this operation up, as it does behind an open transaction."""
+    """The server was reached, but took too long, as it does behind an open transaction."""
 
 
 class Written(NamedTuple):
@@ -142,8 +142,8 @@ class Driver:
         code = getattr(error, "code", None)
         if code == DUPLICATE_KEY:
             return Duplicate(cause)
-        if isinstance(error, errors.ExecutionTimeout):
-            return Slow(f"MongoDB did not finish in time: {cause}")
+        if isinstance(error, errors.ExecutionTimeout | errors.NetworkTimeout):
+            return self._unavailable(cause, Slow)
         if (
             error.timeout
             or isinstance(error, errors.ConnectionFailure | errors.WriteConcernError)
@@ -153,10 +153,10 @@ class Driver:
             return self._unavailable(cause)
         return Refused(f"MongoDB refused: {cause}")
 
-    def _unavailable(self, cause: str) -> Unavailable:
+    def _unavailable(self, cause: str, kind: type[Unavailable] = Unavailable) -> Unavailable:
         servers = self.database.client.topology_description.server_descriptions()
         where = ", ".join(f"{host}:{port}" for host, port in servers)
-        return Unavailable(f"MongoDB at {where} did not answer within {self.timeout:g} s: {cause}")
+        return kind(f"MongoDB at {where} did not answer in time: {cause}")
 
 
 class Collection:

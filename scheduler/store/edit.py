@@ -20,12 +20,20 @@ _GUARDED = ("_id", "name", "state", "rev", "lockToken", "nextRunAt")
 _PAGE = 1000
 
 
-async def edit(store: Store, selector: Selector, states: Sequence[State], decide: Decide) -> int:
-    """Apply `decide` to each selected job that is in one of `states`, and count the changes."""
+async def edit(
+    store: Store,
+    selector: Selector,
+    states: Sequence[State],
+    decide: Decide,
+    only: Filter | None = None,
+) -> int:
+    """Apply `decide` to each selected job in one of `states` that matches `only`, and count."""
     wanted = tuple(state for state in selector.state or states if state in states)
     if not wanted:
         return 0
     selector = replace(selector, state=wanted)
+    if only:
+        selector = replace(selector, where={"$and": [selector.where or {}, only]})
     changed = 0
     async for page in query.pages(store, selector, _PAGE, fields=LIGHT):
         changed += await edit_documents(store, page, decide, query.matching(selector), LIGHT)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from scheduler.options import Options
+from scheduler.retry import Retry
 from scheduler.store.change import present
 from scheduler.store.documents import FORMAT
 from scheduler.store.driver import Document
@@ -20,6 +21,18 @@ def option_fields(options: Options, default_priority: int | None) -> Document:
         # No worker has defined this name yet. The first one that does sets the priority.
         "priorityPending": True if priority is None else None,
         "meta": options.meta,
+        "retry": options.retry and _retry_fields(options.retry),
+        "timeout": options.timeout and options.timeout.total_seconds(),
+    }
+
+
+def _retry_fields(retry: Retry) -> Document:
+    return {
+        "attempts": retry.attempts,
+        "backoff": retry.backoff,
+        "delay": retry.delay.total_seconds(),
+        "max_delay": retry.max_delay.total_seconds(),
+        "jitter": retry.jitter,
     }
 
 

@@ -1,9 +1,12 @@
 """What each managing call does to a job. A locked job only records the wish, for its holder."""
 
+from datetime import datetime
+
 from scheduler.job import UNFINISHED, State
 from scheduler.selector import Selector
 from scheduler.store import catalog
-from scheduler.store.change import Change, end_fields
+from scheduler.store.change import RUN_FIELDS, Change, end_fields
+from scheduler.store.documents import read_locked
 from scheduler.store.driver import Document
 from scheduler.store.edit import edit
 from scheduler.store.store import Store
@@ -13,13 +16,60 @@ async def cancel(store: Store, selector: Selector, keep: catalog.KeepOf) -> int:
     def decide(job: Document) -> Change | None:
         if job["state"] == State.RUNNING:
             return None if job.get("ending") else Change({"ending": "cancel"})
-        return Change(end_fields(State.CANCELLED, store.clock.now(), keep(job["name"])))
+        return Change(end_fields(State.CANCELLED, store.clock.now(), keep(str(job.get("name")))))
 
     return await edit(store, selector, UNFINISHED, decide)
 
 
+async def remove(store: Store, selector: Selector) -> int:
+    def decide(job: Document) -> Change | None:
+        if job["state"] == State.RUNNING:
+            return None if job.get("ending") == "remove" else Change({"ending": "remove"})
+        return Change(delete=True)
+
+    return await edit(store, selector, tuple(State), decide)
+
+
+async def set_disabled(store: Store, selector: Selector, disabled: bool) -> int:
+    def decide(job: Document) -> Change | None:
+        if (job.get("disabled") is not None) == disabled:
+            return None
+        return Change({"disabled": disabled or None})
+
+    return await edit(store, selector, UNFINISHED, decide)
+
+
+async def reschedule(store: Store, selector: Selector, at: datetime) -> int:
+    def decide(job: Document) -> Change | None:
+        if job.get("ending"):
+            return None
+        return Change({"movedTo" if job["state"] == State.RUNNING else "nextRunAt": at})
+
+    return await edit(store, selector, UNFINISHED, decide)
+
+
+async def retry(store: Store, selector: Selector) -> int:
+    states = (State.FAILED, State.CANCELLED, State.QUEUED)
+    only = {"$or": [{"state": {"$ne": "queued"}}, {"type": "single", "failReason": {"$ne": None}}]}
+    return await edit(store, selector, states, lambda job: _retry(job, store.clock.now()), only)
+
+
+def _retry(job: Document, now: datetime) -> Change | None:
+    fields: Document = dict.fromkeys(("attempts", "losses", "expiresAt", "failReason"))
+    fields |= {"state": "queued", "nextRunAt": now}
+    repeat = read_locked(job).repeat
+    if repeat and job["state"] != State.QUEUED:
+        tick = repeat.after(now)
+        return Change(fields | RUN_FIELDS | {"nextRunAt": tick, "tickAt": tick}) if tick else None
+    if "scheduledAt" not in job and "lastRunAt" in job:
+        # It stands for the same time as the run that failed, and so has the same idempotency key.
+        failed = job.get("lastScheduledAt") if repeat else job.get("nextRunAt")
+        fields |= {"scheduledAt": failed, "extra": True if repeat else None}
+    return Change(fields)
+
+
 async def settle_priority(store: Store, name: str, priority: int) -> None:
     """Give its priority to the jobs that were scheduled before any worker had defined `name`."""
-    pending = Selector(name=name, where={"priorityPending": True})
     fields = {"priority": priority, "priorityPending": None}
-    await edit(store, pending, UNFINISHED, lambda _: Change(dict(fields)))
+    only = {"priorityPending": True}
+    await edit(store, Selector(name=name), UNFINISHED, lambda _: Change(dict(fields)), only)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from scheduler.locked import LockedJob
-from scheduler.outcome import Failed, Interrupted, Lost, Report, Succeeded
-from scheduler.settle import End, NextRun, Requeue, Transition, settle
+from scheduler.outcome import Failed, Interrupted, Lost, Report, Snoozed, Succeeded
+from scheduler.settle import Delete, End, NextRun, Requeue, Transition, settle
 from scheduler.store import query
 from scheduler.store.change import RUN_FIELDS, Change, end_fields, present
 from scheduler.store.documents import read_locked, sound
@@ -17,7 +17,14 @@ from scheduler.store.store import Store
 log = logging.getLogger("scheduler")
 
 _UNLOCK = dict.fromkeys(("lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "logs"))
-_RUN_OUTCOMES = {Succeeded: "succeeded", Failed: "failed", Interrupted: "interrupted", Lost: "lost"}
+_EDITS = ("ending", "movedTo")
+_RUN_OUTCOMES = {
+    Succeeded: "succeeded",
+    Failed: "failed",
+    Interrupted: "interrupted",
+    Lost: "lost",
+    Snoozed: "snoozed",
+}
 
 
 @dataclass(slots=True)
@@ -106,25 +113,29 @@ def _shows(document: Document | None, plan: Released) -> bool:
 def _plan(ending: Ending, now: datetime) -> Released:
     job, report = ending.job, ending.report
     transition = settle(job, report.outcome, now)
+    if isinstance(transition, Delete):
+        return Released(job, report, transition, Change(delete=True))
     change = Change()
     if report.started_at and not ending.bare:
         change = Change(_outcome_fields(job, report), _run_entry(job, report))
     change.fields |= _UNLOCK | _transition_fields(ending, transition, now)
-    if job.ending:
-        change.fields["ending"] = None
+    change.fields |= {edit: None for edit in _EDITS if edit in job.document}
     return Released(job, report, transition, change)
 
 
-def _transition_fields(ending: Ending, transition: Transition, now: datetime) -> Document:
+def _transition_fields(
+    ending: Ending, transition: Requeue | NextRun | End, now: datetime
+) -> Document:
     job, report = ending.job, ending.report
     match transition:
         case Requeue(at, attempts, losses):
-            fields = {"state": "queued", "nextRunAt": at, "losses": losses or None}
+            fields: Document = {"state": "queued", "nextRunAt": at, "losses": losses or None}
             if report.started_at:
                 fields |= {"attempts": attempts or None, "scheduledAt": job.scheduled_at}
             return fields
         case NextRun(at, tick):
-            return {**RUN_FIELDS, "state": "queued", "nextRunAt": at, "tickAt": tick}
+            fields = {"state": "queued", "nextRunAt": at, "tickAt": tick}
+            return {**RUN_FIELDS, **fields, "lastScheduledAt": job.scheduled_at}
         case End(state):
             attempts = job.attempt - (report.started_at is None)
             return {**end_fields(state, now, ending.keep), "attempts": attempts}
@@ -136,7 +147,7 @@ def _outcome_fields(job: LockedJob, report: Report) -> Document:
         case Succeeded(result, no_result):
             fields |= {"result": result, "noResult": no_result, "failReason": None}
             fields["checkpoint"] = None
-        case Failed(error):
+        case Failed(error) | Lost(error, None):
             failures = sound(job.document)[0].get("failCount", 0) + 1
             fields |= {"failReason": error, "failedAt": report.finished_at, "failCount": failures}
             fields |= {"result": None, "noResult": None}
@@ -157,4 +168,6 @@ def _run_entry(job: LockedJob, report: Report) -> Document:
     }
     if isinstance(outcome, Failed):
         entry |= {"error": outcome.error, "traceback": outcome.traceback}
+    elif isinstance(outcome, Lost):
+        entry["error"] = outcome.error
     return present(entry)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from bson import ObjectId
 
+from scheduler.store.change import Change
 from scheduler.store.driver import Collection, Document
 
 
@@ -23,6 +24,14 @@ def _still(held: Sequence[Held]) -> Document:
 
 async def renew(collection: Collection, held: Sequence[Held], until: datetime) -> None:
     await collection.update_many(_still(held), {"$max": {"lockExpiresAt": until}}, hint="_id_")
+
+
+async def save_notes(collection: Collection, notes: Sequence[tuple[Held, Document]]) -> None:
+    await collection.bulk([Change(fields).operation(_guard(one)) for one, fields in notes])
+
+
+def _guard(one: Held) -> Document:
+    return {"_id": one.id, "lockToken": one.token}
 
 
 async def standing(

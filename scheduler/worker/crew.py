@@ -1,6 +1,7 @@
 """Wires a worker's parts together, and stops them in the right order."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 
@@ -12,31 +13,48 @@ from scheduler.store import due
 from scheduler.store.lock import Claim
 from scheduler.store.release import Released
 from scheduler.store.store import Store
+from scheduler.worker.announcer import Announcer
 from scheduler.worker.dispatcher import Dispatcher
 from scheduler.worker.executor import Executor
+from scheduler.worker.gates import Quarantine
 from scheduler.worker.journal import log_release
 from scheduler.worker.loops import Loops
 from scheduler.worker.poller import Poller
 from scheduler.worker.presence import Presence
+from scheduler.worker.processes import Processes
 from scheduler.worker.rescuer import Rescuer
-from scheduler.worker.runners import Runner, Threads, on_loop
+from scheduler.worker.runners import Runner, Threads, on_loop, wrapped
 from scheduler.worker.slots import Slots
+from scheduler.worker.watchdog import Watchdog
 
 _LOCK_PATIENCE = 0.5
 
 
 class Crew:
     def __init__(
-        self, core: Core, worker: str, specs: dict[str, Spec], store: Store, blocking: Store
+        self,
+        core: Core,
+        worker: str,
+        specs: dict[str, Spec],
+        stores: tuple[Store, Store],
+        announcer: Announcer,
+        on_overstay: Callable[[], None],
     ) -> None:
-        settings = core.settings
+        settings, (store, blocking) = core.settings, stores
+        self._announcer = announcer
         self._core = core
         self._specs = specs
         self._store = store
         self._loop = asyncio.get_running_loop()
         self._threads = Threads(settings.max_concurrency)
-        runners: dict[str, Runner] = {"loop": on_loop, "thread": self._threads}
-        self.loops = Loops()
+        self._processes = Processes(core)
+        places: dict[str, Runner] = {
+            "loop": on_loop,
+            "thread": self._threads,
+            "process": self._processes,
+        }
+        runners = {name: wrapped(one, core.registry.middlewares) for name, one in places.items()}
+        self.loops = Loops(announcer.error)
         self.slots = Slots(specs, settings.max_concurrency)
         self.heartbeat = Heartbeat(blocking, blocking.jobs, settings.lock_lifetime)
         self.executor = Executor(store, self.heartbeat, self.slots, runners)
@@ -51,7 +69,10 @@ class Crew:
         self.presence = Presence(core, store, worker, specs)
         self._poller = Poller(store, specs, settings.process_every, self.dispatcher.note_due)
         self._rescuer = Rescuer(core, store, self.executor.held, self._released)
+        self.executor.on_started.append(announcer.started)
         self.executor.on_released.append(self._released)
+        self.executor.gates.append(Quarantine(self.executor.running, settings.lock_lifetime))
+        self.heartbeat.watchers.append(Watchdog(self.executor, self.heartbeat, on_overstay).look)
 
     def start(self) -> None:
         self.heartbeat.start()
@@ -88,6 +109,7 @@ class Crew:
         self._poller.close()
         self.heartbeat.close()
         self._threads.close()
+        await self._processes.close()
         self.heartbeat.join()
 
     async def _note_due(self, names: list[str]) -> bool:
@@ -107,5 +129,6 @@ class Crew:
 
     def _released(self, released: Released) -> None:
         log_release(released)
+        self._announcer.released(released)
         if isinstance(released.transition, Requeue | NextRun):
             self._poller.expect(released.job.name, released.transition.at)

@@ -8,10 +8,11 @@ from bson import ObjectId
 
 from scheduler.heartbeat import Heartbeat
 from scheduler.locked import LockedJob
-from scheduler.outcome import Stop
+from scheduler.outcome import Interrupted, Outcome, Report, Stop
 from scheduler.registry import Spec
 from scheduler.store.release import Ending, Released
 from scheduler.store.store import Store
+from scheduler.worker.gates import Gate
 from scheduler.worker.run import Run
 from scheduler.worker.runners import Runner
 from scheduler.worker.slots import Slots
@@ -32,6 +33,8 @@ class Executor:
         self.held: dict[tuple[ObjectId, ObjectId], Run] = {}
         """By job id and lock token."""
         self.running: dict[Run, asyncio.Task[None]] = {}
+        self.gates: list[Gate] = []
+        self.on_started: list[Callable[[LockedJob], None]] = []
         self.on_room: list[Callable[[], None]] = []
         self.on_released: list[Callable[[Released], None]] = []
 
@@ -49,13 +52,25 @@ class Executor:
             run.stop(reason)
 
     async def _perform(self, run: Run) -> None:
-        if self._heartbeat.in_doubt(run.lease):
-            run.stop(Stop.LOCK_LOST)
-        report = await run.perform(self._runners[run.spec.run_in], self._store.clock)
+        if refusal := await self._admit(run):
+            run.report = Report(refusal, None, self._store.clock.now())
+        else:
+            for listener in self.on_started:
+                listener(run.job)
+            run.report = await run.perform(self._runners[run.spec.run_in], self._store.clock)
         del self.running[run]
         self._slots.finish(run.job.name)
-        self.writer.submit(Ending(run.job, report, run.spec.keep))
+        self.writer.submit(Ending(run.job, run.report, run.spec.keep))
         self._tell_room()
+
+    async def _admit(self, run: Run) -> Outcome | None:
+        """Why the run does not start, if it does not."""
+        for gate in self.gates:
+            if not run.stopped and (refusal := await gate(run)):
+                return refusal
+        if self._heartbeat.in_doubt(run.lease):
+            run.stop(Stop.LOCK_LOST)
+        return Interrupted(run.stopped) if run.stopped else None
 
     def _stored(self, ending: Ending, released: Released | None) -> None:
         job = ending.job
@@ -63,8 +78,9 @@ class Executor:
         self._slots.unlock(job.name)
         self._tell_room()
         if released is None:
-            extra = {"job": job.name, "job_id": str(job.id)}
-            log.warning("The lock was lost, so this run's outcome does not count", extra=extra)
+            log.warning(
+                "The lock was lost, so this run's outcome does not count", extra=job.log_fields
+            )
             return
         for listener in self.on_released:
             listener(released)

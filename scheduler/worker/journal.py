@@ -3,7 +3,7 @@
 import logging
 
 from scheduler.job import State
-from scheduler.outcome import Failed, Interrupted, Lost, Succeeded
+from scheduler.outcome import Failed, Interrupted, Lost, Snoozed, Succeeded
 from scheduler.settle import End, NextRun, Requeue
 from scheduler.store.release import Released
 
@@ -28,12 +28,13 @@ def log_release(released: Released) -> None:
             level, message = logging.ERROR, f"Attempt {job.attempt} failed: {error}"
         case Interrupted(reason):
             level, message = logging.INFO, f"Interrupted ({reason})"
-        case Lost():
-            message = f"The lock of worker {job.document.get('lockedBy')} expired"
+        case Snoozed():
+            level, message = logging.INFO, "Snoozed"
+        case Lost(error):
+            message = f"The lock of {job.document.get('lockedBy')} expired. {error.rstrip('.')}"
     match released.transition:
         case Requeue(at) | NextRun(at):
             message += f"; next run at {at.isoformat(timespec='seconds')}"
         case End(State.CANCELLED):
             message += "; cancelled"
-    extra = {"job": job.name, "job_id": str(job.id)}
-    log.log(level, "%s", message, exc_info=exception, extra=extra)
+    log.log(level, "%s", message, exc_info=exception, extra=job.log_fields)

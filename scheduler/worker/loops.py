@@ -11,7 +11,8 @@ log = logging.getLogger("scheduler")
 
 
 class Loops:
-    def __init__(self) -> None:
+    def __init__(self, on_error: Callable[[Exception], None]) -> None:
+        self._on_error = on_error
         self._tasks: list[asyncio.Task[None]] = []
         self._down_since: float | None = None
 
@@ -38,8 +39,9 @@ class Loops:
         except SchedulerError as error:
             self.missed(error)
             return False
-        except Exception:
+        except Exception as error:
             log.exception("A background task of the worker failed")
+            self._on_error(error)
             return False
         return True
 
@@ -47,6 +49,7 @@ class Loops:
         if self._down_since is None:
             self._down_since = time.monotonic()
             log.warning("Waiting for MongoDB. %s", error)
+            self._on_error(error)
 
     def reached(self) -> None:
         """Note that a write has gone through."""

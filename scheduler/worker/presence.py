@@ -22,7 +22,11 @@ class Presence:
         self._lifetime = min(core.settings.lock_lifetime, timedelta(seconds=30))
         self.interval = self._lifetime.total_seconds() / 3
 
-    async def enter(self) -> None:
+    async def enter(self, *, quickly: bool) -> None:
+        """With `quickly`, it finds out within two seconds that MongoDB is not there."""
+        if quickly:
+            with self._store.driver.within(2):
+                await self._store.align_clock()
         await ensure_indexes(self._store)
         await ensure_expiry(self._store, "workers")
         self._core.indexed = True

@@ -7,7 +7,8 @@ from datetime import timedelta
 from bson import ObjectId
 
 from scheduler.client.core import Core
-from scheduler.outcome import Lost, Report
+from scheduler.failure import judge_loss
+from scheduler.outcome import Report
 from scheduler.store import catalog, release
 from scheduler.store.documents import sound
 from scheduler.store.release import Ending, Released
@@ -48,7 +49,8 @@ class Rescuer:
         for job in jobs:
             stored = sound(job.document)[0]
             notes = {"logs": stored.get("logs")}
-            report = Report(Lost(), stored.get("lockedAt", now), now, notes)
+            lost = judge_loss(job, core.settings.lock_lifetime)
+            report = Report(lost, stored.get("lockedAt", now), now, notes)
             endings.append(Ending(job, report, keep(job.name)))
         done = await release.release(store, endings, expired_by=now)
         for one in done:

@@ -1,10 +1,12 @@
 """One run of one job, from its lock to its report."""
 
 import asyncio
+import time
 from contextlib import suppress
 
 from scheduler.clock import Clock
 from scheduler.context import JobContext, active
+from scheduler.failure import judge
 from scheduler.heartbeat import Lease
 from scheduler.locked import LockedJob
 from scheduler.outcome import Failed, Interrupted, Outcome, Report, Stop, Succeeded
@@ -17,8 +19,11 @@ class Run:
         self.job = job
         self.spec = spec
         self.context = JobContext(job)
-        self.lease = Lease(job.id, job.token, locked_at, self.stop)
+        self.lease = Lease(job.id, job.token, locked_at, self.stop, self.context.notes)
         self.stopped: Stop | None = None
+        self.report: Report | None = None
+        timeout = job.timeout or spec.timeout
+        self._timeout = timeout.total_seconds() if timeout else 0.0
         self._loop = asyncio.get_running_loop()
         self._handler: asyncio.Task[object] | None = None
 
@@ -36,20 +41,39 @@ class Run:
 
     async def perform(self, runner: Runner, clock: Clock) -> Report:
         """Call the handler. Nothing that it raises or returns gets past here."""
-        if self.stopped:
-            return Report(Interrupted(self.stopped), None, clock.now())
         started_at = clock.now()
         outcome = Failed(self.job.fault) if self.job.fault else await self._call(runner)
-        return Report(outcome, started_at, clock.now())
+        return Report(outcome, started_at, clock.now(), self.context.notes.snapshot())
 
     async def _call(self, runner: Runner) -> Outcome:
         active.set(self.context)
         self._handler = asyncio.current_task()
-        outcome: Outcome
+        started = time.monotonic()
+        timer = self._timeout and self._loop.call_later(self._timeout, self.stop, Stop.TIMEOUT)
+        value = error = None
         try:
-            outcome = Succeeded.returning(await runner(self.spec, self.context))
-        except BaseException as error:
-            outcome = Failed.raising(error)
+            value = await runner(self.spec, self.context)
+        except BaseException as raised:
+            error = raised
         self._handler = None
+        if timer:
+            timer.cancel()
+            if time.monotonic() - started > self._timeout:  # It blocked the loop, and the timer.
+                self.stop(Stop.TIMEOUT)
         # A handler that was asked to stop may have returned early, so its result proves nothing.
-        return Interrupted(self.stopped) if self.stopped else outcome
+        if outcome := self.stopped_outcome(error):
+            return outcome
+        if error is not None:
+            return self._judge(error)
+        return value if isinstance(value, Succeeded) else Succeeded.returning(value)
+
+    def stopped_outcome(self, raised: BaseException | None) -> Outcome | None:
+        """The outcome, if the run was asked to stop."""
+        if self.stopped is not Stop.TIMEOUT:
+            return Interrupted(self.stopped) if self.stopped else None
+        error = TimeoutError(f"The run timed out: its timeout is {self._timeout:g} s.")
+        error.__cause__ = raised
+        return self._judge(error)
+
+    def _judge(self, error: BaseException) -> Outcome:
+        return judge(error, self.job.attempt, self.job.retry or self.spec.retry)

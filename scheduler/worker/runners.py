@@ -3,15 +3,23 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from scheduler.context import JobContext
+from scheduler.hooks import Middleware
 from scheduler.registry import Spec
 
 Runner = Callable[[Spec, JobContext], Awaitable[Any]]
 """Calls a handler. When cancelled, it returns or raises only once the handler has stopped."""
+
+
+def wrapped(runner: Runner, middlewares: Sequence[Middleware]) -> Runner:
+    if not middlewares:
+        return runner
+    inner = wrapped(runner, middlewares[1:])
+    return lambda spec, job: middlewares[0](job, lambda _=None: inner(spec, job))
 
 
 async def on_loop(spec: Spec, job: JobContext) -> Any:

@@ -14,6 +14,7 @@ from typing import Self
 from scheduler.client.core import Core
 from scheduler.errors import SchedulerError, Unavailable
 from scheduler.outcome import Stop
+from scheduler.worker.announcer import Announcer, EventStream
 from scheduler.worker.crew import Crew
 from scheduler.worker.run import Run
 
@@ -31,11 +32,14 @@ class Worker:
     def __init__(
         self, core: Core, names: Iterable[str] | None, exclude: Iterable[str] | None
     ) -> None:
-        self._core = core
+        self.core = core
         self._names = core.settings.names if names is None else _patterns(names)
         self._exclude = core.settings.exclude if exclude is None else _patterns(exclude)
         self._specs = core.registry.select(self._names, self._exclude)
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
+        self.on_overstay: Callable[[], None] = lambda: None
+        """Called, on another thread, when a handler outlives its lock."""
+        self._announcer = Announcer(core.registry.listeners)
         self._crew: Crew | None = None
         self._main: asyncio.Task[None] | None = None
         self._entered = asyncio.Event()
@@ -57,10 +61,19 @@ class Worker:
         """The runs whose handler has not ended."""
         return list(self._crew.executor.running) if self._crew else []
 
+    @property
+    def held(self) -> list[Run]:
+        """The runs whose outcome is not stored."""
+        return list(self._crew.executor.held.values()) if self._crew else []
+
+    def events(self) -> EventStream:
+        """Its events from now on, as an async iterator that ends with `stopped`."""
+        return self._announcer.stream()
+
     async def __aenter__(self) -> Self:
         if self._main:
             raise SchedulerError("A worker runs once. Make another with app.worker().")
-        self._specs |= self._core.registry.select(self._names, self._exclude)
+        self._specs |= self.core.registry.select(self._names, self._exclude)
         self._main = asyncio.create_task(self._live(), name="scheduler-worker")
         try:
             await self._entered.wait()
@@ -82,7 +95,7 @@ class Worker:
 
     def stop(self, *, now: bool = False) -> None:
         """Begin to stop. Running jobs get `shutdown_timeout` to finish, or with `now` no time."""
-        wait = 0 if now else self._core.settings.shutdown_timeout.total_seconds()
+        wait = 0 if now else self.core.settings.shutdown_timeout.total_seconds()
         self._deadline = min(self._deadline, time.monotonic() + wait)
         self._stopping.set()
         if self._crew:
@@ -108,6 +121,9 @@ class Worker:
     async def _live(self) -> None:
         try:
             async with AsyncExitStack() as stack:
+                for lifespan in self.core.registry.lifespans:
+                    await stack.enter_async_context(lifespan())
+                stack.push_async_callback(self._announcer.close, STOP_GRACE)
                 crew = await self._assemble(stack)
                 if await self._connect(crew):
                     stack.push_async_callback(self._leave, crew)
@@ -123,10 +139,10 @@ class Worker:
 
     async def _assemble(self, stack: AsyncExitStack) -> Crew:
         # Its own connections, so that it leaves none behind and never starves the application's.
-        connections = self._core.connections.fresh()
+        connections = self.core.connections.fresh()
         stack.push_async_callback(connections.close, blocking=False)
-        stores = [await connections.store(blocking=kind) for kind in (False, True)]
-        return Crew(self._core, self.id, self._specs, *stores)
+        stores = await connections.store(blocking=False), await connections.store(blocking=True)
+        return Crew(self.core, self.id, self._specs, stores, self._announcer, self.on_overstay)
 
     async def _connect(self, crew: Crew) -> bool:
         """Wait for MongoDB, unless the worker is stopped first."""
@@ -145,7 +161,7 @@ class Worker:
     async def _enter(self, crew: Crew) -> None:
         while True:
             try:
-                return await crew.presence.enter()
+                return await crew.presence.enter(quickly=crew.loops.connected)
             except Unavailable as error:
                 crew.loops.missed(error)
                 self._entered.set()  # The application around the worker need not wait with it.

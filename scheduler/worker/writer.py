@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from scheduler.store.driver import Slow
 from scheduler.store.release import Ending, Released, release
 from scheduler.store.store import Store
 
@@ -24,7 +25,18 @@ class Writer:
     async def write(self) -> None:
         """Write one batch. After an error it stays at the head, for the next call."""
         await self._wakeup.wait()
-        batch = self._pending[:_MAX_BATCH]
+        try:
+            await self._write(self._pending[:_MAX_BATCH])
+        except Slow:
+            # A caller's open transaction holds one of the jobs. Let the others past it.
+            for _ in range(len(self._pending)):
+                try:
+                    with self._store.driver.within(0.5):
+                        await self._write(self._pending[:1])
+                except Slow:
+                    self._pending.append(self._pending.pop(0))
+
+    async def _write(self, batch: list[Ending]) -> None:
         done = {(one.job.id, one.job.token): one for one in await release(self._store, batch)}
         del self._pending[: len(batch)]
         if not self._pending:

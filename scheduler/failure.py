@@ -1,0 +1,37 @@
+"""Decides whether and when a run that went wrong is tried again."""
+
+import random
+from dataclasses import replace
+from datetime import timedelta
+
+from scheduler.locked import LockedJob
+from scheduler.outcome import Failed, Lost, Snoozed, describe
+from scheduler.retry import Abort, Retry, Snooze
+
+MAX_LOSSES = 5
+
+
+def judge(error: BaseException, attempt: int, retry: Retry | None) -> Failed | Snoozed:
+    if isinstance(error, Snooze):
+        return Snoozed(error.delay)
+    failed = Failed.raising(error)
+    if retry is None or isinstance(error, Abort) or not retry.allows(error, attempt):
+        return failed
+    try:
+        return replace(failed, retry_in=retry.delay_after(attempt, error))
+    except BaseException as fault:
+        note = f" (The backoff function failed too, so the plain delay applies: {describe(fault)})"
+        return replace(failed, error=failed.error + note, retry_in=retry.delay)
+
+
+def judge_loss(job: LockedJob, lock_lifetime: timedelta) -> Lost:
+    if job.losses + 1 >= MAX_LOSSES:
+        return Lost(
+            f"The job lost its lock {MAX_LOSSES} times, so it probably kills its worker, as by "
+            'running out of memory. With run_in="process", a crash fails only the job.'
+        )
+    if job.losses == 0:
+        return Lost("Its worker died, froze or lost the database.", timedelta(0))
+    # At random, so that the jobs that ran beside a killer part from it.
+    delay = lock_lifetime / 4 * 2 ** (job.losses - 1) * random.random()
+    return Lost("Its worker died, froze or lost the database again.", delay)

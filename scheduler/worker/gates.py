@@ -1,0 +1,33 @@
+"""The seam between a job's lock and its start: a gate may send the job back instead."""
+
+import random
+from collections.abc import Awaitable, Callable, Collection
+from datetime import timedelta
+
+from scheduler.outcome import Outcome, Snoozed
+from scheduler.worker.run import Run
+
+Gate = Callable[[Run], Awaitable[Outcome | None]]
+"""Returns None to let the run start."""
+
+_SUSPECT_AFTER = 3
+
+
+class Quarantine:
+    """Runs one job at a time of those that keep losing their locks.
+
+    So only the job that kills the worker goes on to use up its losses, and not its neighbours.
+    """
+
+    def __init__(self, running: Collection[Run], lock_lifetime: timedelta) -> None:
+        self._running = running
+        self._wait = lock_lifetime / 4
+        self._suspect: Run | None = None
+
+    async def __call__(self, run: Run) -> Outcome | None:
+        if run.job.losses < _SUSPECT_AFTER:
+            return None
+        if self._suspect in self._running:
+            return Snoozed(self._wait * random.uniform(0.5, 1))
+        self._suspect = run
+        return None
