@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command "make lock"
 
-.PHONY: dev test lint bench lock
+.PHONY: dev test lint bench chaos lock
 
 # Run a worker on the jobs in jobs/, with a local MongoDB if none answers.
 dev: $(INSTALLED)
@@ -23,6 +23,10 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Kill, freeze and cut off workers and servers, and check the promises. See docs/chaos.md.
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 # Pin what pyproject.toml asks for. Existing pins stay, unless: make lock ARGS=--upgrade
 lock: $(INSTALLED)

@@ -1,0 +1,57 @@
+"""A three-member replica set, and a probe that measures when it takes writes."""
+
+import time
+from contextlib import ExitStack, contextmanager, suppress
+
+import pymongo
+from pymongo.errors import PyMongoError
+
+from scheduler.local import initiate
+from tests.chaos.threads import repeating, wait_for
+from tests.chaos.trace import STALL, Fault
+from tests.support.servers import throwaway_mongod
+
+
+class Cluster:
+    def __init__(self, stack):
+        self.members = [stack.enter_context(throwaway_mongod("chaos")) for _ in range(3)]
+        self.url = initiate(*self.members)
+        self.client = stack.enter_context(pymongo.MongoClient(self.url, w="majority"))
+        self.stalls = []
+        self._written = time.monotonic()
+        stack.enter_context(repeating(self._probe, 0.2))
+
+    def _probe(self):
+        sent = time.monotonic()
+        with suppress(PyMongoError), pymongo.timeout(STALL):
+            self.client.probe.probe.update_one({}, {"$inc": {"writes": 1}}, upsert=True)
+            if time.monotonic() - self._written > STALL:
+                self.stalls.append(Fault("unplanned stall", self._written, time.monotonic()))
+            self._written = sent
+
+    def wait_for_writes(self):
+        since = time.monotonic()
+        wait_for(lambda: self._written > since, "the replica set to take writes")
+
+    def command(self, member, *command, **options):
+        with pymongo.MongoClient(member.url, directConnection=True, timeoutMS=30_000) as client:
+            return client.admin.command(*command, **options)
+
+    def primary(self):
+        """The primary, once both other members follow it."""
+
+        def find():
+            with suppress(PyMongoError):
+                status = self.client.admin.command("replSetGetStatus")["members"]
+                states = [member["stateStr"] for member in status]
+                if sorted(states) == ["PRIMARY", "SECONDARY", "SECONDARY"]:
+                    return self.members[states.index("PRIMARY")]
+            return None
+
+        return wait_for(find, "a primary and two secondaries")
+
+
+@contextmanager
+def cluster():
+    with ExitStack() as stack:
+        yield Cluster(stack)

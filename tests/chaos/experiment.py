@@ -1,0 +1,95 @@
+"""One chaos run, from an empty replica set to its history."""
+
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from random import Random
+
+from pymongo.errors import ConnectionFailure
+
+from scheduler import Scheduler, Unavailable
+from tests.chaos import checks
+from tests.chaos.cluster import cluster
+from tests.chaos.faults import Saboteur, plan
+from tests.chaos.fleet import DATABASE, fleet
+from tests.chaos.producer import Producer
+from tests.chaos.threads import repeating, wait_for
+from tests.chaos.trace import History, Trace
+from tests.chaos.workloads import SCHEDULES
+
+_SECONDS_PER_FAULT = 3
+_STUCK_AFTER = 60
+
+
+def run(folder, *, seed, jobs, faults, workers, tell=print):
+    """Return the history, and the figures that describe it."""
+    random, trace, began = Random(seed), Trace(folder), time.monotonic()
+    kinds, inflicted = plan(random, faults), []
+    with ExitStack() as stack:
+        servers = stack.enter_context(cluster())
+        processes = stack.enter_context(fleet(folder, servers.url, workers))
+        app = Scheduler(servers.url, database=DATABASE)
+        stack.callback(app.sync.close)
+        wait_for(lambda: _retried(lambda: _has_workers(servers, workers)), "the workers to start")
+        rate = jobs / (_SECONDS_PER_FAULT * max(faults, 1))
+        producer = Producer(app, Random(random.random()), rate)
+        wait_for(lambda: _retried(lambda: producer.declare() or True), "the schedules")
+        saboteur = Saboteur(servers, processes, trace, random)
+        with repeating(producer.produce, 0.2):
+            for number, kind in enumerate(kinds, 1):
+                producer.quota = jobs * number // faults
+                time.sleep(random.uniform(0.1, 0.6))
+                inflicted.append(saboteur.inflict(kind))
+                tell(f"{number}/{faults} {kind}: {len(producer.accepted):,} jobs accepted")
+            producer.quota, calm = jobs, time.monotonic()
+            wait_for(lambda: len(producer.accepted) == jobs, "the last jobs to be accepted", 600)
+        _settle(app, trace, calm)
+        snapshots = wait_for(lambda: _retried(lambda: list(app.sync.jobs())), "the jobs")
+    trace.read()
+    history = History(
+        runs=list(trace.runs.values()),
+        jobs={job.id: job for job in snapshots},
+        accepted=producer.accepted,
+        # Planned faults come first, so that a stall is blamed only where none of them fits.
+        faults=inflicted + trace.stalls + servers.stalls,
+        last_seen=trace.last_seen,
+        exits=processes.exits,
+        calm=calm,
+    )
+    blamed = Counter(fault.kind if fault else "nothing" for *_, fault in checks.extra_runs(history))
+    return history, {
+        "seconds": round(time.monotonic() - began),
+        "faults": dict(Counter(kinds)),
+        "replies lost": saboteur.lost_replies,
+        "jobs accepted": len(producer.accepted),
+        "scheduling calls that raised": dict(producer.errors),
+        "jobs by state": dict(Counter(job.state.value for job in snapshots if not job.every)),
+        "runs": len(history.runs),
+        "ticks": sum(bool(tick) for _, tick in history.by_tick),
+        "extra runs by cause": dict(blamed),
+        "overlaps": len(list(checks.overlaps(history))),
+    }
+
+
+def _has_workers(servers, count):
+    return len(list(servers.client[DATABASE].jobs_workers.find())) >= count
+
+
+def _retried(call):
+    with suppress(Unavailable, ConnectionFailure):
+        return call()
+
+
+def _settle(app, trace, calm):
+    """Wait until only schedules are left and each ran again, or until nothing moves any more."""
+    fewest, deadline = float("inf"), time.monotonic() + _STUCK_AFTER
+    while time.monotonic() < deadline:
+        time.sleep(0.5)
+        trace.read()
+        left = _retried(lambda: app.sync.count(state=("waiting", "queued", "running")))
+        if left is not None and left < fewest:
+            fewest, deadline = left, time.monotonic() + _STUCK_AFTER
+        if left == len(SCHEDULES):
+            runs = trace.runs.values()
+            if len({r.job for r in runs if r.tick and r.stored and r.start > calm}) == left:
+                return

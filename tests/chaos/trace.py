@@ -1,0 +1,124 @@
+"""What happened, recorded outside the scheduler. Times are on the machine's monotonic clock."""
+
+import json
+import os
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+
+LOCK_LIFETIME = 5.0
+STALL = LOCK_LIFETIME / 2
+"""A process or database that is silent this long has suffered a fault, planned or not."""
+
+
+@cache
+def _file(pid):
+    return os.open(f"{pid}.trace", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+def mark(what, **facts):
+    """One unbuffered write, so that a line survives SIGKILL."""
+    line = json.dumps({"what": what, "at": time.monotonic(), **facts})
+    os.write(_file(os.getpid()), f"{line}\n".encode())
+
+
+@dataclass(slots=True)
+class Run:
+    nonce: str
+    job: str
+    name: str
+    pid: int
+    locked: float
+    start: float
+    attempt: int = 1
+    tick: str = ""
+    data: dict = field(default_factory=dict)
+    end: float | None = None
+    how: str | None = None
+    """`returned`, `raised`, `snoozed` or `stopped`. None if its process died first."""
+    stored: bool = False
+    """Whether its worker announced that the outcome was written."""
+
+
+@dataclass(slots=True)
+class Fault:
+    kind: str
+    begin: float
+    end: float
+    pid: int | None = None
+    """The worker that it hit. None for the database."""
+
+    def during(self, begin, end):
+        return self.begin <= end and begin <= self.end
+
+
+class Trace:
+    """Follows the files that workers write."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        self._offsets = defaultdict(int)
+        self.runs = {}
+        self.open = {}
+        self.last_seen = {}
+        self.stalls = []
+
+    def read(self):
+        for path in self._folder.glob("*.trace"):
+            with path.open("rb") as file:
+                file.seek(self._offsets[path])
+                *lines, _unfinished = file.read().split(b"\n")
+            for line in lines:
+                self._offsets[path] += len(line) + 1
+                self._take(int(path.stem), **json.loads(line))
+
+    def _take(self, pid, what, at, **facts):
+        seen = self.last_seen.get(pid, at)
+        if at - seen > STALL:
+            self.stalls.append(Fault("unplanned stall", seen, at, pid))
+        self.last_seen[pid] = max(at, seen)
+        if what == "start":
+            run = Run(pid=pid, start=at, **facts)
+            self.runs[run.nonce] = self.open[run.nonce] = run
+        elif what == "end":
+            run = self.open.pop(facts["nonce"])
+            run.end, run.how = at, facts["how"]
+        elif what == "stored":
+            self.runs[facts["nonce"]].stored = True
+
+
+@dataclass
+class History:
+    """All that the checks judge."""
+
+    runs: list
+    jobs: dict
+    """The final snapshot of each job, by id."""
+    accepted: list = field(default_factory=list)
+    faults: list = field(default_factory=list)
+    last_seen: dict = field(default_factory=dict)
+    exits: dict = field(default_factory=dict)
+    """Exit codes by process id."""
+    calm: float = 0.0
+    """When the last fault was over."""
+
+    def grouped(self, key):
+        """Runs that share `key(run)`, in the order of their locks."""
+        groups = defaultdict(list)
+        for run in sorted(self.runs, key=lambda run: run.locked):
+            groups[key(run)].append(run)
+        return groups
+
+    @cached_property
+    def by_job(self):
+        return self.grouped(lambda run: run.job)
+
+    @cached_property
+    def by_tick(self):
+        """A one-off job has one tick."""
+        return self.grouped(lambda run: (run.job, run.tick))
+
+    def end_of(self, run):
+        """The last moment at which the run is known to have been alive."""
+        return self.last_seen[run.pid] if run.end is None else run.end

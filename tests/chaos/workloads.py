@@ -1,0 +1,128 @@
+"""The app that the workers run. A new workload is a handler here and a row in `MIX`."""
+
+import asyncio
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from contextlib import asynccontextmanager, contextmanager
+from typing import NamedTuple
+
+from scheduler import Retry, Scheduler, Snooze, current_job
+from tests.chaos.trace import mark
+
+app = Scheduler()
+
+
+class Planned(Exception):
+    """A failure that the workload asks for. Its message is the run's nonce."""
+
+
+@contextmanager
+def traced():
+    """Log a run's start and end, and give the nonce that it returns."""
+    job, nonce = current_job(), secrets.token_hex(8)
+    age = app.clock.now() - job.locked.document["lockedAt"]
+    mark(
+        "start",
+        nonce=nonce,
+        job=job.id,
+        name=job.name,
+        locked=time.monotonic() - age.total_seconds(),
+        attempt=job.attempt,
+        tick=job.scheduled_at.isoformat() if job.locked.repeat else "",
+        data=job.data,
+    )
+    how = "returned"
+    try:
+        yield nonce
+    except BaseException as error:
+        how = "snoozed" if isinstance(error, Snooze) else "raised"
+        raise
+    finally:
+        mark("end", nonce=nonce, how="stopped" if job.cancelled else how)
+
+
+@app.lifespan
+@asynccontextmanager
+async def pulse():
+    """Signs of life, which bound a killed run's end. On a thread, so a busy loop is no stall."""
+
+    def beat():
+        while True:
+            mark("alive")
+            time.sleep(0.1)
+
+    threading.Thread(target=beat, daemon=True).start()
+    yield
+
+
+async def stored(event):
+    if event.type == "succeeded":
+        mark("stored", nonce=event.job.result)
+    elif isinstance(event.exception, Planned):
+        mark("stored", nonce=str(event.exception))
+
+
+for kind in ("succeeded", "retrying", "failed"):
+    app.on(kind)(stored)
+
+
+@app.job(concurrency=30)
+async def on_loop(seconds: float):
+    with traced() as nonce:
+        await asyncio.sleep(seconds)
+        return nonce
+
+
+@app.job(concurrency=20)
+def on_thread(seconds: float):
+    with traced() as nonce:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0 and not current_job().cancelled:
+            time.sleep(min(left, 0.05))
+        return nonce
+
+
+@app.job(retry=Retry(3, delay=0.1))
+async def retrying(failures: int):
+    with traced() as nonce:
+        if current_job().attempt <= failures:
+            raise Planned(nonce)
+        return nonce
+
+
+@app.job
+async def snoozing():
+    with traced() as nonce:
+        if not current_job().last_checkpoint:
+            current_job().checkpoint(True)
+            raise Snooze(0.2)
+        return nonce
+
+
+def _duration(random):
+    # The long ones outlast a renewal and `shutdown_timeout`.
+    return {"seconds": random.uniform(1, 2.5) if random.random() < 0.03 else random.random() / 50}
+
+
+class Workload(NamedTuple):
+    weight: int
+    data: Callable
+    """Makes a job's arguments from a seeded `Random`."""
+    ends: Callable = lambda data: "succeeded"
+
+
+MIX = {
+    "on_loop": Workload(60, _duration),
+    "on_thread": Workload(30, _duration),
+    "retrying": Workload(
+        7,
+        lambda random: {"failures": random.randint(1, 3)},
+        lambda data: "failed" if data["failures"] == 3 else "succeeded",
+    ),
+    "snoozing": Workload(3, lambda random: {}),
+}
+
+# Each runs every second. The last takes longer than that.
+SCHEDULES = [("on_loop", 0), ("on_thread", 0.3), ("on_loop", 0.9), ("on_thread", 1.5)]
