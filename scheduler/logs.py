@@ -83,7 +83,7 @@ def _message(record: logging.LogRecord) -> str:
 
 def _traceback(formatter: logging.Formatter, record: logging.LogRecord) -> str:
     error = record.exc_text
-    if record.exc_info and record.exc_info[0]:
+    if not error and record.exc_info and record.exc_info[0]:
         error = formatter.formatException(record.exc_info)
     return redact("\n".join(part for part in (error, record.stack_info) if part))
 

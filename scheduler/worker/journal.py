@@ -15,16 +15,13 @@ def log_release(released: Released) -> None:
     if report.started_at is None:
         return
     level = logging.WARNING
-    exception: BaseException | None = None
     match report.outcome:
         case Succeeded(_, None):
-            if not log.isEnabledFor(logging.INFO):
-                return
             seconds = (report.finished_at - report.started_at).total_seconds()
             level, message = logging.INFO, f"Succeeded in {seconds:.3f} s"
         case Succeeded(_, no_result):
             message = str(no_result).rstrip(".")
-        case Failed(error, _, exception):
+        case Failed(error):
             level, message = logging.ERROR, f"Attempt {job.attempt} failed: {error}"
         case Interrupted(reason):
             level, message = logging.INFO, f"Interrupted ({reason})"
@@ -37,4 +34,12 @@ def log_release(released: Released) -> None:
             message += f"; next run at {at.isoformat(timespec='seconds')}"
         case End(State.CANCELLED):
             message += "; cancelled"
-    log.log(level, "%s", message, exc_info=exception, extra=job.log_fields)
+    if not log.isEnabledFor(level):
+        return
+    record = log.makeRecord(log.name, level, __file__, 0, message, (), None, extra=job.log_fields)
+    if isinstance(report.outcome, Failed):
+        # Formatters print this capped and masked text. Error trackers read the exception.
+        record.exc_text = report.outcome.traceback
+        if raised := report.outcome.exception:
+            record.exc_info = type(raised), raised, raised.__traceback__
+    log.handle(record)

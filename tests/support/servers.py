@@ -12,6 +12,7 @@ from scheduler.local import Mongod, initiate
 TEST_ARGS = (
     "--setParameter=enableTestCommands=1",
     "--setParameter=diagnosticDataCollectionEnabled=false",
+    "--setParameter=ttlMonitorSleepSecs=1",
     "--wiredTigerCacheSizeGB=0.25",
 )
 

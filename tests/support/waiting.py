@@ -2,9 +2,10 @@
 
 import asyncio
 import inspect
+import os
 import time
 
-PATIENCE = 45
+PATIENCE = float(os.environ.get("TEST_PATIENCE", "45"))
 
 
 async def until(condition):

@@ -1,0 +1,134 @@
+import asyncio
+import threading
+from contextlib import contextmanager
+from datetime import timedelta
+
+from bson import ObjectId
+
+from scheduler.worker.slots import MAX_UNSTORED
+from tests.support.waiting import drain, reaches, until
+
+
+@contextmanager
+def failing(mongo, commands, mode, **how):
+    data = {"failCommands": commands, "appName": "faulty", **how}
+    mongo.admin.command("configureFailPoint", "failCommand", mode=mode, data=data)
+    try:
+        yield
+    finally:
+        mongo.admin.command("configureFailPoint", "failCommand", mode="off")
+
+
+def faulty(server):
+    return f"mongodb://127.0.0.1:{server.port}/?appName=faulty&retryWrites=false"
+
+
+async def test_a_worker_waits_for_a_mongodb_that_starts_late(make_app, own_mongod, caplog):
+    own_mongod.kill()
+    app = make_app(own_mongod.url, operation_timeout=1)
+    noop = app.job("noop")(lambda: None)
+    async with app.worker():
+        assert f"Waiting for MongoDB. MongoDB at 127.0.0.1:{own_mongod.port}" in caplog.text
+        await asyncio.to_thread(own_mongod.start)
+        web = make_app(own_mongod.url)
+        await reaches(web, await web.now(noop.name), "succeeded")
+
+
+async def test_an_outcome_survives_an_outage_longer_than_the_lock(make_app, own_mongod, caplog):
+    app, gate, calls = make_app(own_mongod.url, operation_timeout=1), asyncio.Event(), []
+
+    @app.job
+    async def work():
+        calls.append(1)
+        await gate.wait()
+        return "done"
+
+    job = await work.now()
+    async with app.worker() as worker:
+        await until(lambda: calls)
+        own_mongod.kill()
+        gate.set()
+        app.clock.advance(timedelta(minutes=2))
+        await until(lambda: "Waiting for MongoDB" in caplog.text)
+        await asyncio.to_thread(own_mongod.start)
+        await worker.drain()
+    job = await make_app(own_mongod.url).get(job.id)
+    assert (job.state, job.result, calls) == ("succeeded", "done", [1])
+    assert caplog.text.count("Waiting for MongoDB") == 1
+
+
+async def test_a_worker_that_cannot_renew_stops_its_handler_before_the_lock_expires(
+    make_app, replica_set, mongo, db
+):
+    app, stopped = make_app(faulty(replica_set), lock_lifetime=4), []
+
+    @app.job
+    async def work():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.append(app.clock.now())
+
+    job = await work.now()
+    async with app.worker() as worker:
+        await until(lambda: worker.runs)
+        with failing(mongo, ["update"], "alwaysOn", closeConnection=True):
+            await until(lambda: stopped)
+            assert stopped[0] < db.jobs.find_one()["lockExpiresAt"]
+        await until(lambda: app.sync.get(job.id).attempt == 1 and app.sync.get(job.id).runs)
+
+
+async def test_writes_whose_reply_is_lost_count_once(make_app, replica_set, mongo):
+    app, calls, events = make_app(faulty(replica_set)), [], []
+    app.on("succeeded")(events.append)
+    work = app.job("work")(lambda n: calls.append(n))
+    lost = {"writeConcernError": {"code": 64, "errmsg": "waiting for replication timed out"}}
+    async with app.worker() as worker:
+        for commands in (["findAndModify"], ["update"]):
+            with failing(mongo, commands, {"times": 3}, **lost):
+                await work.push([{"n": len(calls) + n} for n in range(10)])
+                await worker.drain()
+    assert (sorted(calls), len(events)) == (list(range(20)), 20)
+    assert {len(job.runs) async for job in app.jobs()} == {1}
+
+
+async def test_locking_stops_while_outcomes_cannot_be_stored(make_app, replica_set, mongo):
+    app = make_app(faulty(replica_set))
+
+    @app.job
+    async def noop(): ...
+
+    async with app.worker() as worker:
+        with failing(mongo, ["update"], "alwaysOn", errorCode=13):
+            await noop.push([{}] * (MAX_UNSTORED + 200))
+            await until(lambda: len(worker.held) >= MAX_UNSTORED and not worker.runs)
+            assert await app.count(state="running") <= MAX_UNSTORED + 10
+        await worker.drain()
+    assert await app.count(state="succeeded") == MAX_UNSTORED + 200
+
+
+async def test_an_open_transaction_on_one_running_job_holds_up_no_others_outcome(make_app, db):
+    app, gate = make_app(operation_timeout=1), asyncio.Event()
+    work = app.job("work")(gate.wait)
+    held, free = await work.now(), await work.now()
+    async with app.worker() as worker:
+        await until(lambda: len(worker.runs) == 2)
+        with db.client.start_session() as session, session.start_transaction():
+            db.jobs.update_one({"_id": ObjectId(held.id)}, {"$set": {"x": 1}}, session=session)
+            gate.set()
+            await reaches(app, free, "succeeded")
+        await reaches(app, held, "succeeded")
+
+
+async def test_an_embedded_worker_leaves_a_stubborn_thread_its_lock_until_it_returns(app, caplog):
+    gate = threading.Event()
+    job = await app.job("stubborn")(lambda: gate.wait()).now()
+    async with app.worker() as worker:
+        await until(lambda: worker.runs)
+    held = await app.get(job.id)
+    gate.set()
+    assert (held.state, worker.stopped) == ("running", True)
+    assert "did not stop" in caplog.text
+    await reaches(app, job, "queued")
+    await drain(app)
+    assert (await app.get(job.id)).state == "succeeded"
