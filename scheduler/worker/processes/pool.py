@@ -1,0 +1,118 @@
+"""Lends each run a child: an idle one, or else a new one. The worker's slots bound their number."""
+
+import asyncio
+import multiprocessing  # noqa: F401  It lets pickle find the main script's classes as __mp_main__.
+import os
+import sys
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from scheduler.client.core import Core
+from scheduler.context import JobContext
+from scheduler.errors import SchedulerError
+from scheduler.outcome import Succeeded
+from scheduler.registry import Spec
+from scheduler.worker.processes import imports, records
+from scheduler.worker.processes.channel import Request, Setup
+from scheduler.worker.processes.child import Child, ProcessDied
+
+IDLE_LIFETIME = 60.0
+START_PATIENCE = 60.0
+LEAVE_GRACE = 1.0
+
+
+class Processes:
+    def __init__(self, core: Core) -> None:
+        imports.refuse_worker_on_import()
+        self._core = core
+        self._handlers: dict[str, imports.HandlerAddress] = {}
+        self._children: set[Child] = set()
+        self._idle: dict[Child, asyncio.TimerHandle] = {}
+
+    async def __call__(self, spec: Spec, job: JobContext) -> Any:
+        if spec.name not in self._handlers:
+            self._handlers[spec.name] = imports.locate_handler(spec)
+        handler = self._handlers[spec.name]
+        request = Request(handler, job.locked.document, job.data, job.meta, job.notes.snapshot())
+        while True:
+            idle = self._take_idle()
+            child = idle or self._start(handler)
+            ending = await self._run(child, request, job)
+            # What went wrong in a child before this job came to it is not this job's failure.
+            spent = not child.ready or isinstance(ending, ProcessDied)
+            if child.taken or not (idle and spent):
+                break
+        if isinstance(ending, BaseException):
+            raise ending
+        # Middleware expects the handler's value. Otherwise it need not be encoded again.
+        return ending.result if self._core.registry.middlewares and not ending.no_result else ending
+
+    async def close(self) -> None:
+        while child := self._take_idle():
+            self._dismiss(child)
+        await _outlast(self._children)
+
+    async def _run(
+        self, child: Child, request: Request, job: JobContext
+    ) -> Succeeded | BaseException:
+        try:
+            ending = await child.run(request, job.notes)
+        except BaseException:
+            # One that is still starting is kept, or a short timeout would never let any finish.
+            if not child.ready and time.monotonic() - child.born < START_PATIENCE:
+                self._rest(child)
+            else:
+                child.kill()
+                await _outlast([child])
+            raise
+        if child.ready:
+            self._rest(child)
+        else:
+            self._dismiss(child)
+        return ending
+
+    @cached_property
+    def _app(self) -> imports.AppAddress:
+        return imports.locate_app(self._core)
+
+    def _start(self, first: imports.HandlerAddress) -> Child:
+        if os.name != "posix":
+            raise SchedulerError('run_in="process" needs Linux or macOS. On Windows, use WSL.')
+        child = Child(Setup(self._core.settings, sys.argv, records.survey(), self._app, first))
+        self._children.add(child)
+        child.dead.add_done_callback(lambda _: self._forget(child))
+        return child
+
+    def _take_idle(self) -> Child | None:
+        """The ready one that was used last, so that those that are not needed grow old."""
+        latest = next(reversed(self._idle), None)
+        child = next((one for one in reversed(self._idle) if one.ready), latest)
+        if child:
+            self._idle.pop(child).cancel()
+        return child
+
+    def _rest(self, child: Child) -> None:
+        if not child.dead.done():
+            loop = asyncio.get_running_loop()
+            self._idle[child] = loop.call_later(IDLE_LIFETIME, self._dismiss, child)
+
+    def _dismiss(self, child: Child) -> None:
+        self._idle.pop(child, None)
+        child.hang_up()
+        timer = asyncio.get_running_loop().call_later(LEAVE_GRACE, child.kill)
+        child.dead.add_done_callback(lambda _: timer.cancel())
+
+    def _forget(self, child: Child) -> None:
+        self._children.discard(child)
+        if timer := self._idle.pop(child, None):
+            timer.cancel()
+
+
+async def _outlast(children: Collection[Child]) -> None:
+    """Wait for their deaths, through any cancellation."""
+    while living := [child.dead for child in children if not child.dead.done()]:
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait(living)
