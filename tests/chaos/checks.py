@@ -2,6 +2,7 @@
 
 from itertools import combinations, pairwise
 
+from scheduler.worker.service import LOCK_LOST
 from tests.chaos.trace import LOCK_LIFETIME
 from tests.chaos.workloads import MIX
 
@@ -74,7 +75,13 @@ def the_last_lock_holders_outcome_is_stored(history):
 def workers_exited_only_when_told(history):
     told = {fault.pid: _EXITS[fault.kind] for fault in history.faults if fault.kind in _EXITS}
     for pid, code in history.exits.items():
-        if told.get(pid) != code:
+        # A worker ends itself when a handler is too slow to stop for a lock that it cannot renew.
+        cut_off = code == LOCK_LOST and any(
+            fault.pid in (pid, None)
+            and fault.during(history.last_seen[pid] - LOCK_LIFETIME, history.last_seen[pid])
+            for fault in history.faults
+        )
+        if told.get(pid) != code and not cut_off:
             yield f"worker {pid} exited with {code}"
 
 

@@ -30,7 +30,7 @@ def run(folder, *, seed, jobs, faults, workers, tell=print):
         processes = stack.enter_context(fleet(folder, servers.url, workers))
         app = Scheduler(servers.url, database=DATABASE)
         stack.callback(app.sync.close)
-        wait_for(lambda: _retried(lambda: _has_workers(servers, workers)), "the workers to start")
+        wait_for(lambda: _retried(lambda: _started(servers, processes)), "the workers to start")
         rate = jobs / (_SECONDS_PER_FAULT * max(faults, 1))
         producer = Producer(app, Random(random.random()), rate)
         wait_for(lambda: _retried(lambda: producer.declare() or True), "the schedules")
@@ -71,8 +71,10 @@ def run(folder, *, seed, jobs, faults, workers, tell=print):
     }
 
 
-def _has_workers(servers, count):
-    return len(list(servers.client[DATABASE].jobs_workers.find())) >= count
+def _started(servers, processes):
+    if processes.exits:
+        raise RuntimeError("A worker could not start. Its log says why.")
+    return servers.client[DATABASE].jobs_workers.count_documents({}) >= len(processes.workers)
 
 
 def _retried(call):
