@@ -1,0 +1,72 @@
+"""Each check fails on a history that breaks its promise."""
+
+from dataclasses import replace
+
+import pytest
+
+from scheduler import Job, State
+from tests.chaos import checks
+from tests.chaos.trace import Fault, History, Run
+
+JOB = Job(id="job", name="on_loop", state=State.SUCCEEDED, result="second")
+FIRST = Run("first", "job", "on_loop", pid=1, locked=10, start=10, end=11, how="returned")
+SECOND = replace(FIRST, nonce="second", pid=2, locked=16, start=16, end=17, stored=True)
+KILL = Fault("SIGKILL", 11, 11.1, pid=1)
+
+
+def broken(first=FIRST, second=SECOND, job=JOB, fault=KILL, **more):
+    history = History([first, second], {job.id: job}, [JOB.id], [fault], **more)
+    return {getattr(checks, name) for name in checks.breaches(history)}
+
+
+def test_a_second_run_after_its_workers_death_breaks_nothing():
+    assert broken(exits={1: -9}) == set()
+
+
+@pytest.mark.parametrize("job", [replace(JOB, state=State.RUNNING), replace(JOB, id="other")])
+def test_an_unfinished_or_missing_job_is_found(job):
+    assert checks.each_accepted_job_ended in broken(job=job)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"fault": replace(KILL, pid=3)},
+        {"fault": replace(KILL, begin=8, end=9)},
+        {"fault": replace(KILL, begin=18, end=19)},
+        {"first": replace(FIRST, stored=True)},
+        {"second": replace(SECOND, attempt=2)},
+        {"fault": Fault("step-down", 10, 11), "second": replace(SECOND, locked=12, start=12)},
+    ],
+    ids=["other worker", "before", "after", "stored", "attempt used", "lock not run out"],
+)
+def test_a_fault_that_did_not_cost_the_lock_explains_no_extra_run(change):
+    assert checks.each_extra_run_traces_to_a_fault in broken(**change)
+
+
+def test_only_a_freeze_of_the_earlier_run_excuses_an_overlap():
+    late, freeze = replace(FIRST, end=18), Fault("SIGSTOP", 10.5, 18, pid=1)
+    assert broken(late, fault=freeze) == set()
+    for fault in (replace(freeze, kind="SIGTERM"), replace(freeze, pid=2)):
+        assert checks.no_runs_overlapped_unless_one_was_frozen in broken(late, fault=fault)
+
+
+@pytest.mark.parametrize("first", [{"tick": "1", "stored": True}, {"tick": "2"}])
+def test_a_tick_that_comes_back_is_found(first):
+    assert checks.no_tick_ran_twice in broken(replace(FIRST, **first), replace(SECOND, tick="1"))
+
+
+def test_a_schedule_that_stopped_is_found():
+    assert broken(job=replace(JOB, every="1s"), calm=20) == {
+        checks.each_schedule_outlived_the_faults
+    }
+
+
+def test_a_stale_holders_result_is_found():
+    assert broken(job=replace(JOB, result="first")) == {
+        checks.the_last_lock_holders_outcome_is_stored
+    }
+
+
+def test_a_crashed_worker_is_found():
+    assert broken(exits={2: 1}) == {checks.workers_exited_only_when_told}

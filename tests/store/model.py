@@ -1,0 +1,182 @@
+"""What should become of one job, in plain Python. Times are whole seconds."""
+
+from dataclasses import dataclass, field
+
+LIFETIME = 60
+RETRY_DELAY = 10
+SNOOZE = 20
+LOSS_DELAY = 7
+MAX_LOSSES = 5
+MAX_RUNS = 10
+
+
+@dataclass
+class ModelJob:
+    """Each edit returns whether it changed the job."""
+
+    name: str
+    due: int
+    priority: int = 0
+    max_attempts: int = 1
+    state: str = "queued"
+    """A job's state, or `gone`."""
+    disabled: bool = False
+    attempts: int = 0
+    losses: int = 0
+    result: object = None
+    failing: bool = False
+    runs: list = field(default_factory=list)
+    """The token, outcome and `scheduled_at` of each."""
+
+    token: object = None
+    expires: int | None = None
+    wish: str | None = None
+    """The state that an edit asked for during the run."""
+    moved_to: int | None = None
+
+    stands_for: int | None = None
+    """The `scheduled_at` of the latest lock."""
+    pinned: int | None = None
+    """The `scheduled_at` that the next lock must keep."""
+
+    period: int | None = None
+    anchor: int = 0
+    tick: int | None = None
+    extra: bool = False
+    """Whether the run is beside the ticks, so that `tick` is still owed."""
+    finished_tick: int | None = None
+
+    @property
+    def unfinished(self):
+        return self.state in ("queued", "running")
+
+    def lockable(self, now):
+        return self.state == "queued" and not self.disabled and self.due <= now
+
+    def lock(self, token, now):
+        self.state, self.token, self.expires = "running", token, now + LIFETIME
+        self.stands_for = self._would_stand_for(now)
+
+    def release(self, outcome, now, result=None):
+        """`outcome` is a run's, or `aborted`, or `unstarted` for a job given back untouched."""
+        again = self._again(outcome, now)
+        if outcome != "unstarted":
+            self._record(outcome, result, final=again is None)
+        if self.wish:
+            self.state = self.wish
+            self.attempts += outcome != "unstarted"
+        elif again is not None:
+            self.state, self.due = "queued", again
+            self.attempts += outcome == "failed"
+            self.losses += outcome == "lost"
+            if outcome != "unstarted":
+                self.pinned = self.stands_for
+        elif self.period:
+            self.finished_tick = self.stands_for
+            self._start_afresh(self.tick if self.extra else self._tick_after(self.stands_for))
+        elif self.moved_to is not None:
+            self._start_afresh(self.moved_to)
+        else:
+            self.state = "succeeded" if outcome == "succeeded" else "failed"
+            self.attempts += 1
+        if self.state == "queued" and self.moved_to is not None:
+            self.due = self.moved_to
+        self.token = self.expires = self.wish = self.moved_to = None
+
+    def declare(self, period, now):
+        if period == self.period and self.unfinished and not self.wish:
+            return
+        owed = self.state == "queued" and (self.due <= now or self.pinned is not None)
+        if self.state == "running":
+            self.pinned, self.extra, self.wish, self.moved_to = self.stands_for, True, None, None
+        elif owed and not self.disabled:
+            self.pinned, self.extra = self._would_stand_for(now), True
+        else:
+            self._start_afresh(now + period)
+        self.period, self.anchor, self.tick = period, now, now + period
+
+    def cancel(self):
+        if not self.unfinished or self.wish:
+            return False
+        return self._end("cancelled")
+
+    def remove(self):
+        return "gone" not in (self.state, self.wish) and self._end("gone")
+
+    def disable(self):
+        return self._set_disabled(True)
+
+    def enable(self):
+        return self._set_disabled(False)
+
+    def reschedule(self, at):
+        if not self.unfinished or self.wish:
+            return False
+        if self.state == "running":
+            self.moved_to = at
+        else:
+            self.due = at
+        return True
+
+    def retry(self, now):
+        ended = self.state in ("failed", "cancelled")
+        if not ended and not (self.state == "queued" and self.period and self.failing):
+            return False
+        if ended and self.period:
+            self._start_afresh(self._tick_after(now))
+        else:
+            if self.pinned is None and self.period:
+                self.pinned, self.extra = self.finished_tick, True
+            elif self.pinned is None and self.stands_for is not None:
+                self.pinned = self.due
+            self.state, self.due, self.attempts, self.losses = "queued", now, 0, 0
+        self.failing = False
+        return True
+
+    def _again(self, outcome, now):
+        """When the same run is tried again, if it is."""
+        match outcome:
+            case "failed" if self.attempts + 1 < self.max_attempts:
+                return now + RETRY_DELAY
+            case "snoozed":
+                return now + SNOOZE
+            case "lost" if self.losses + 1 < MAX_LOSSES:
+                return now + LOSS_DELAY if self.losses else self.due
+            case "interrupted" | "unstarted":
+                return self.due
+        return None
+
+    def _record(self, outcome, result, final):
+        outcome = "failed" if outcome == "aborted" else outcome
+        self.runs = [*self.runs, (self.token, outcome, self.stands_for)][-MAX_RUNS:]
+        if outcome == "succeeded":
+            self.result, self.failing = result, False
+        elif outcome == "failed" or (outcome == "lost" and final):
+            self.result, self.failing = None, True
+
+    def _end(self, state):
+        if self.state == "running":
+            self.wish = state
+        else:
+            self.state = state
+        return True
+
+    def _set_disabled(self, disabled):
+        if not self.unfinished or self.disabled == disabled:
+            return False
+        self.disabled = disabled
+        return True
+
+    def _start_afresh(self, at):
+        self.state, self.due, self.tick = "queued", at, at
+        self.attempts, self.losses, self.pinned, self.extra = 0, 0, None, False
+
+    def _tick_after(self, moment):
+        return self.anchor + (max(moment - self.anchor, 0) // self.period + 1) * self.period
+
+    def _would_stand_for(self, now):
+        if self.pinned is not None:
+            return self.pinned
+        if self.period:
+            return max(self.tick, now - (now - self.anchor) % self.period)
+        return self.due
