@@ -3,10 +3,10 @@
 import argparse
 from statistics import median
 
-from benchmarks import drain
+from benchmarks import drain, recurring
 from benchmarks.servers import KINDS, server
 
-SUITES = {"drain": drain}
+SUITES = {"drain": drain, "recurring": recurring}
 
 
 def main() -> None:

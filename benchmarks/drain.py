@@ -1,12 +1,12 @@
 """Drains a backlog of no-op jobs, beside a bare pymongo loop over the same documents."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
 import pymongo
 
+from benchmarks.servers import Measures, fresh_app, timed
 from scheduler import Scheduler
 from scheduler.store.connections import DURABLE
 from scheduler.store.indexes import LOCK_ORDER, LOCKABLE
@@ -51,21 +51,24 @@ def bare_loop(app: Scheduler) -> None:
 
 def rate(url: str, count: int, contender: Callable[[Scheduler], None]) -> float:
     """Jobs a second, on a new collection."""
-    app = Scheduler(url, database=f"drain{time.monotonic_ns()}")
+    app = fresh_app(url)
 
     @app.job
     async def noop(n: int) -> None:
         pass
 
     noop.sync.push({"n": n} for n in range(count))
-    started = time.perf_counter()
-    contender(app)
-    seconds = time.perf_counter() - started
+    per_second = timed(count, lambda: contender(app))
     if (succeeded := app.sync.count(name="noop", state="succeeded")) != count:
         raise RuntimeError(f"Only {succeeded} of {count} jobs succeeded.")
     app.sync.close()
-    return count / seconds
+    return per_second
 
 
-def measures(url: str, count: int) -> dict[str, tuple[Callable[[], float], Callable[[], float]]]:
-    return {"drain": (lambda: rate(url, count, worker), lambda: rate(url, count, bare_loop))}
+def measures(url: str, count: int) -> Measures:
+    return {
+        "drain / bare sorted loop": (
+            lambda: rate(url, count, worker),
+            lambda: rate(url, count, bare_loop),
+        )
+    }

@@ -1,10 +1,15 @@
 """Throwaway servers with their data on disk, so that journal flushes cost what they really do."""
 
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from scheduler import Scheduler
 from scheduler.local import Mongod, initiate
+
+Measures = dict[str, tuple[Callable[[], float], Callable[[], float]]]
+"""By name: ours and its baseline, each of which gives a rate."""
 
 KINDS = ("replica-set", "standalone")
 
@@ -20,3 +25,14 @@ def server(kind: str) -> Iterator[str]:
         if replica_set:
             initiate(mongod)
         yield mongod.url
+
+
+def fresh_app(url: str) -> Scheduler:
+    return Scheduler(url, database=f"bench{time.monotonic_ns()}")
+
+
+def timed(count: int, work: Callable[[], object]) -> float:
+    """Items a second."""
+    started = time.perf_counter()
+    work()
+    return count / (time.perf_counter() - started)

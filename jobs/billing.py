@@ -8,7 +8,7 @@ from jobs.resources import database
 from scheduler import current_job
 
 
-@app.job("bill-month", every="0 6 1 * *", timezone="UTC")
+@app.job("bill-month", every="0 6 1 * *", timezone="UTC", missed="all", retry=5)
 def bill_month() -> int:
     """Queue a job for each subscription, so that one failure holds up no other."""
     # The tick, not today's date: a run that starts late still bills its own month.
@@ -19,7 +19,7 @@ def bill_month() -> int:
         return len(app.sync.push("bill-subscription", bills))
 
 
-@app.job("bill-subscription", concurrency=5)
+@app.job("bill-subscription", concurrency=5, retry=5)
 def bill_subscription(subscription_id: ObjectId, month: str) -> str:
     with database() as db:
         subscription = db.example_subscriptions.find_one({"_id": subscription_id, "active": True})

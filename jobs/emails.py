@@ -29,12 +29,12 @@ def register(email: str, name: str) -> ObjectId:
     return user_id
 
 
-@app.job("send-welcome", priority="high")
+@app.job("send-welcome", priority="high", retry=8)
 def send_welcome(user_id: ObjectId) -> str:
     return _ask_to_confirm(user_id, "welcome", "Welcome")
 
 
-@app.job("send-reminder")
+@app.job("send-reminder", retry=8)
 def send_reminder(user_id: ObjectId) -> str:
     return _ask_to_confirm(user_id, "reminder", "Your account is waiting")
 

@@ -7,6 +7,6 @@ from jobs import app
 log = logging.getLogger(__name__)
 
 
-@app.job(every="5 seconds")
+@app.job(every="5 seconds", run_now=True)
 async def pulse() -> None:
     log.info("The scheduler is running")

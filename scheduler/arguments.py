@@ -98,9 +98,9 @@ class Arguments:
                 for key, hint in hints.items()
             }
         except (NameError, PydanticUserError) as error:
+            hint = ". Import it at the top of the module." if isinstance(error, NameError) else ""
             raise InvalidArguments(
-                f'Cannot read the annotations of "{self._name}": {error}. '
-                "Import the types of its arguments at the top of its module."
+                f'Cannot read the annotations of "{self._name}": {error}{hint}'
             ) from None
 
     def _error(self, faults: list[str]) -> InvalidArguments:

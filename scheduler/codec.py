@@ -149,7 +149,8 @@ def _simplify(value: Any) -> Any:
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, BaseModel):
-        return value.model_dump(round_trip=True, by_alias=True)
+        _refuse_excluded(value)
+        return value.model_dump(round_trip=True, by_alias=False)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
     if isinstance(value, _AS_TEXT + _ADDRESSES):
@@ -166,6 +167,18 @@ def _simplify(value: Any) -> Any:
         f"its type is {type(value).__name__}; pass its id, plain values, a dataclass or a "
         "pydantic model"
     )
+
+
+def _refuse_excluded(value: object) -> None:
+    """A dump leaves such fields out, and the handler would get their defaults."""
+    if isinstance(value, BaseModel):
+        for name in value.model_fields_set & type(value).model_fields.keys():
+            if type(value).model_fields[name].exclude:
+                raise _Unstorable(f"its field {name} is set, but has exclude=True")
+            _refuse_excluded(getattr(value, name))
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            _refuse_excluded(item)
 
 
 def to_json(value: Any) -> Any:

@@ -33,8 +33,15 @@ class LockedJob:
     extra: bool = False
     """Whether this run is beside the schedule's ticks, so that `tick` is still owed after it."""
 
+    skipped: bool = False
+    """Whether this tick is dropped for being late."""
+    run_count: int = 0
+    """The schedule's runs so far, towards `times`."""
+    triggered_at: datetime | None = None
+    """When an extra run was asked for, to follow this one."""
+
     ending: str | None = None
-    """What an edit asked for while the job was locked: `cancel` or `remove`."""
+    """What an edit asked for while the job was locked: `cancel`, `remove` or `retire`."""
     moved_to: datetime | None = None
     """When an edit asked for the next run to be."""
 

@@ -58,6 +58,11 @@ class Snoozed:
 
 
 @dataclass(frozen=True, slots=True)
+class Skipped:
+    """The tick was too late to run."""
+
+
+@dataclass(frozen=True, slots=True)
 class Interrupted:
     """The run was stopped through no fault of its own, or never began."""
 
@@ -72,7 +77,7 @@ class Lost:
     retry_in: timedelta | None = None
 
 
-Outcome = Succeeded | Failed | Snoozed | Interrupted | Lost
+Outcome = Succeeded | Failed | Snoozed | Skipped | Interrupted | Lost
 
 
 @dataclass(slots=True)

@@ -4,10 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
+import bson
 from bson import ObjectId
+from bson.errors import BSONError
 
 from scheduler.checks import Key, check_flag, check_id, check_key, check_keywords, check_name
-from scheduler.codec import MAX_META, encode
+from scheduler.codec import BSON, MAX_META, encode
 from scheduler.errors import InvalidArguments
 from scheduler.job import State
 
@@ -69,6 +71,15 @@ def _check_data(value: object) -> Any:
     return data
 
 
+def _check_filter(value: object) -> Mapping[str, Any]:
+    query = _check_mapping(value)
+    try:
+        bson.encode(query, codec_options=BSON)
+    except (BSONError, OverflowError, ValueError) as error:
+        raise InvalidArguments(f"where is not a filter that MongoDB can read: {error}") from None
+    return query
+
+
 def _check_mapping(value: object) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
         raise InvalidArguments(f"data and where must be dicts, not {type(value).__name__}.")
@@ -82,5 +93,5 @@ _CHECKS: dict[str, Any] = {
     "state": _check_states,
     "data": _check_data,
     "failing": lambda value: check_flag(value, "failing"),
-    "where": _check_mapping,
+    "where": _check_filter,
 }

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from scheduler.clock import later
 from scheduler.job import State
 from scheduler.locked import LockedJob
-from scheduler.outcome import Failed, Interrupted, Lost, Outcome, Snoozed, Stop, Succeeded
+from scheduler.outcome import Failed, Interrupted, Lost, Outcome, Skipped, Snoozed, Stop, Succeeded
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +24,9 @@ class NextRun:
 
     at: datetime
     tick: datetime | None = None
+    run_count: int = 0
+    extra_at: datetime | None = None
+    """The time that the next run stands for, if it is beside the ticks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +45,8 @@ Transition = Requeue | NextRun | End | Delete
 def settle(job: LockedJob, outcome: Outcome, now: datetime) -> Transition:
     if job.ending:
         return Delete() if job.ending == "remove" else End(State.CANCELLED)
-    following = _again(job, outcome, now) or _next_tick(job)
-    if job.moved_to:
+    following = _again(job, outcome, now) or _next_run(job, outcome, now)
+    if job.moved_to and (following or not job.repeat):
         return replace(following, at=job.moved_to) if following else NextRun(job.moved_to)
     if following:
         return following
@@ -66,8 +69,15 @@ def _again(job: LockedJob, outcome: Outcome, now: datetime) -> Requeue | None:
     return None
 
 
-def _next_tick(job: LockedJob) -> NextRun | None:
-    if job.repeat is None:
+def _next_run(job: LockedJob, outcome: Outcome, now: datetime) -> NextRun | None:
+    if (repeat := job.repeat) is None:
         return None
-    tick = job.tick if job.extra else job.repeat.after(job.scheduled_at)
-    return NextRun(tick, tick) if tick else None
+    runs = job.run_count
+    if job.extra:
+        tick = job.tick if job.tick and repeat.allows(job.tick, runs) else None
+    else:
+        runs += not isinstance(outcome, Skipped)
+        tick = repeat.after(job.scheduled_at, runs)
+    if job.triggered_at:
+        return NextRun(now, tick, runs, extra_at=job.triggered_at)
+    return NextRun(later(tick, repeat.offset), tick, runs) if tick else None

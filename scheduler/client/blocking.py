@@ -8,6 +8,7 @@ class BlockingClient(Blocking[Client]):
     now = blocking(Client.now)
     schedule = blocking(Client.schedule)
     every = blocking(Client.every)
+    every_many = blocking(Client.every_many)
     push = blocking(Client.push)
 
     get = blocking(Client.get)
@@ -19,6 +20,7 @@ class BlockingClient(Blocking[Client]):
     disable = blocking(Client.disable)
     enable = blocking(Client.enable)
     reschedule = blocking(Client.reschedule)
+    trigger = blocking(Client.trigger)
     remove = blocking(Client.remove)
 
     close = blocking(Client.close)

@@ -81,6 +81,9 @@ class BlockingScheduled(Generic[P]):
 
 
 class Definition(Scheduled[P], Generic[P, R]):
+    __name__: str
+    __qualname__: str
+
     def __init__(self, core: Core, spec: Spec) -> None:
         super().__init__(core, spec, {})
         self._function: Callable[P, R] = spec.function

@@ -38,6 +38,10 @@ class Managing(Calls):
         at = parse_moment(when, now=store.clock.now(), timezone=zone)
         return await manage.reschedule(store, selector, at)
 
+    async def trigger(self, **selection: Unpack[Selection]) -> int:
+        """Give schedules one extra run now. Their ticks stay."""
+        return await manage.trigger(*await self._target(selection))
+
     async def remove(self, **selection: Unpack[Selection]) -> int:
         """Delete jobs. A running job is interrupted, and deleted once it has stopped."""
         return await manage.remove(*await self._target(selection))

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
 from scheduler.arguments import encode_data
-from scheduler.checks import check_name
+from scheduler.checks import Key, check_key, check_keywords, check_name
 from scheduler.client.batches import Items, batches
 from scheduler.client.core import Calls
 from scheduler.codec import as_read
-from scheduler.declaration import EveryOptions, read_declaration
-from scheduler.errors import InvalidSchedule
+from scheduler.declaration import Declaration, EveryOptions, ScheduleOptions, read_declaration
+from scheduler.errors import InvalidArguments, InvalidSchedule
 from scheduler.job import Job
 from scheduler.options import JobOptions, read_options
 from scheduler.repeat import Every
@@ -18,6 +18,7 @@ from scheduler.store.documents import read_job
 from scheduler.when import Moment, parse_moment
 
 Data = Mapping[str, Any]
+Keyed = tuple[Key, Data | None] | Mapping[str, Any]
 
 
 class Scheduling(Calls):
@@ -47,6 +48,33 @@ class Scheduling(Calls):
         if job.next_run_at:
             core.wake(name, job.next_run_at)
         return job
+
+    async def every_many(
+        self, when: Every, name: str, items: Items[Keyed], **options: Unpack[ScheduleOptions]
+    ) -> int:
+        """Declare a schedule for each item, in bulk, and return how many are new.
+
+        An item is `(key, data)`, or a dict with `key` and any of `data`, `when` and the options.
+        """
+        core, name = self._core, check_name(name)
+        check_keywords(options, ScheduleOptions.__optional_keys__)
+        zone, encode = core.settings.timezone, self._encoder(name)
+        shared = read_declaration(when, name, {}, options, zone)
+
+        def prepare(item: Keyed) -> Declaration:
+            own = _own_options(item)
+            key, data = check_key(own.pop("key", None)), encode(own.pop("data", None))
+            one = shared
+            if own:
+                one = read_declaration(own.pop("when", when), name, {}, {**options, **own}, zone)
+            return Declaration(name, key, data, one.options, one.timing)
+
+        created = 0
+        async for batch in batches(items, prepare, lambda schedule: schedule.data):
+            store = await self._writer()
+            created += await declare.declare_many(store, batch, await core.priority_of(store, name))
+            core.wake(name, core.clock.now())
+        return created
 
     async def push(self, name: str, items: Items[Data], **options: Unpack[JobOptions]) -> list[str]:
         """Add a job for each item, in order, and return their ids."""
@@ -87,3 +115,12 @@ class Scheduling(Calls):
         """Arguments are checked against the handler wherever it is known."""
         spec = self._core.registry.specs.get(name)
         return spec.arguments.store if spec else encode_data
+
+
+def _own_options(item: object) -> dict[str, Any]:
+    match item:
+        case Mapping():
+            return dict(item)
+        case (key, data):
+            return {"key": key, "data": data}
+    raise InvalidArguments('An item is (key, data), or a dict such as {"key": "u1", "data": {}}.')

@@ -50,3 +50,13 @@ async def keep_of(store: Store, specs: Mapping[str, Spec], default: timedelta | 
     known = {name: entry.keep for name, entry in (await published(store)).items()}
     known |= {name: spec.keep for name, spec in specs.items()}
     return lambda name: known.get(name, default)
+
+
+async def unsettled(store: Store) -> list[str]:
+    """The names whose earliest jobs may not have their definition's priority yet."""
+    return await store.helper("definitions").distinct("_id", {"settled": None})
+
+
+async def mark_settled(store: Store, names: list[str]) -> None:
+    which = {"_id": {"$in": names}, "settled": None}
+    await store.helper("definitions").update_many(which, {"$set": {"settled": True}})

@@ -48,9 +48,16 @@ def present(fields: Document) -> Document:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def end_fields(state: State, now: datetime, keep: timedelta | None) -> Document:
+def end_fields(job: Document, state: State, now: datetime, keep: timedelta | None) -> Document:
     """What makes a job an ended one, whoever ends it."""
     fields: Document = {"state": state.value, "lastFinishedAt": now}
-    if keep is not None and state is not State.FAILED:
+    if keep is not None and state is not State.FAILED and not _remembered(job, state):
         fields["expiresAt"] = later(now, keep)
     return fields
+
+
+def _remembered(job: Document, state: State) -> bool:
+    """Whether it is a schedule that the next declaration would wrongly start again."""
+    if job.get("retired"):
+        return bool(job.get("disabled"))
+    return "inCode" in job or (job.get("type") == "single" and state is State.SUCCEEDED)

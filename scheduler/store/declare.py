@@ -1,80 +1,94 @@
 """Keeps one document for each schedule, however many processes declare it."""
 
-from contextlib import suppress
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import timedelta
 
-from scheduler.codec import as_read
+from pymongo import InsertOne
+
 from scheduler.declaration import Declaration
 from scheduler.errors import InvalidSchedule
 from scheduler.job import State
-from scheduler.store.change import RUN_FIELDS, Change
-from scheduler.store.documents import read_locked
-from scheduler.store.driver import Document, Duplicate
+from scheduler.store.change import Change, end_fields
+from scheduler.store.driver import Document
 from scheduler.store.edit import edit_documents
-from scheduler.store.enqueue import new_job, option_fields, template
+from scheduler.store.enqueue import add_once
+from scheduler.store.ids import new_id
+from scheduler.store.schedules import SCOPE, code_print, new_schedule, redeclare
 from scheduler.store.store import Store
+
+_HISTORY = dict.fromkeys(("runs", "result", "checkpoint", "logs"), 0)
 
 
 async def declare(
     store: Store, schedule: Declaration, priority: int | None, *, in_code: bool = False
 ) -> tuple[Document, bool]:
     """Return the schedule's document, and whether this call created it."""
-    identity = {"name": schedule.name, "key": schedule.key, "keyScope": "schedule"}
+    identity = {"name": schedule.name, "key": schedule.key, "keyScope": SCOPE}
+
+    def decide(job: Document) -> Change | None:
+        return redeclare(job, schedule, priority, store.clock.now(), in_code=in_code)
+
     while True:
-        now = store.clock.now()
-        new = new_job(store, template(schedule.name, schedule.options, priority, now, now), {})
-        new |= {"type": "single", "data": schedule.data, **identity, **_timing(schedule, now)}
-        new["nextRunAt"] = new["tickAt"]
-        stored = None
-        with suppress(Duplicate):
-            stored = await store.jobs.update(identity, {"$setOnInsert": new}, upsert=True)
-        if stored is None:
-            continue
-        if stored["_id"] == new["_id"]:
-            return stored, True
-
-        def decide(job: Document) -> Change | None:
-            return _redeclare(job, schedule, priority, in_code, store.clock.now())
-
-        if await edit_documents(store, [stored], decide):
-            stored = await store.jobs.find_one(identity)
-        if stored:
+        if new := new_schedule(schedule, priority, store.clock.now()):
+            new["_id"] = new_id(store.clock)
+            if in_code:
+                new["inCode"] = code_print(schedule, priority)
+            stored = await add_once(store, new)
+            if stored["_id"] == new["_id"]:
+                return stored, True
+        else:
+            stored = await store.jobs.find_one(identity) or _refuse_as_over(schedule)
+        if not await edit_documents(store, [stored], decide):
             return stored, False
+        if edited := await store.jobs.find_one(identity):
+            return edited, False
 
 
-def _timing(schedule: Declaration, now: datetime) -> Document:
-    repeat = schedule.repeat(now)
-    if (tick := repeat.after(now)) is None:
-        raise InvalidSchedule(f'The schedule "{schedule.text}" has no run left.')
-    return {
-        "repeatInterval": schedule.text,
-        "repeatTimezone": schedule.timezone,
-        "repeat": {"fingerprint": schedule.timing, "anchor": repeat.timetable.anchor},
-        "tickAt": tick,
-    }
+async def declare_many(store: Store, schedules: Sequence[Declaration], priority: int | None) -> int:
+    """Declare schedules of one name, and return how many are new."""
+    by_key = {schedule.key: schedule for schedule in schedules}
+    created = 0
+
+    def decide(job: Document) -> Change | None:
+        return redeclare(job, by_key[job["key"]], priority, now, in_code=False)
+
+    while by_key:
+        now = store.clock.now()
+        which = {"name": schedules[0].name, "key": {"$in": list(by_key)}, "keyScope": SCOPE}
+        stored = await store.jobs.find(which, _HISTORY)
+        found = {job["key"] for job in stored}
+        new: list[Document] = [
+            {"_id": new_id(store.clock)}
+            | (new_schedule(one, priority, now) or _refuse_as_over(one))
+            for key, one in by_key.items()
+            if key not in found
+        ]
+        await edit_documents(store, stored, decide, fields=_HISTORY)
+        raced = (await store.jobs.bulk([InsertOne(job) for job in new])).duplicates() if new else []
+        created += len(new) - len(raced)
+        by_key = {key: by_key[key] for key in (new[index]["key"] for index in raced)}
+    return created
 
 
-def _redeclare(
-    job: Document, schedule: Declaration, priority: int | None, in_code: bool, now: datetime
-) -> Change | None:
-    wanted = {"data": schedule.data, **option_fields(schedule.options, priority)}
-    stored = as_read(wanted)
-    fields = {key: value for key, value in wanted.items() if job.get(key) != stored[key]}
-    retimed = job.get("repeat", {}).get("fingerprint") != schedule.timing
-    cancelled = job["state"] == State.CANCELLED or job.get("ending")
-    if cancelled and in_code:
-        return None
-    if cancelled or retimed or job["state"] == State.FAILED:
-        fields |= _timing(schedule, now)
-        fields |= _restart(job, fields["tickAt"], now)
-    return Change(fields) if fields else None
+async def keyless(store: Store, names: Sequence[str]) -> dict[str, Document]:
+    """The schedules without a key, which are the ones that code can declare."""
+    which = {"name": {"$in": names}, "key": "", "keyScope": SCOPE}
+    return {job["name"]: job for job in await store.jobs.find(which, _HISTORY | {"data": 0})}
 
 
-def _restart(job: Document, tick: datetime, now: datetime) -> Document:
-    """A run that is under way or due still happens, beside the new ticks."""
-    running = job["state"] == State.RUNNING
-    owed = job["state"] == State.QUEUED and (job["nextRunAt"] <= now or "scheduledAt" in job)
-    if running or (owed and not job.get("disabled")):
-        current = read_locked({"lockedAt": now} | job)
-        return {"extra": True, "scheduledAt": current.scheduled_at, "ending": None, "movedTo": None}
-    return {**RUN_FIELDS, "state": "queued", "nextRunAt": tick, "expiresAt": None}
+async def retire(store: Store, job: Document, keep: timedelta | None) -> None:
+    """End a schedule that the code no longer declares. A run in progress finishes first."""
+
+    def decide(job: Document) -> Change | None:
+        if not job.get("inCode") or job.get("ending") or State(job["state"]).ended:
+            return None
+        if job["state"] == State.RUNNING:
+            return Change({"retired": True, "ending": "retire"})
+        ended = end_fields(job | {"retired": True}, State.CANCELLED, store.clock.now(), keep)
+        return Change({"retired": True, **ended})
+
+    await edit_documents(store, [job], decide)
+
+
+def _refuse_as_over(schedule: Declaration) -> Document:
+    raise InvalidSchedule(f'The schedule "{schedule.timing.text}" has no run before its end.')

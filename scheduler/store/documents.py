@@ -4,10 +4,10 @@ Anyone can write to a collection, so nothing here trusts a field's type: a snaps
 field out, and a locked job names it in `fault`.
 """
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
-from scheduler.clock import EPOCH
+from scheduler.clock import EPOCH, later
 from scheduler.job import Job, Run, State
 from scheduler.locked import LockedJob
 from scheduler.repeat import Repeat
@@ -45,16 +45,23 @@ _FIELDS: dict[str, type | tuple[type, ...]] = {
     "repeatInterval": str,
     "repeatTimezone": str,
     "repeat": dict,
+    "runCount": int,
+    "triggeredAt": datetime,
+    "ending": str,
     "retry": dict,
     "timeout": _NUMBER,
     "movedTo": datetime,
 }
+_COUNTS = ("attempts", "losses", "failCount", "runCount")
 _STATES = {state.value: state for state in State}
 
 
 def sound(document: Document) -> tuple[Document, list[str]]:
     """The document without its fields of a wrong type, and the names of those."""
     wrong = [k for k, value in document.items() if not isinstance(value, _FIELDS.get(k, object))]
+    wrong += [
+        k for k in _COUNTS if k in document and k not in wrong and not 0 <= document[k] < 2**62
+    ]
     if not wrong:
         return document, wrong
     kept = {key: value for key, value in document.items() if key not in wrong}
@@ -145,13 +152,23 @@ def _read_schedule(document: Document, job: LockedJob) -> None:
     job.repeat = read_repeat(document)
     job.tick = document.get("tickAt")
     job.extra = bool(document.get("extra"))
+    job.run_count = document.get("runCount", 0)
+    job.triggered_at = document.get("triggeredAt")
     if "scheduledAt" not in document:
         locked_at = document.get("lockedAt", job.due_at)
         job.scheduled_at = job.repeat.tick_to_run(job.tick or job.due_at, locked_at)
+        due = max(later(job.scheduled_at, job.repeat.offset), job.due_at)
+        job.skipped = job.repeat.drops(due, locked_at)
 
 
 def read_repeat(document: Document) -> Repeat:
     stored: dict[str, Any] = document["repeat"]
     return Repeat(
-        Timetable(document["repeatInterval"], document["repeatTimezone"], stored["anchor"])
+        Timetable(document["repeatInterval"], document["repeatTimezone"], stored["anchor"]),
+        start=stored["start"].astimezone(UTC) if "start" in stored else None,
+        end=stored["end"].astimezone(UTC) if "end" in stored else None,
+        times=int(stored["times"]) if "times" in stored else None,
+        skip_days=frozenset(stored.get("skipDays", ())),
+        missed=stored.get("missed", "once"),
+        offset=parse_duration(stored.get("offset", 0)),
     )

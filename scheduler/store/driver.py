@@ -56,6 +56,13 @@ class Written(NamedTuple):
     upserted: set[int]
     refused: dict[int, Document]
 
+    def duplicates(self) -> list[int]:
+        """The operations that a unique index refused. Any other refusal is raised."""
+        for fault in self.refused.values():
+            if fault["code"] != DUPLICATE_KEY:
+                raise Refused(f"MongoDB refused: {fault['errmsg']}")
+        return list(self.refused)
+
 
 class Driver:
     """A database of any of the three kinds, with the store's own options and errors."""

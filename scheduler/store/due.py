@@ -44,7 +44,8 @@ def candidate(row: Document) -> Candidate:
 
 
 async def due_names(store: Store, now: datetime) -> list[str]:
-    return await store.jobs.distinct("name", due(now))
+    # Without a condition on its first field, the planner does not consider the lock index.
+    return await store.jobs.distinct("name", {**due(now), "name": {"$gte": ""}})
 
 
 async def candidates(store: Store, names: Sequence[str], limit: int) -> list[Candidate]:
@@ -69,5 +70,5 @@ async def any_running(store: Store, names: Sequence[str]) -> bool:
 
 
 async def any_due(store: Store, names: Sequence[str]) -> bool:
-    query = due_among(names, store.clock.now())
+    query = due_among(names, store.clock.now()) | {"name.0": {"$exists": False}}
     return await store.jobs.find_one(query, {"_id": 1}, hint="lock") is not None

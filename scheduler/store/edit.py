@@ -5,18 +5,17 @@ from dataclasses import replace
 
 from bson import ObjectId
 
-from scheduler.errors import Refused
 from scheduler.job import State
 from scheduler.selector import Selector
 from scheduler.store import query
 from scheduler.store.change import Change
-from scheduler.store.driver import DUPLICATE_KEY, Document, Filter
+from scheduler.store.driver import Document, Filter
 from scheduler.store.store import Store
 
 Decide = Callable[[Document], Change | None]
 
 LIGHT = dict.fromkeys(("data", "meta", "result", "checkpoint", "logs", "runs"), 0)
-_GUARDED = ("_id", "name", "state", "rev", "lockToken", "nextRunAt")
+_GUARDED = ("_id", "name", "state", "rev", "lockToken", "nextRunAt", "lastRunAt")
 _PAGE = 1000
 
 
@@ -63,10 +62,7 @@ async def edit_documents(
             return changed
         written = await store.jobs.bulk(operations)
         changed += written.matched
-        for fault in written.refused.values():
-            if fault["code"] != DUPLICATE_KEY:
-                raise Refused(f"MongoDB refused to change a job: {fault['errmsg']}")
-        if written.matched + len(written.refused) == len(operations):
+        if written.matched + len(written.duplicates()) == len(operations):
             return changed
         ids = [job_id for index, job_id in enumerate(ids) if index not in written.refused]
         moved = {**(still or {}), "_id": {"$in": ids}, "rev": {"$ne": rev}}

@@ -1,6 +1,7 @@
 """Adds one-off jobs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -8,7 +9,7 @@ from scheduler.options import Options
 from scheduler.retry import Retry
 from scheduler.store.change import present
 from scheduler.store.documents import FORMAT
-from scheduler.store.driver import Document
+from scheduler.store.driver import Document, Duplicate
 from scheduler.store.ids import new_id
 from scheduler.store.store import Store
 
@@ -57,6 +58,18 @@ def new_job(store: Store, common: Document, data: dict[str, Any]) -> Document:
 
 async def add(store: Store, document: Document) -> None:
     await store.jobs.insert(document)
+
+
+async def add_once(store: Store, document: Document) -> Document:
+    """Add the job unless its key is taken, and return the job that has the key.
+
+    By an upsert, because a duplicate-key error would abort the caller's transaction.
+    """
+    identity = {field: document[field] for field in ("name", "key", "keyScope")}
+    while True:
+        with suppress(Duplicate):  # Two upserts raced.
+            if stored := await store.jobs.update(identity, {"$setOnInsert": document}, upsert=True):
+                return stored
 
 
 async def add_many(store: Store, documents: Sequence[Document]) -> None:

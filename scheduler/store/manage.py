@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from scheduler.clock import later
 from scheduler.job import UNFINISHED, State
 from scheduler.selector import Selector
 from scheduler.store import catalog
@@ -15,8 +16,12 @@ from scheduler.store.store import Store
 async def cancel(store: Store, selector: Selector, keep: catalog.KeepOf) -> int:
     def decide(job: Document) -> Change | None:
         if job["state"] == State.RUNNING:
-            return None if job.get("ending") else Change({"ending": "cancel"})
-        return Change(end_fields(State.CANCELLED, store.clock.now(), keep(str(job.get("name")))))
+            if job.get("ending") in ("cancel", "remove"):
+                return None
+            return Change({"ending": "cancel", "retired": None})
+        return Change(
+            end_fields(job, State.CANCELLED, store.clock.now(), keep(str(job.get("name"))))
+        )
 
     return await edit(store, selector, UNFINISHED, decide)
 
@@ -24,7 +29,11 @@ async def cancel(store: Store, selector: Selector, keep: catalog.KeepOf) -> int:
 async def remove(store: Store, selector: Selector) -> int:
     def decide(job: Document) -> Change | None:
         if job["state"] == State.RUNNING:
-            return None if job.get("ending") == "remove" else Change({"ending": "remove"})
+            return (
+                None
+                if job.get("ending") == "remove"
+                else Change({"ending": "remove", "retired": None})
+            )
         return Change(delete=True)
 
     return await edit(store, selector, tuple(State), decide)
@@ -57,15 +66,32 @@ async def retry(store: Store, selector: Selector) -> int:
 def _retry(job: Document, now: datetime) -> Change | None:
     fields: Document = dict.fromkeys(("attempts", "losses", "expiresAt", "failReason"))
     fields |= {"state": "queued", "nextRunAt": now}
-    repeat = read_locked(job).repeat
+    current = read_locked(job)
+    repeat = current.repeat
     if repeat and job["state"] != State.QUEUED:
-        tick = repeat.after(now)
-        return Change(fields | RUN_FIELDS | {"nextRunAt": tick, "tickAt": tick}) if tick else None
+        if (tick := repeat.after(now, current.run_count)) is None:
+            return None
+        resumed = {"nextRunAt": later(tick, repeat.offset), "tickAt": tick, "retired": None}
+        return Change(fields | RUN_FIELDS | resumed)
     if "scheduledAt" not in job and "lastRunAt" in job:
         # It stands for the same time as the run that failed, and so has the same idempotency key.
         failed = job.get("lastScheduledAt") if repeat else job.get("nextRunAt")
         fields |= {"scheduledAt": failed, "extra": True if repeat else None}
     return Change(fields)
+
+
+async def trigger(store: Store, selector: Selector) -> int:
+    def decide(job: Document) -> Change | None:
+        now, due_at = store.clock.now(), read_locked(job).due_at
+        if job.get("ending") or "triggeredAt" in job:
+            return None
+        if job["state"] == State.RUNNING:
+            return Change({"triggeredAt": now})
+        if "scheduledAt" in job or due_at <= now:  # It follows the run that is owed.
+            return Change({"triggeredAt": now, "nextRunAt": min(due_at, now)})
+        return Change({"nextRunAt": now, "scheduledAt": now, "extra": True})
+
+    return await edit(store, selector, UNFINISHED, decide, {"type": "single"})
 
 
 async def settle_priority(store: Store, name: str, priority: int) -> None:

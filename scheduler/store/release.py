@@ -89,9 +89,9 @@ async def expired(store: Store, now: datetime, limit: int) -> list[LockedJob]:
 def _guard(job: LockedJob, expired_by: datetime | None) -> Document:
     guard = {
         "_id": job.id,
-        "name": job.document.get("name"),
+        "name": {"$eq": job.document.get("name")},
         "lockToken": job.token,
-        "rev": job.document.get("rev"),
+        "rev": {"$eq": job.document.get("rev")},
     }
     return guard | {"lockExpiresAt": {"$lt": expired_by}} if expired_by else guard
 
@@ -133,12 +133,21 @@ def _transition_fields(
             if report.started_at:
                 fields |= {"attempts": attempts or None, "scheduledAt": job.scheduled_at}
             return fields
-        case NextRun(at, tick):
-            fields = {"state": "queued", "nextRunAt": at, "tickAt": tick}
-            return {**RUN_FIELDS, **fields, "lastScheduledAt": job.scheduled_at}
+        case NextRun(at, tick, runs, extra_at):
+            fields = {**RUN_FIELDS, "state": "queued", "nextRunAt": at, "tickAt": tick}
+            fields["runCount"] = runs or None
+            if report.started_at:
+                fields["lastScheduledAt"] = job.scheduled_at
+            if extra_at:
+                fields |= {"extra": True, "scheduledAt": extra_at, "triggeredAt": None}
+            return fields
         case End(state):
             attempts = job.attempt - (report.started_at is None)
-            return {**end_fields(state, now, ending.keep), "attempts": attempts}
+            fields = {**end_fields(job.document, state, now, ending.keep), "attempts": attempts}
+            if job.repeat:
+                ran = report.started_at is not None and not job.extra
+                fields |= {"runCount": job.run_count + ran, "triggeredAt": None}
+            return fields
 
 
 def _outcome_fields(job: LockedJob, report: Report) -> Document:

@@ -39,4 +39,6 @@ async def standing(
 ) -> dict[tuple[Any, ObjectId], bool]:
     """For the id and token of each lock that still holds, whether an edit asks its run to stop."""
     rows = await collection.find(_still(held), {"lockToken": 1, "ending": 1}, hint="_id_")
-    return {(row["_id"], row["lockToken"]): "ending" in row for row in rows}
+    return {
+        (row["_id"], row["lockToken"]): row.get("ending") in ("cancel", "remove") for row in rows
+    }

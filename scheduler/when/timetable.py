@@ -39,6 +39,10 @@ class Timetable:
         parse_zone(self.timezone)
         object.__setattr__(self, "anchor", to_utc(self.anchor))
 
+    @property
+    def is_interval(self) -> bool:
+        return isinstance(_rule(self.text), Span)
+
     def after(self, moment: datetime) -> datetime | None:
         """The first tick later than the moment, in UTC, or None past the calendar's end."""
         rule, zone = _rule(self.text), parse_zone(self.timezone)

@@ -16,7 +16,7 @@ from scheduler.store.store import Store
 from scheduler.worker.announcer import Announcer
 from scheduler.worker.dispatcher import Dispatcher
 from scheduler.worker.executor import Executor
-from scheduler.worker.gates import Quarantine
+from scheduler.worker.gates import Quarantine, drop_late_ticks
 from scheduler.worker.journal import log_release
 from scheduler.worker.loops import Loops
 from scheduler.worker.poller import Poller
@@ -71,6 +71,7 @@ class Crew:
         self._rescuer = Rescuer(core, store, self.executor.held, self._released)
         self.executor.on_started.append(announcer.started)
         self.executor.on_released.append(self._released)
+        self.executor.gates.append(drop_late_ticks)
         self.executor.gates.append(Quarantine(self.executor.running, settings.lock_lifetime))
         self.heartbeat.watchers.append(Watchdog(self.executor, self.heartbeat, on_overstay).look)
 
@@ -119,7 +120,7 @@ class Crew:
         return found
 
     async def _refresh(self) -> None:
-        await self.presence.refresh()
+        await self.presence.refresh(repair=not self.loops.connected)
         self.loops.reached()
 
     def _wake(self, name: str, at: datetime) -> None:

@@ -4,13 +4,17 @@ import random
 from collections.abc import Awaitable, Callable, Collection
 from datetime import timedelta
 
-from scheduler.outcome import Outcome, Snoozed
+from scheduler.outcome import Outcome, Skipped, Snoozed
 from scheduler.worker.run import Run
 
 Gate = Callable[[Run], Awaitable[Outcome | None]]
 """Returns None to let the run start."""
 
 _SUSPECT_AFTER = 3
+
+
+async def drop_late_ticks(run: Run) -> Outcome | None:
+    return Skipped() if run.job.skipped else None
 
 
 class Quarantine:

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from scheduler.errors import SchedulerError
+from scheduler.errors import SchedulerError, Unavailable
 
 log = logging.getLogger("scheduler")
 
@@ -48,7 +48,8 @@ class Loops:
     def missed(self, error: SchedulerError) -> None:
         if self._down_since is None:
             self._down_since = time.monotonic()
-            log.warning("Waiting for MongoDB. %s", error)
+            waiting = "Waiting for MongoDB" if isinstance(error, Unavailable) else "Trying again"
+            log.warning("%s. %s", waiting, error)
             self._on_error(error)
 
     def reached(self) -> None:

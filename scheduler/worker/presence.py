@@ -1,4 +1,4 @@
-"""Tells the database that a worker is alive, what it defines and which schedules it declares."""
+"""Tells the database that a worker is alive and what it defines."""
 
 import os
 import socket
@@ -7,9 +7,10 @@ from datetime import timedelta
 
 from scheduler.client.core import Core
 from scheduler.registry import Spec
-from scheduler.store import catalog, declare, manage, workers
+from scheduler.store import catalog, manage, workers
 from scheduler.store.indexes import ensure_expiry, ensure_indexes
 from scheduler.store.store import Store
+from scheduler.worker.declarer import Declarer
 
 
 class Presence:
@@ -18,8 +19,9 @@ class Presence:
         self._store = store
         self._worker = worker
         self._specs = specs
+        self._declarer = Declarer(store, specs)
         self._published: set[str] = set()
-        self._lifetime = min(core.settings.lock_lifetime, timedelta(seconds=30))
+        self._lifetime = min(core.settings.lock_lifetime, timedelta(seconds=15))
         self.interval = self._lifetime.total_seconds() / 3
 
     async def enter(self, *, quickly: bool) -> None:
@@ -27,27 +29,35 @@ class Presence:
         if quickly:
             with self._store.driver.within(2):
                 await self._store.align_clock()
-        await ensure_indexes(self._store)
-        await ensure_expiry(self._store, "workers")
-        self._core.indexed = True
-        await self.refresh()
+        await self.refresh(repair=True)
 
-    async def refresh(self) -> None:
+    async def refresh(self, *, repair: bool) -> None:
+        """With `repair`, it sets up afresh, as it must after someone has dropped the database."""
+        if repair:
+            await ensure_indexes(self._store)
+            await ensure_expiry(self._store, "workers")
+            self._core.indexed = True
+            self._published.clear()
         await self._store.align_clock()
-        facts = {"host": socket.gethostname(), "pid": os.getpid(), "names": sorted(self._specs)}
+        facts = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "names": sorted(self._specs),
+            "schedules": self._declarer.claims(),
+        }
         await workers.announce(self._store, self._worker, facts, self._lifetime)
         if new := [spec for spec in self._specs.values() if spec.name not in self._published]:
             await self._publish(new)
+        await self._declarer.follow_code()
 
     async def leave(self) -> None:
         await workers.withdraw(self._store, self._worker)
 
     async def _publish(self, specs: list[Spec]) -> None:
-        known = await catalog.published(self._store)
         await catalog.publish(self._store, specs)
+        unsettled = await catalog.unsettled(self._store)
         for spec in specs:
-            if spec.priority and spec.name not in known:
+            if spec.priority and spec.name in unsettled:
                 await manage.settle_priority(self._store, spec.name, spec.priority)
-            if spec.schedule:
-                await declare.declare(self._store, spec.schedule, spec.priority, in_code=True)
-            self._published.add(spec.name)
+        await catalog.mark_settled(self._store, [spec.name for spec in specs])
+        self._published.update(spec.name for spec in specs)

@@ -28,9 +28,9 @@ class Slots:
         rooms = {}
         for name in names:
             if spec := self._specs.get(name):
-                room = spec.concurrency - self._running[name]
-                if spec.lock_limit:
-                    room = min(room, spec.lock_limit - self._locked[name])
+                # By default, one round of jobs may start while the last one's outcomes are stored.
+                locks = spec.lock_limit or 2 * spec.concurrency
+                room = min(spec.concurrency - self._running[name], locks - self._locked[name])
                 if room > 0:
                     rooms[name] = room
         return rooms

@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from typing import Self
 
+from scheduler.checks import check_name
 from scheduler.client.core import Core
-from scheduler.errors import SchedulerError, Unavailable
+from scheduler.errors import InvalidArguments, SchedulerError, Unavailable
 from scheduler.outcome import Stop
 from scheduler.worker.announcer import Announcer, EventStream
 from scheduler.worker.crew import Crew
@@ -35,6 +36,8 @@ class Worker:
         self.core = core
         self._names = core.settings.names if names is None else _patterns(names)
         self._exclude = core.settings.exclude if exclude is None else _patterns(exclude)
+        if names is not None and not self._names:
+            raise InvalidArguments("names is empty. To run every job, leave it out.")
         self._specs = core.registry.select(self._names, self._exclude)
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
         self.on_overstay: Callable[[], None] = lambda: None
@@ -199,7 +202,7 @@ class Worker:
 
 
 def _patterns(names: Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+    return tuple(map(check_name, [names] if isinstance(names, str) else names))
 
 
 async def _until(condition: Callable[[], bool], seconds: float = math.inf) -> None:

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 
 import pytest
+from pydantic import BaseModel, Field
 
 from scheduler import InvalidArguments, InvalidSchedule, Refused, Unavailable
 from scheduler.clock import Clock
@@ -33,6 +34,10 @@ async def test_wrong_arguments_are_refused_at_the_call(app, greet, args, kwargs,
     assert await app.count() == 0
 
 
+class Hidden(BaseModel):
+    token: str = Field(default="", exclude=True)
+
+
 def _loop():
     items = []
     items.append(items)
@@ -52,9 +57,10 @@ def _loop():
         ({"price": Decimal("1." + "1" * 40)}, "34 digits"),
         ({"loop": _loop()}, "contains itself"),
         ({"blob": bytes(9_000_000)}, "too large"),
+        ({"login": Hidden(token="t")}, "exclude=True"),
         (["u1"], "a dict of its arguments"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 async def test_data_that_cannot_be_stored_is_refused_by_its_field(app, data, fault):
     with pytest.raises(InvalidArguments, match=fault):

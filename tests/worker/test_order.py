@@ -106,6 +106,8 @@ BY_HAND = [
     ({"attempts": "1", "failCount": [], "runs": {}}, "failed"),
     ({"runs": None}, "succeeded"),
     ({"repeatInterval": "evry day"}, "failed"),
+    ({"attempts": 2**63 - 1}, "failed"),
+    ({"rev": {"$gt": 1}, "ending": None}, "succeeded"),
     ({"v": 99}, "failed"),
     ({"nextRunAt": "today"}, "queued"),
     ({"nextRunAt": [PAST]}, "failed"),

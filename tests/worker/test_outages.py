@@ -95,7 +95,7 @@ async def test_writes_whose_reply_is_lost_count_once(make_app, replica_set, mong
 async def test_locking_stops_while_outcomes_cannot_be_stored(make_app, replica_set, mongo):
     app = make_app(faulty(replica_set))
 
-    @app.job
+    @app.job(lock_limit=10_000)
     async def noop(): ...
 
     async with app.worker() as worker:

@@ -82,6 +82,7 @@ class Order(BaseModel):
     model_config = ConfigDict(strict=True)
     order_id: UUID = Field(alias="orderId")
     day: date
+    count: int = Field(default=0, serialization_alias="n")
     colour: Colour
 
 
@@ -94,7 +95,7 @@ class Line:
 @pytest.mark.parametrize(
     ("kind", "value"),
     [
-        (Order, Order(orderId=uuid4(), day=date(2027, 1, 31), colour=Colour.RED)),
+        (Order, Order(orderId=uuid4(), day=date(2027, 1, 31), colour=Colour.RED, count=5)),
         (list[Line], [Line(ObjectId(), Decimal("0.10"))]),
         (datetime, datetime(2027, 1, 1, 12, 0, 0, 123000, UTC)),
         (timedelta, timedelta(days=400, microseconds=1)),

@@ -1,0 +1,52 @@
+"""Cost follows due work: each operation is pinned by what the server examines for it."""
+
+import asyncio
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.support.waiting import drain
+
+PAST, FUTURE = datetime(2020, 1, 1, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC)
+
+
+@contextmanager
+def examining(db, most):
+    db.create_collection("system.profile", capped=True, size=20_000_000)
+    db.command("profile", 2)
+    yield
+    db.command("profile", 0)
+    operations = list(db.system.profile.find({"ns": f"{db.name}.jobs"}))
+    assert operations
+    for one in operations:
+        assert max(one.get("keysExamined", 0), one.get("docsExamined", 0)) <= most, one
+
+
+@pytest.fixture
+async def crowded(app, db):
+    """Thousands of finished, future, disabled and other workers' jobs, and of idle schedules."""
+    app.job("mine")(lambda: None)
+    await app.every_many("1 day", "mine", ((n, {}) for n in range(2000)))
+    job = {"name": "mine", "state": "queued", "priority": 0, "nextRunAt": PAST}
+    kinds = [{"state": "succeeded"}, {"nextRunAt": FUTURE}, {"disabled": True}, {"name": "other"}]
+    db.jobs.insert_many([job | kind for kind in kinds for _ in range(2000)])
+    return app
+
+
+async def test_polls_and_locks_examine_only_due_work(crowded, db):
+    await crowded.push("mine", [{}] * 60)
+    with examining(db, 100):
+        await asyncio.gather(*(drain(crowded) for _ in range(3)))
+    assert await crowded.count(state="succeeded") == 2060
+
+
+async def test_look_ups_and_pages_examine_only_what_they_return(crowded, db):
+    job = await crowded.now("rare")
+    with examining(db, 60):
+        assert await crowded.get(name="mine", key=7)
+        assert await crowded.count(key=7) == await crowded.count(name="rare") == 1
+        for selector in ({}, {"name": "mine"}, {"state": "queued"}, {"state": "failed"}):
+            assert [one async for one in crowded.jobs(after_id=job.id, **selector)] != [job]
+            assert len([one async for one in crowded.jobs(limit=20, **selector)]) in (0, 20)
+        assert await crowded.cancel(name="mine", key=7) == 1
