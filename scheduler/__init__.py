@@ -13,9 +13,11 @@ from scheduler.errors import (
 from scheduler.events import Event
 from scheduler.job import Job, Run, State
 from scheduler.retry import Abort, Retry, Snooze
+from scheduler.when import Cron, next_runs
 
 __all__ = [
     "Abort",
+    "Cron",
     "Event",
     "InvalidArguments",
     "InvalidSchedule",
@@ -31,4 +33,5 @@ __all__ = [
     "State",
     "Unavailable",
     "current_job",
+    "next_runs",
 ]

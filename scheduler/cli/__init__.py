@@ -5,6 +5,7 @@ import sys
 import typer
 
 from scheduler.cli.dev import dev
+from scheduler.cli.next import show_next
 from scheduler.cli.worker import worker
 from scheduler.errors import SchedulerError
 
@@ -16,6 +17,7 @@ cli = typer.Typer(
 )
 cli.command()(worker)
 cli.command()(dev)
+cli.command("next")(show_next)
 
 
 def main() -> None:

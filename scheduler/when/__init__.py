@@ -2,14 +2,18 @@
 
 from scheduler.when.durations import Duration, parse_duration
 from scheduler.when.moments import Moment, parse_moment
+from scheduler.when.presets import Cron
+from scheduler.when.preview import next_runs
 from scheduler.when.timetable import Timetable, schedule_text
 from scheduler.when.weekdays import parse_weekdays
 from scheduler.when.zones import parse_zone
 
 __all__ = [
+    "Cron",
     "Duration",
     "Moment",
     "Timetable",
+    "next_runs",
     "parse_duration",
     "parse_moment",
     "parse_weekdays",

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 
+from scheduler.when.dates import MONTHS, WEEKDAYS
 from scheduler.when.patterns import LAST, Days, Pattern
-from scheduler.when.phrases import MONTHS, WEEKDAYS
 from scheduler.when.text import Unreadable
 
 _ALIASES = {
@@ -80,15 +80,19 @@ def read_cron(text: str) -> Pattern | None:
 def _expand(words: list[str]) -> Pattern:
     from croniter import croniter  # Slow to import, and many programs have no cron line.
 
-    line = " ".join(_respell(word, kind) for word, kind in zip(words, _FIELDS, strict=True))
-    expanded, nth = croniter.expand(line, second_at_beginning=True)
+    # croniter cannot mix plain weekdays with "#" or "L", so it sees only the plain ones.
+    terms = {term: _NTH.fullmatch(term) for term in words[-1].split(",")}
+    plain = [term for term, nth in terms.items() if not nth]
+    fields = zip([*words[:-1], ",".join(plain or "*")], _FIELDS, strict=True)
+    line = " ".join(_respell(word, kind) for word, kind in fields)
+    expanded, _ = croniter.expand(line, second_at_beginning=True)
     minutes, hours, monthdays, months, weekdays, seconds = expanded
     _, any_minute, any_hour, any_monthday, _, any_weekday = (word[0] in "*?" for word in words)
     days = Days(
         months=frozenset(_MONTH.values(months)),
         monthdays=frozenset(_MONTHDAY.values(monthdays)),
-        weekdays=frozenset(() if nth else _WEEKDAY.values(weekdays)),
-        nth=frozenset((int(day), LAST if n == "l" else n) for day, ns in nth.items() for n in ns),
+        weekdays=frozenset(_WEEKDAY.values(weekdays) if plain else ()),
+        nth=frozenset(_read_nth(nth) for nth in terms.values() if nth),
         either=not (any_monthday or any_weekday),
     )
     return Pattern(
@@ -104,18 +108,14 @@ def _respell(word: str, kind: _Field) -> str:
     if word == "?" and kind in (_MONTHDAY, _WEEKDAY):
         return "*"
     terms = word.split(",")
-    if kind is _WEEKDAY and any(nths := [_NTH.fullmatch(term) for term in terms]):
-        return ",".join(map(_respell_nth, nths))
     return ",".join(
         term if kind is _MONTHDAY and term == "l" else _respell_range(term, kind) for term in terms
     )
 
 
-def _respell_nth(match: re.Match[str] | None) -> str:
-    if match is None:
-        raise Unreadable('The weekday field cannot mix plain days with "#" or "L".')
+def _read_nth(match: re.Match[str]) -> tuple[int, int]:
     day = _WEEKDAY.number(match["day"] or match["before"] or match["after"]) % 7
-    return f"{day}#{match['nth']}" if match["nth"] else f"l{day}"
+    return day, int(match["nth"] or LAST)
 
 
 def _respell_range(term: str, kind: _Field) -> str:
@@ -132,8 +132,8 @@ def _respell_range(term: str, kind: _Field) -> str:
             end = kind.number(match["end"])
         elif not match["step"]:
             end = start
-    if kind is _WEEKDAY and start > end:  # Sunday is both 0 and 7.
-        start, end = (0, end) if start == 7 else (start, end or 7)
-    if start > end and step > 1:
-        raise Unreadable(f"The range {term[:20]!r} runs backwards, so its step is unclear.")
-    return str(start) if start == end else f"{start}-{end}" + (f"/{step}" if step > 1 else "")
+    if kind is _WEEKDAY and start > end == 0:  # Sunday is both 0 and 7.
+        end = 7
+    if start > end:  # Vixie cron matches nothing here, and others wrap around.
+        raise Unreadable(f'The range {term[:20]!r} runs backwards: split it, as in "22-23,0-2".')
+    return ",".join(map(str, range(start, end + 1, step)))

@@ -6,6 +6,7 @@ from datetime import timedelta
 from fractions import Fraction
 from typing import TypeAlias
 
+from scheduler.when.numerals import with_digits
 from scheduler.when.spans import Span
 from scheduler.when.text import Unreadable, reading, tidy
 
@@ -26,12 +27,25 @@ _UNITS = {
         "h hr hrs hour hours": (0, 0, 3_600_000),
         "d day days": (0, 1, 0),
         "w wk wks week weeks": (0, 7, 0),
+        "fortnight fortnights": (0, 14, 0),
         "mo month months": (1, 0, 0),
+        "quarter quarters": (3, 0, 0),
         "y yr yrs year years": (12, 0, 0),
     }.items()
     for name in names.split()
 }
 _WRITTEN_UNITS = ("hour", "minute", "second", "millisecond")
+
+_UNIT = "(?:second|minute|hour|day|week|fortnight|month|year)"
+# Applied in order, once numbers are digits.
+_IDIOMS = (
+    (rf"^(?=(?:{_UNIT}|quarter)(?:$| and ))", "1 "),
+    (r"^(?:a |1 )?quarter (?:of an )?hour$", "15 minutes"),
+    (rf"^(?:a )?half[ -](?:an? )?(?={_UNIT}$)", "0.5 "),
+    (rf"\ban? (?={_UNIT}\b)", "1 "),
+    (r"^([0-9]+) and a half ([a-z]+)$", r"\1.5 \2"),
+    (r"^([0-9]+) ([a-z]+) and a half$", r"\1.5 \2"),
+)
 
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
 _TERM = re.compile(rf"({_NUMBER}) ?([a-z]+)")
@@ -67,6 +81,9 @@ def read_span(text: str) -> Span | None:
     """Read tidy text that names its units, or give None if it has another form."""
     if iso := _ISO.fullmatch(text):
         return _total((number, unit) for unit, number in iso.groupdict().items() if number)
+    text = with_digits(text)
+    for idiom, plain in _IDIOMS:
+        text = re.sub(idiom, plain, text)
     if _TERMS.fullmatch(text):
         terms = _TERM.findall(text)
         if all(unit in _UNITS for _, unit in terms):

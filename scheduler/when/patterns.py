@@ -110,5 +110,15 @@ class Pattern:
         return None
 
 
+@dataclass(frozen=True, slots=True)
+class AnyOf:
+    """The ticks of several patterns: "9:30 and 17:00" is no product of hours and minutes."""
+
+    patterns: tuple[Pattern, ...]
+
+    def after(self, moment: datetime, zone: ZoneInfo) -> datetime:
+        return min(pattern.after(moment, zone) for pattern in self.patterns)
+
+
 def _at_least(values: tuple[int, ...], least: int) -> int:
     return values[bisect_left(values, least)]

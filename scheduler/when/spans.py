@@ -2,7 +2,7 @@
 
 from calendar import monthrange
 from dataclasses import dataclass
-from datetime import MAXYEAR, datetime, timedelta
+from datetime import MAXYEAR, MINYEAR, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from scheduler.when.zones import first_instant, wall_clock
@@ -46,7 +46,7 @@ class Span:
 
 def _add_months(wall: datetime, months: int) -> datetime:
     year, index = divmod(wall.year * 12 + wall.month - 1 + months, 12)
-    if year > MAXYEAR:
+    if not MINYEAR <= year <= MAXYEAR:
         raise OverflowError
     month = index + 1
     return wall.replace(year, month, min(wall.day, monthrange(year, month)[1]))

@@ -1,19 +1,30 @@
 """A recurring job's schedule: the text that is stored, and the ticks that it gives."""
 
+import re
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 
 from scheduler.when.cron import read_cron
-from scheduler.when.durations import Duration, read_duration, write_elapsed
-from scheduler.when.patterns import Pattern
+from scheduler.when.durations import Duration, read_duration, read_span, write_elapsed
+from scheduler.when.patterns import AnyOf, Pattern
 from scheduler.when.phrases import read_phrase
 from scheduler.when.spans import Span
 from scheduler.when.text import Unreadable, reading, tidy
 from scheduler.when.zones import parse_zone, to_utc
 
 _HINT = 'Try an interval ("5 minutes"), a cron line ("0 9 * * *") or a time of day ("day at 9am").'
-_BARE_UNITS = ("second", "minute", "hour", "day", "week", "month", "year")
+_ADVERBS = {
+    "hourly": "hour",
+    "daily": "day",
+    "everyday": "day",
+    "weekly": "week",
+    "fortnightly": "fortnight",
+    "monthly": "month",
+    "quarterly": "quarter",
+    "yearly": "year",
+    "annually": "year",
+}
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -67,17 +78,24 @@ class Timetable:
         return tick
 
 
-def _rule(text: str) -> Span | Pattern:
+def _rule(text: str) -> Span | Pattern | AnyOf:
     # A hand-edited document may hold anything, and the cache takes only what it can hash.
     return _cached_rule(text) if isinstance(text, str) else _read_rule(text)
 
 
-def _read_rule(text: str) -> Span | Pattern:
+def _read_rule(text: str) -> Span | Pattern | AnyOf:
     with reading("schedule", text, _HINT):
-        words = tidy(text).removeprefix("every ")
-        if words in _BARE_UNITS:
-            words = f"1 {words}"
-        return read_cron(words) or read_phrase(words) or _read_interval(words)
+        words = re.sub(r"^(?:every|each|once an?|once per) ", "", tidy(text))
+        if re.fullmatch(r"bi-?(?:week|month|annual)ly", words):
+            raise Unreadable("That word has two meanings.")
+        if re.fullmatch(r"(?:0?[1-9]|1[0-9]|2[0-3])\.[0-5][0-9]", words):
+            raise Unreadable('That could be seconds or a time of day: add "s", or use a colon.')
+        interval = re.sub(r"^other (?=[a-z]+$)", "2 ", _ADVERBS.get(words, words))
+        if pattern := read_cron(words):
+            return pattern
+        if read_span(interval) is None and (phrase := read_phrase(words)):
+            return phrase
+        return _read_interval(interval)
 
 
 _cached_rule = lru_cache(maxsize=4096)(_read_rule)

@@ -1,0 +1,42 @@
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*arguments, **variables):
+        command = [sys.executable, "-m", "scheduler", "next", *arguments]
+        environment = {**os.environ, "TZ": "Pacific/Auckland", **variables}
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, text=True, capture_output=True
+        )
+
+    return run
+
+
+def test_it_prints_what_the_page_shows_whatever_the_zone_of_the_host(run):
+    page = (Path(__file__).parents[2] / "docs/times.md").read_text()
+    arguments, output = re.search(r"\$ scheduler next (.*?)\n(.*?)```", page, re.S).groups()
+    assert run(*shlex.split(arguments)).stdout == output
+
+
+def test_the_zone_defaults_to_the_setting_and_json_gives_both_times(run):
+    result = run(
+        "9am", "--after=2027-01-01", "--count=1", "--json", SCHEDULER_TIMEZONE="Asia/Tokyo"
+    )
+    assert json.loads(result.stdout) == [
+        {"local": "2027-01-01T09:00:00+09:00", "utc": "2027-01-01T00:00:00+00:00"}
+    ]
+
+
+def test_a_wrong_schedule_is_one_line_of_error(run):
+    result = run("evry day")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert re.fullmatch(r'Error: Cannot read the schedule "evry day"\. Try .*\n', result.stderr)

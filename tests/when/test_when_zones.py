@@ -1,0 +1,74 @@
+"""Properties of ticks around the clock changes of every IANA zone."""
+
+import random
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from itertools import pairwise
+from zoneinfo import ZoneInfo, available_timezones
+
+from scheduler import next_runs
+
+MINUTE, DAY = timedelta(minutes=1), timedelta(days=1)
+
+
+@cache
+def changes():
+    """Each zone's changes in 2026 and one seeded earlier year; for a zone with none, any moment."""
+    rng, found = random.Random(1), []
+    for zone in map(ZoneInfo, sorted(available_timezones() - {"localtime"})):
+        moments = []
+        for year in (2026, rng.randrange(1996, 2026)):
+            weeks = [datetime(year, 1, 1, tzinfo=UTC) + 7 * n * DAY for n in range(54)]
+            moments += [change(zone, *pair) for pair in pairwise(weeks) if jump(zone, *pair)]
+        found += [(zone, moment) for moment in moments or [datetime(2026, 3, 1, tzinfo=UTC)]]
+    assert len(found) > 1000
+    return found
+
+
+def jump(zone, start, end):
+    return end.astimezone(zone).utcoffset() - start.astimezone(zone).utcoffset()
+
+
+def change(zone, start, end):
+    while end - start > MINUTE:
+        middle = start + (end - start) // MINUTE // 2 * MINUTE
+        start, end = (start, middle) if jump(zone, start, middle) else (middle, end)
+    return end
+
+
+def wall(moment, zone):
+    return moment.astimezone(zone).replace(tzinfo=None)
+
+
+def test_a_daily_time_fires_once_per_local_day_when_the_clocks_first_reach_it():
+    rng = random.Random(2)
+    for zone, moment in changes():
+        # Close to the change, so that it is often skipped or repeated.
+        target = wall(moment - MINUTE, zone) + rng.randrange(-75, 75) * MINUTE
+        wanted = [target + n * DAY for n in range(-2, 3)]
+        start = (wanted[0] - DAY).replace(tzinfo=zone)
+        for text in (f"{target:%M %H} * * *", f"day at {target:%H:%M}", "1 day"):
+            for tick, due in zip(next_runs(text, zone.key, start), wanted, strict=True):
+                assert wall(tick - MINUTE, zone) < due <= wall(tick, zone), (zone, text, tick)
+                assert tick.astimezone(zone).fold == 0, (zone, text, tick)
+
+
+def test_ticks_strictly_increase():
+    rng = random.Random(3)
+    texts = ["*/20 * * * *", "0,30 0-23 * * *", "*/30 0-3 * * *", "45 minutes", "1 day", "1 month"]
+    texts += ["at 0:00, 1:30, 2:15 and 2:45", "1 day 1 hour"]
+    for zone, moment in changes():
+        start, text = moment - rng.randrange(120) * MINUTE, rng.choice(texts)
+        ticks = [start, *next_runs(text, zone.key, start, 8)]
+        assert all(a < b for a, b in pairwise(ticks)), (zone, text, start)
+
+
+def test_a_wildcard_line_fires_whenever_the_clocks_show_a_match():
+    rng = random.Random(4)
+    for zone, moment in changes():
+        start = moment.replace(minute=0) - 120 * MINUTE
+        quarters = [start + n * 15 * MINUTE for n in range(1, 25)]
+        hours = {wall(quarter, zone).hour for quarter in rng.sample(quarters, 3)}
+        text = f"*/15 {','.join(map(str, hours))} * * *"
+        wanted = [quarter for quarter in quarters if wall(quarter, zone).hour in hours]
+        assert next_runs(text, zone.key, start, len(wanted)) == wanted, (zone, text, start)
