@@ -45,7 +45,7 @@ async def test_a_server_without_tls_gets_nothing_by_default(load_examples, inbox
     jobs = load_examples(smtp_starttls="")
     jobs.emails.register("a@example.com", "A")
     await run_due(jobs.app)
-    [job] = [job async for job in jobs.app.jobs(name="send-welcome", state="failed")]
+    [job] = [job async for job in jobs.app.jobs(name="send-welcome", failing=True)]
     assert "STARTTLS" in str(job.error)
     assert inbox == []
     assert "mailed" not in shop.example_users.find_one()
