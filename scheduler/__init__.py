@@ -2,10 +2,15 @@
 
 from scheduler.app import Scheduler
 from scheduler.context import JobContext, current_job
+from scheduler.debounce import Debounce
 from scheduler.errors import (
     InvalidArguments,
     InvalidSchedule,
     InvalidSettings,
+    JobCancelled,
+    JobFailed,
+    LockBusy,
+    LockLost,
     Refused,
     SchedulerError,
     Unavailable,
@@ -13,17 +18,23 @@ from scheduler.errors import (
 from scheduler.events import Event
 from scheduler.job import Job, Run, State
 from scheduler.retry import Abort, Retry, Snooze
+from scheduler.stats import Stats
 from scheduler.when import Cron, next_runs
 
 __all__ = [
     "Abort",
     "Cron",
+    "Debounce",
     "Event",
     "InvalidArguments",
     "InvalidSchedule",
     "InvalidSettings",
     "Job",
+    "JobCancelled",
     "JobContext",
+    "JobFailed",
+    "LockBusy",
+    "LockLost",
     "Refused",
     "Retry",
     "Run",
@@ -31,6 +42,7 @@ __all__ = [
     "SchedulerError",
     "Snooze",
     "State",
+    "Stats",
     "Unavailable",
     "current_job",
     "next_runs",

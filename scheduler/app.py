@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from pydantic import SecretStr
+
 from scheduler.client.blocking import BlockingClient
 from scheduler.client.client import Client
 from scheduler.client.core import Core
@@ -10,6 +12,7 @@ from scheduler.client.definition import Definition
 from scheduler.clock import Clock
 from scheduler.registry import DefinitionOptions
 from scheduler.settings import Settings, load_settings
+from scheduler.store.kinds import database_blocks
 
 if TYPE_CHECKING:
     from scheduler.worker.worker import Worker
@@ -25,15 +28,19 @@ class Define(Protocol):
 class Scheduler(Client):
     """Defines, schedules and manages jobs. It connects on first use.
 
+    `mongo` is a URL, or a database of pymongo (sync or async) or Motor, which it never closes.
     Keywords are settings, and take precedence over the environment and the settings file.
     """
 
     def __init__(
-        self, mongo_url: str | None = None, *, clock: Clock | None = None, **settings: Any
+        self, mongo: Any = None, /, *, clock: Clock | None = None, **settings: Any
     ) -> None:
-        if mongo_url is not None:
-            settings["mongo_url"] = mongo_url
-        super().__init__(Core(load_settings(**settings), clock or Clock()), blocking=False)
+        if isinstance(mongo, str | SecretStr):
+            mongo, settings["mongo_url"] = None, mongo
+        elif mongo is not None:
+            database_blocks(mongo)
+            settings["database"] = mongo.name
+        super().__init__(Core(load_settings(**settings), clock or Clock(), mongo), blocking=False)
         self.sync = BlockingClient(Client(self._core, blocking=True))
         self.on = self._core.registry.on
         self.middleware = self._core.registry.middleware

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from typing import Protocol
 from uuid import UUID
 
 from bson import ObjectId
@@ -13,6 +14,15 @@ MAX_KEY = 1000
 PRIORITIES = {"lowest": -20, "low": -10, "normal": 0, "high": 10, "highest": 20}
 
 Key = str | int | ObjectId | UUID
+
+
+class _HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+JobId = str | ObjectId | _HasId
+"""A job's id, or the job."""
 
 
 def check_name(name: object) -> str:
@@ -34,6 +44,7 @@ def check_key(key: object, label: str = "key") -> str:
 
 
 def check_id(job_id: object) -> ObjectId:
+    job_id = getattr(job_id, "id", job_id)
     if isinstance(job_id, str | ObjectId) and ObjectId.is_valid(job_id):
         parsed = ObjectId(job_id)
         if len(parsed.binary) == 12:

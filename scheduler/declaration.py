@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, TypedDict, get_args
 
-from scheduler.checks import Key, check_count, check_flag, check_key
+from scheduler.checks import Key, check_count, check_flag
 from scheduler.errors import InvalidSchedule
 from scheduler.options import CommonOptions, Options, read_options
 from scheduler.repeat import Every, Missed, Repeat
@@ -36,6 +36,8 @@ class RepeatOptions(TypedDict, total=False):
 
 class ScheduleOptions(CommonOptions, RepeatOptions, total=False):
     """What `every_many` takes."""
+
+    session: Any
 
 
 class EveryOptions(ScheduleOptions, total=False):
@@ -113,9 +115,7 @@ def read_declaration(
         run_now=check_flag(given.get("run_now", False), "run_now"),
     )
     _check(timing)
-    return Declaration(
-        name, check_key(given["key"]) if "key" in given else "", data, options, timing
-    )
+    return Declaration(name, options.key or "", data, options, timing)
 
 
 def _check(timing: Timing) -> None:

@@ -1,8 +1,13 @@
 """The errors that the library raises."""
 
+from collections.abc import Sequence
+
 
 class SchedulerError(Exception):
     """The base of every error that the library raises."""
+
+    stored: Sequence[str] = ()
+    """When `push` fails partway, the ids of the jobs that it did add."""
 
 
 class InvalidSchedule(SchedulerError, ValueError):
@@ -23,3 +28,19 @@ class Unavailable(SchedulerError):
 
 class Refused(SchedulerError):
     """MongoDB answered and said no, as it does for a wrong password or a missing role."""
+
+
+class JobFailed(SchedulerError):
+    """The job whose result was asked for has failed."""
+
+
+class JobCancelled(SchedulerError):
+    """The job whose result was asked for was cancelled or removed."""
+
+
+class LockBusy(SchedulerError):
+    """Another holds the lock."""
+
+
+class LockLost(SchedulerError):
+    """A lock could not be kept, so another may hold it now."""

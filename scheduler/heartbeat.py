@@ -1,12 +1,15 @@
 """Keeps held locks alive, and tells their holders when to stop.
 
-It runs on threads of its own, so a handler that blocks the event loop keeps its lock.
+It runs on threads of its own, so a handler that blocks the event loop keeps its lock. Only
+when it has nothing but an async client do its writes go through the loop.
 """
 
+import asyncio
 import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -56,29 +59,30 @@ class Heartbeat:
         """Called several times a second, on the thread that does no I/O."""
         self._leases: set[Lease] = set()
         self._closed = threading.Event()
-        # Two, so that a database call that hangs cannot make a deadline pass unnoticed.
-        self._threads = [
-            threading.Thread(target=self._repeat, args=task, name=f"scheduler-{name}", daemon=True)
-            for name, task in (
-                ("heartbeat", (self._beat, self._interval)),
-                ("deadlines", (self._enforce_deadlines, min(0.2, self.margin / 10))),
-            )
-        ]
-
-    def start(self) -> None:
-        for thread in self._threads:
-            thread.start()
+        self._loop = None if store.driver.blocking else asyncio.get_running_loop()
+        # Two threads, so that a database call that hangs cannot make a deadline pass unnoticed.
+        self._duties = {
+            "heartbeat": (self._beat, self._interval),
+            "deadlines": (self._enforce_deadlines, min(0.2, self.margin / 10)),
+        }
+        self._threads: dict[str, threading.Thread] = {}
+        self._changing = threading.Lock()
 
     def close(self) -> None:
         self._closed.set()
-
-    def join(self) -> None:
-        for thread in self._threads:
-            if thread.is_alive():
-                thread.join(0.1)
+        for thread in list(self._threads.values()):
+            thread.join(0.1)
 
     def hold(self, lease: Lease) -> None:
-        self._leases.add(lease)
+        """The threads run only for as long as there are leases."""
+        with self._changing:
+            self._leases.add(lease)
+            for duty in self._duties:
+                if duty not in self._threads:
+                    self._threads[duty] = threading.Thread(
+                        target=self._repeat, args=(duty,), name=f"scheduler-{duty}", daemon=True
+                    )
+                    self._threads[duty].start()
 
     def drop(self, lease: Lease) -> None:
         self._leases.discard(lease)
@@ -96,8 +100,13 @@ class Heartbeat:
             return time.monotonic() > doubted + _LATE_GRACE
         return time.monotonic() > expiry - self.margin / 5
 
-    def _repeat(self, action: Callable[[], None], interval: float) -> None:
+    def _repeat(self, duty: str) -> None:
+        action, interval = self._duties[duty]
         while not self._closed.wait(interval):
+            with self._changing:
+                if not self._leases or (self._loop and self._loop.is_closed()):
+                    del self._threads[duty]
+                    return
             try:
                 action()
             except SchedulerError as error:
@@ -131,10 +140,16 @@ class Heartbeat:
                     self._tend([lease], max(0.25, patience / 10))
 
     def _tend(self, leases: list[Lease], patience: float) -> None:
-        if leases:
+        async def tend() -> None:
             with self._store.driver.within(patience):
-                step(self._renew(leases))
-                step(self._save_notes(leases))
+                await self._renew(leases)
+                await self._save_notes(leases)
+
+        if leases and self._loop:
+            with suppress(TimeoutError, CancelledError):
+                asyncio.run_coroutine_threadsafe(tend(), self._loop).result(2 * patience)
+        elif leases:
+            step(tend())
 
     async def _renew(self, leases: list[Lease]) -> None:
         sent = time.monotonic()

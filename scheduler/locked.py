@@ -44,6 +44,8 @@ class LockedJob:
     """What an edit asked for while the job was locked: `cancel`, `remove` or `retire`."""
     moved_to: datetime | None = None
     """When an edit asked for the next run to be."""
+    renewed: bool = False
+    """Whether that next run has new data, and so starts afresh."""
 
     fault: str | None = None
     """Why the document cannot be run, if it cannot."""

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypedDict
 
-from scheduler.checks import check_keywords, check_priority
+from scheduler.checks import Key, check_key, check_keywords, check_priority
 from scheduler.codec import MAX_META, encode
+from scheduler.debounce import Debounce
 from scheduler.errors import InvalidArguments
 from scheduler.retry import Retry, check_retry
 from scheduler.when import Duration, parse_duration, parse_zone
@@ -20,8 +21,18 @@ class CommonOptions(TypedDict, total=False):
     meta: Mapping[str, Any] | None
 
 
-class JobOptions(CommonOptions, total=False):
-    """What `now`, `schedule` and `push` take."""
+class PushOptions(CommonOptions, total=False):
+    """What `push` takes."""
+
+    session: Any
+
+
+class JobOptions(PushOptions, total=False):
+    """What `now` and `schedule` take."""
+
+    unique: Key | None
+    key: Key | None
+    debounce: Debounce | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +44,9 @@ class Options:
     timeout: timedelta | None = None
     timezone: str | None = None
     meta: dict[str, Any] | None = None
+    key: str | None = None
+    key_scope: str | None = None
+    """The option that gave the key: `unique`, `key` or `debounce`."""
 
 
 def check_span(value: Duration, label: str) -> timedelta:
@@ -71,6 +85,20 @@ def read_options(given: Mapping[str, Any], allowed: frozenset[str]) -> Options:
     if not given:
         return _NONE
     check_keywords(given, allowed)
-    return Options(
-        **{key: check(given[key]) for key, check in _CHECKS.items() if given.get(key) is not None}
-    )
+    given = {word: value for word, value in given.items() if value is not None}
+    checked = {word: check(given[word]) for word, check in _CHECKS.items() if word in given}
+    return Options(**checked, **_read_key(given))
+
+
+def _read_key(given: Mapping[str, Any]) -> dict[str, Any]:
+    match [word for word in ("unique", "key", "debounce") if word in given]:
+        case []:
+            return {}
+        case ["debounce"]:
+            if not isinstance(given["debounce"], Debounce):
+                raise InvalidArguments('Write debounce as Debounce("key", "30 seconds").')
+            return {"key": given["debounce"].key, "key_scope": "debounce"}
+        case [scope]:
+            return {"key": check_key(given[scope], scope), "key_scope": scope}
+        case several:
+            raise InvalidArguments(f"{' and '.join(several)} exclude each other. Use one.")

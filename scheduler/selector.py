@@ -8,14 +8,14 @@ import bson
 from bson import ObjectId
 from bson.errors import BSONError
 
-from scheduler.checks import Key, check_flag, check_id, check_key, check_keywords, check_name
+from scheduler.checks import JobId, Key, check_flag, check_id, check_key, check_keywords, check_name
 from scheduler.codec import BSON, MAX_META, encode
 from scheduler.errors import InvalidArguments
 from scheduler.job import State
 
 
 class Selection(TypedDict, total=False):
-    id: str | ObjectId | None
+    id: JobId | None
     name: str | None
     key: Key | None
     state: str | Collection[str] | None

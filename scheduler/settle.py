@@ -45,6 +45,8 @@ Transition = Requeue | NextRun | End | Delete
 def settle(job: LockedJob, outcome: Outcome, now: datetime) -> Transition:
     if job.ending:
         return Delete() if job.ending == "remove" else End(State.CANCELLED)
+    if job.renewed and job.moved_to:
+        return NextRun(job.moved_to)
     following = _again(job, outcome, now) or _next_run(job, outcome, now)
     if job.moved_to and (following or not job.repeat):
         return replace(following, at=job.moved_to) if following else NextRun(job.moved_to)

@@ -14,6 +14,9 @@ class BlockingClient(Blocking[Client]):
     get = blocking(Client.get)
     jobs = iterating(Client.jobs)
     count = blocking(Client.count)
+    stats = blocking(Client.stats)
+    result = blocking(Client.result)
+    watch = iterating(Client.watch)
 
     cancel = blocking(Client.cancel)
     retry = blocking(Client.retry)

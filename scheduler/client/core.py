@@ -2,15 +2,22 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
+from typing import Any
+
+from pydantic import SecretStr
 
 from scheduler.clock import Clock
+from scheduler.heartbeat import Heartbeat
 from scheduler.registry import Registry
 from scheduler.settings import Settings
 from scheduler.store import catalog
 from scheduler.store.connections import Connections
+from scheduler.store.driver import step
 from scheduler.store.indexes import ensure_indexes
+from scheduler.store.kinds import check_session
 from scheduler.store.store import Store
 
 log = logging.getLogger("scheduler")
@@ -21,15 +28,29 @@ _MAX_REMEMBERED = 10_000
 
 
 class Core:
-    def __init__(self, settings: Settings, clock: Clock) -> None:
+    def __init__(self, settings: Settings, clock: Clock, database: Any = None) -> None:
         self.settings = settings
         self.clock = clock
         self.registry = Registry(settings)
-        self.connections = Connections(settings, clock)
+        self.connections = Connections(settings, clock, database)
         self.wakers: set[Callable[[str, datetime], None]] = set()
         """This process's workers, told of a new job so that they need not wait for a poll."""
         self.indexed = False
         self._priorities: dict[str, tuple[float, int | None]] = {}
+
+    @contextmanager
+    def redirected(self, url: str, database: str) -> Iterator[None]:
+        """Use another database, and a clock that may be moved, for the length of a test."""
+        before = vars(self).copy()
+        where = {"mongo_url": SecretStr(url), "database": database}
+        self.settings, self.clock = self.settings.model_copy(update=where), Clock()
+        self.connections = Connections(self.settings, self.clock)
+        self.indexed, self._priorities = False, {}
+        try:
+            yield
+        finally:
+            step(self.connections.close(blocking=True))
+            vars(self).update(before)
 
     def wake(self, name: str, at: datetime) -> None:
         for waker in tuple(self.wakers):
@@ -63,11 +84,28 @@ class Calls:
     async def _reader(self) -> Store:
         return await self._core.connections.store(blocking=self._blocking)
 
-    async def _writer(self) -> Store:
-        core, store = self._core, await self._reader()
+    async def _timed_reader(self) -> Store:
+        """For reads that compare with the time."""
+        store = await self._reader()
+        if store.clock.stale:
+            await store.align_clock()
+        return store
+
+    async def _writer(self, session: Any = None) -> Store:
+        core = self._core
+        if session is not None:
+            check_session(session, blocking=self._blocking)
+        store = await self._timed_reader()
         if not core.indexed:
             await ensure_indexes(store)
             core.indexed = True
-        if core.clock.stale:
-            await store.align_clock()
-        return store
+        return store if session is None else await core.connections.in_session(store, session)
+
+    async def _heartbeat(self, helper: str | None = None) -> Heartbeat:
+        """What keeps this process's locks on jobs, or in a helper collection, alive."""
+        connections, lifetime = self._core.connections, self._core.settings.lock_lifetime
+        store = await (self._reader() if self._blocking else connections.for_heartbeat())
+        return store.shared(
+            f"heartbeat {helper}",
+            lambda: Heartbeat(store, store.helper(helper) if helper else store.jobs, lifetime),
+        )

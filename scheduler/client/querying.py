@@ -3,14 +3,13 @@
 from collections.abc import AsyncIterator
 from typing import Unpack
 
-from bson import ObjectId
-
-from scheduler.checks import Key, check_count, check_id, check_key, check_name
+from scheduler.checks import JobId, Key, check_count, check_id, check_key, check_name
 from scheduler.client.core import Calls
 from scheduler.errors import InvalidArguments
 from scheduler.job import Job
 from scheduler.selector import Selection, Selector, read_selector
-from scheduler.store import query
+from scheduler.stats import Stats
+from scheduler.store import query, stats
 from scheduler.store.documents import read_job
 
 _PAGE = 200
@@ -18,7 +17,7 @@ _PAGE = 200
 
 class Querying(Calls):
     async def get(
-        self, id: str | ObjectId | None = None, *, name: str | None = None, key: Key | None = None
+        self, id: JobId | None = None, *, name: str | None = None, key: Key | None = None
     ) -> Job | None:
         """One job: by id, or the newest of a name and key. A name alone finds its schedule."""
         if id is not None:
@@ -34,7 +33,7 @@ class Querying(Calls):
         self,
         *,
         limit: int | None = None,
-        after_id: str | ObjectId | None = None,
+        after_id: JobId | None = None,
         newest_first: bool = False,
         **selection: Unpack[Selection],
     ) -> AsyncIterator[Job]:
@@ -54,3 +53,7 @@ class Querying(Calls):
         """How many jobs are selected."""
         selector = read_selector(selection)
         return await query.count(await self._reader(), selector)
+
+    async def stats(self) -> dict[str, Stats]:
+        """For each name, its counts by state and the age of its oldest due job."""
+        return await stats.by_name(await self._timed_reader())

@@ -9,11 +9,11 @@ from scheduler.client.batches import Items, batches
 from scheduler.client.core import Calls
 from scheduler.codec import as_read
 from scheduler.declaration import Declaration, EveryOptions, ScheduleOptions, read_declaration
-from scheduler.errors import InvalidArguments, InvalidSchedule
+from scheduler.errors import InvalidArguments, InvalidSchedule, SchedulerError
 from scheduler.job import Job
-from scheduler.options import JobOptions, read_options
+from scheduler.options import JobOptions, PushOptions, read_options
 from scheduler.repeat import Every
-from scheduler.store import declare, enqueue
+from scheduler.store import debouncing, declare, enqueue
 from scheduler.store.documents import read_job
 from scheduler.when import Moment, parse_moment
 
@@ -41,8 +41,8 @@ class Scheduling(Calls):
         core, name = self._core, check_name(name)
         stored = self._encoder(name)(data)
         schedule = read_declaration(when, name, stored, options, core.settings.timezone)
-        store = await self._writer()
-        priority = await core.priority_of(store, name)
+        store = await self._writer(options.get("session"))
+        priority = await self._priority_of(name)
         document, created = await declare.declare(store, schedule, priority)
         job = read_job(document, created=created)
         if job.next_run_at:
@@ -71,25 +71,37 @@ class Scheduling(Calls):
 
         created = 0
         async for batch in batches(items, prepare, lambda schedule: schedule.data):
-            store = await self._writer()
-            created += await declare.declare_many(store, batch, await core.priority_of(store, name))
+            store = await self._writer(options.get("session"))
+            created += await declare.declare_many(store, batch, await self._priority_of(name))
             core.wake(name, core.clock.now())
         return created
 
-    async def push(self, name: str, items: Items[Data], **options: Unpack[JobOptions]) -> list[str]:
-        """Add a job for each item, in order, and return their ids."""
+    async def push(
+        self, name: str, items: Items[Data], **options: Unpack[PushOptions]
+    ) -> list[str]:
+        """Add a job for each item, in order, and return their ids.
+
+        If it fails partway, the error says how many were added, and has their ids in `stored`.
+        """
         core, name = self._core, check_name(name)
-        checked = read_options(options, JobOptions.__optional_keys__)
+        checked = read_options(options, PushOptions.__optional_keys__)
         ids: list[str] = []
-        async for batch in batches(items, self._encoder(name), lambda data: data):
-            store = await self._writer()
-            priority = await core.priority_of(store, name)
-            now = core.clock.now()
-            common = enqueue.template(name, checked, priority, now, now)
-            documents = [enqueue.new_job(store, common, data) for data in batch]
-            await enqueue.add_many(store, documents)
-            ids += [str(document["_id"]) for document in documents]
-            core.wake(name, now)
+        unsure = 0
+        try:
+            async for batch in batches(items, self._encoder(name), lambda data: data):
+                store = await self._writer(options.get("session"))
+                priority = await self._priority_of(name)
+                now = core.clock.now()
+                common = enqueue.template(name, checked, priority, now, now)
+                documents = [enqueue.new_job(store, common, data) for data in batch]
+                unsure = len(documents)
+                await enqueue.add_many(store, documents)
+                unsure = 0
+                ids += [document["_id"].binary.hex() for document in documents]
+                core.wake(name, now)
+        except Exception as error:
+            _tell_stored(error, ids, unsure)
+            raise
         return ids
 
     async def _add(
@@ -101,15 +113,25 @@ class Scheduling(Calls):
         zone = checked.timezone or core.settings.timezone
         if when is not None and core.clock.stale:  # Refuse a bad time before any connecting.
             parse_moment(when, now=core.clock.now(), timezone=zone)
-        store = await self._writer()
-        priority = await core.priority_of(store, name)
+        store = await self._writer(options.get("session"))
+        priority = await self._priority_of(name)
         now = core.clock.now()
         at = now if when is None else parse_moment(when, now=now, timezone=zone)
         common = enqueue.template(name, checked, priority, now, at)
         document = enqueue.new_job(store, common, stored)
-        await enqueue.add(store, document)
-        core.wake(name, at)
-        return read_job(as_read(document), created=True)
+        if debounce := options.get("debounce"):
+            result = await debouncing.add_debounced(store, document, debounce)
+        elif checked.key:
+            result = await enqueue.add_once(store, document)
+        else:
+            await enqueue.add(store, document)
+            result = as_read(document)
+        job = read_job(result, created=result["_id"] == document["_id"])
+        core.wake(name, job.next_run_at or at)
+        return job
+
+    async def _priority_of(self, name: str) -> int | None:
+        return await self._core.priority_of(await self._reader(), name)
 
     def _encoder(self, name: str) -> Callable[[object], dict[str, Any]]:
         """Arguments are checked against the handler wherever it is known."""
@@ -124,3 +146,14 @@ def _own_options(item: object) -> dict[str, Any]:
         case (key, data):
             return {"key": key, "data": data}
     raise InvalidArguments('An item is (key, data), or a dict such as {"key": "u1", "data": {}}.')
+
+
+def _tell_stored(error: Exception, ids: list[str], unsure: int) -> None:
+    note = f"The first {len(ids)} items were stored." if ids else "No item was stored."
+    if unsure:
+        note = f"The first {len(ids)} items were stored, and the next {unsure} may have been."
+    vars(error)["stored"] = ids
+    if isinstance(error, SchedulerError):
+        error.args = (f"{error} {note}",)
+    else:
+        error.add_note(note)

@@ -53,7 +53,16 @@ def end_fields(job: Document, state: State, now: datetime, keep: timedelta | Non
     fields: Document = {"state": state.value, "lastFinishedAt": now}
     if keep is not None and state is not State.FAILED and not _remembered(job, state):
         fields["expiresAt"] = later(now, keep)
+    if job.get("keyScope") in ("unique", "debounce"):
+        # A scope of its own frees the key. It sorts below those in use, and by age.
+        fields["keyScope"] = f"-{job['_id']}-{job['keyScope']}"
     return fields
+
+
+def scope_to_retake(job: Document) -> str | None:
+    """The scope of the key that a job freed when it ended, if it freed one."""
+    scope = str(job.get("keyScope"))
+    return scope.rpartition("-")[2] if scope.startswith("-") else None
 
 
 def _remembered(job: Document, state: State) -> bool:

@@ -130,6 +130,7 @@ def read_locked(stored: Document) -> LockedJob:
         meta=get("meta", {}),
         checkpoint=get("checkpoint"),
         ending=get("ending"),
+        renewed=bool(get("renewed")),
         moved_to=get("movedTo"),
         document=stored,
     )

@@ -12,7 +12,7 @@ from scheduler.store.ids import LOWEST_ID
 from scheduler.store.indexes import LOCK_ORDER, LOCKABLE
 from scheduler.store.store import Store
 
-_ORDER_FIELDS = {"name": 1, "priority": 1, "nextRunAt": 1}
+ORDER_FIELDS = {"name": 1, "priority": 1, "nextRunAt": 1}
 
 
 class Candidate(NamedTuple):
@@ -51,7 +51,7 @@ async def due_names(store: Store, now: datetime) -> list[str]:
 async def candidates(store: Store, names: Sequence[str], limit: int) -> list[Candidate]:
     """The first due jobs of up to `MAX_MERGE` names."""
     query = due_among(names, store.clock.now())
-    rows = await store.jobs.find(query, _ORDER_FIELDS, sort=LOCK_ORDER, limit=limit, hint="lock")
+    rows = await store.jobs.find(query, ORDER_FIELDS, sort=LOCK_ORDER, limit=limit, hint="lock")
     return [candidate(row) for row in rows]
 
 
@@ -60,7 +60,7 @@ async def upcoming(
 ) -> list[Candidate]:
     """Some of the jobs that fall due in a span, to set timers by."""
     query = {**LOCKABLE, "name": {"$in": names}, "nextRunAt": {"$gt": start, "$lte": end}}
-    rows = await store.jobs.find(query, _ORDER_FIELDS, limit=100, hint="lock")
+    rows = await store.jobs.find(query, ORDER_FIELDS, limit=100, hint="lock")
     return [candidate(row) for row in rows]
 
 

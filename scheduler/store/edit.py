@@ -1,6 +1,6 @@
 """Changes jobs that others may be changing too: read, decide, and write unless they moved."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from bson import ObjectId
@@ -25,6 +25,7 @@ async def edit(
     states: Sequence[State],
     decide: Decide,
     only: Filter | None = None,
+    sift: Callable[[Store, list[Document]], Awaitable[list[Document]]] | None = None,
 ) -> int:
     """Apply `decide` to each selected job in one of `states` that matches `only`, and count."""
     wanted = tuple(state for state in selector.state or states if state in states)
@@ -35,7 +36,8 @@ async def edit(
         selector = replace(selector, where={"$and": [selector.where or {}, only]})
     changed = 0
     async for page in query.pages(store, selector, _PAGE, fields=LIGHT):
-        changed += await edit_documents(store, page, decide, query.matching(selector), LIGHT)
+        chosen = await sift(store, page) if sift else page
+        changed += await edit_documents(store, chosen, decide, query.matching(selector), LIGHT)
     return changed
 
 

@@ -49,6 +49,7 @@ def template(
         "createdAt": now,
         "nextRunAt": at,
         **present(option_fields(options, default_priority)),
+        **({"key": options.key, "keyScope": options.key_scope} if options.key else {}),
     }
 
 

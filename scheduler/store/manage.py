@@ -6,7 +6,7 @@ from scheduler.clock import later
 from scheduler.job import UNFINISHED, State
 from scheduler.selector import Selector
 from scheduler.store import catalog
-from scheduler.store.change import RUN_FIELDS, Change, end_fields
+from scheduler.store.change import RUN_FIELDS, Change, end_fields, scope_to_retake
 from scheduler.store.documents import read_locked
 from scheduler.store.driver import Document
 from scheduler.store.edit import edit
@@ -60,12 +60,32 @@ async def reschedule(store: Store, selector: Selector, at: datetime) -> int:
 async def retry(store: Store, selector: Selector) -> int:
     states = (State.FAILED, State.CANCELLED, State.QUEUED)
     only = {"$or": [{"state": {"$ne": "queued"}}, {"type": "single", "failReason": {"$ne": None}}]}
-    return await edit(store, selector, states, lambda job: _retry(job, store.clock.now()), only)
+    return await edit(
+        store, selector, states, lambda job: _retry(job, store.clock.now()), only, _with_free_keys
+    )
+
+
+async def _with_free_keys(store: Store, jobs: list[Document]) -> list[Document]:
+    """The unique index decides, but its refusal would abort a caller's transaction."""
+    wanted = [(job["name"], job["key"], s) if (s := scope_to_retake(job)) else None for job in jobs]
+    fields = ("name", "key", "keyScope")
+    either = [dict(zip(fields, key, strict=True)) for key in wanted if key]
+    rows = await store.jobs.find({"$or": either}, dict.fromkeys(fields, 1)) if either else []
+    taken = {tuple(row[field] for field in fields) for row in rows}
+    free = []
+    for job, key in reversed(list(zip(jobs, wanted, strict=True))):  # The newest gets the key.
+        if key not in taken:
+            free.append(job)
+        if key:
+            taken.add(key)
+    return free
 
 
 def _retry(job: Document, now: datetime) -> Change | None:
     fields: Document = dict.fromkeys(("attempts", "losses", "expiresAt", "failReason"))
     fields |= {"state": "queued", "nextRunAt": now}
+    if scope := scope_to_retake(job):
+        fields["keyScope"] = scope
     current = read_locked(job)
     repeat = current.repeat
     if repeat and job["state"] != State.QUEUED:

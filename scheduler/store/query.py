@@ -96,5 +96,7 @@ async def by_ids(
 
 
 async def newest(store: Store, selector: Selector) -> Document | None:
-    found = await store.jobs.find(matching(selector), sort={"_id": -1}, limit=1)
+    """The job with that id, or that holds a name's key, or else that held it last."""
+    order = {"_id": 1} if selector.id else {"keyScope": -1}
+    found = await store.jobs.find(matching(selector), sort=order, limit=1)
     return found[0] if found else None

@@ -17,7 +17,7 @@ from scheduler.store.store import Store
 log = logging.getLogger("scheduler")
 
 _UNLOCK = dict.fromkeys(("lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "logs"))
-_EDITS = ("ending", "movedTo")
+_EDITS = ("ending", "movedTo", "renewed")
 _RUN_OUTCOMES = {
     Succeeded: "succeeded",
     Failed: "failed",

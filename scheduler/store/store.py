@@ -1,10 +1,14 @@
 """The collections of one scheduler, on one connection."""
 
 import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from scheduler.clock import Clock
 from scheduler.codec import BSON
 from scheduler.store.driver import Collection, Driver
+
+T = TypeVar("T")
 
 
 class Store:
@@ -12,6 +16,12 @@ class Store:
         self.driver = driver
         self.clock = clock
         self.jobs = Collection(driver, collection)
+        self._shared: dict[str, Any] = {}
+
+    def shared(self, name: str, make: Callable[[], T]) -> T:
+        """One object for all callers on this connection, and so never one from before a fork."""
+        found: T | None = self._shared.get(name)
+        return self._shared.setdefault(name, make()) if found is None else found
 
     def helper(self, suffix: str) -> Collection:
         return Collection(self.driver, f"{self.jobs.name}_{suffix}")

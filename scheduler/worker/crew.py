@@ -76,7 +76,6 @@ class Crew:
         self.heartbeat.watchers.append(Watchdog(self.executor, self.heartbeat, on_overstay).look)
 
     def start(self) -> None:
-        self.heartbeat.start()
         self._core.wakers.add(self._wake)
         self.loops.start(
             "poller", self._poller.poll, self._core.settings.process_every.total_seconds()
@@ -111,7 +110,6 @@ class Crew:
         self.heartbeat.close()
         self._threads.close()
         await self._processes.close()
-        self.heartbeat.join()
 
     async def _note_due(self, names: list[str]) -> bool:
         found = await due.any_due(self._store, names)

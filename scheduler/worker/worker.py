@@ -39,6 +39,7 @@ class Worker:
         if names is not None and not self._names:
             raise InvalidArguments("names is empty. To run every job, leave it out.")
         self._specs = core.registry.select(self._names, self._exclude)
+        self._dropped: set[str] = set()
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
         self.on_overstay: Callable[[], None] = lambda: None
         """Called, on another thread, when a handler outlives its lock."""
@@ -69,6 +70,20 @@ class Worker:
         """The runs whose outcome is not stored."""
         return list(self._crew.executor.held.values()) if self._crew else []
 
+    def process(self, name: str) -> None:
+        """Start running the jobs of a name or pattern too."""
+        added = self.core.registry.select([check_name(name)], ())
+        self._specs |= added
+        self._dropped -= added.keys()
+        if self._crew:
+            self._crew.dispatcher.note_due(added)
+
+    def unprocess(self, name: str) -> None:
+        """Take no more jobs of a name or pattern. Those that are running finish."""
+        for dropped in self.core.registry.select([check_name(name)], ()):
+            self._specs.pop(dropped, None)
+            self._dropped.add(dropped)
+
     def events(self) -> EventStream:
         """Its events from now on, as an async iterator that ends with `stopped`."""
         return self._announcer.stream()
@@ -76,7 +91,8 @@ class Worker:
     async def __aenter__(self) -> Self:
         if self._main:
             raise SchedulerError("A worker runs once. Make another with app.worker().")
-        self._specs |= self.core.registry.select(self._names, self._exclude)
+        selected = self.core.registry.select(self._names, self._exclude)
+        self._specs |= {name: selected[name] for name in selected.keys() - self._dropped}
         self._main = asyncio.create_task(self._live(), name="scheduler-worker")
         try:
             await self._entered.wait()
@@ -144,7 +160,7 @@ class Worker:
         # Its own connections, so that it leaves none behind and never starves the application's.
         connections = self.core.connections.fresh()
         stack.push_async_callback(connections.close, blocking=False)
-        stores = await connections.store(blocking=False), await connections.store(blocking=True)
+        stores = await connections.store(blocking=False), await connections.for_heartbeat()
         return Crew(self.core, self.id, self._specs, stores, self._announcer, self.on_overstay)
 
     async def _connect(self, crew: Crew) -> bool:
