@@ -1,6 +1,7 @@
 """`app.sync`: every call, blocking."""
 
 from scheduler.client.client import Client
+from scheduler.client.locks import blocking_exclusive, blocking_lock
 from scheduler.client.stepping import Blocking, blocking, iterating
 
 
@@ -25,5 +26,8 @@ class BlockingClient(Blocking[Client]):
     reschedule = blocking(Client.reschedule)
     trigger = blocking(Client.trigger)
     remove = blocking(Client.remove)
+
+    lock = blocking_lock
+    exclusive = blocking_exclusive
 
     close = blocking(Client.close)

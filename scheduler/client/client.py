@@ -1,12 +1,13 @@
 """All of an app's calls, as one object."""
 
+from scheduler.client.locks import Locking
 from scheduler.client.managing import Managing
 from scheduler.client.querying import Querying
 from scheduler.client.scheduling import Scheduling
 from scheduler.client.watching import Watching
 
 
-class Client(Scheduling, Querying, Watching, Managing):
+class Client(Scheduling, Querying, Watching, Managing, Locking):
     async def close(self) -> None:
         """Close the connections that the scheduler opened. A later call opens new ones."""
         await self._core.connections.close(blocking=self._blocking)

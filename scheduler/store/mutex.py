@@ -1,0 +1,31 @@
+"""Named locks. Each is one document, which exists from its taking to its release."""
+
+from datetime import timedelta
+
+from bson import ObjectId
+
+from scheduler.store.driver import Duplicate
+from scheduler.store.store import Store
+
+HELPER = "locks"
+
+
+async def take(store: Store, name: str, token: ObjectId, holder: str, lifetime: timedelta) -> bool:
+    """Whether `token` holds the lock now. After a lost reply, call again with the same token."""
+    now = store.clock.now()
+    free = {"_id": name, "$or": [{"lockToken": token}, {"lockExpiresAt": {"$not": {"$gt": now}}}]}
+    change = {
+        "$set": {"lockToken": token, "lockedBy": holder, "lockedAt": now},
+        # An earlier try that arrives late must not shorten the lock.
+        "$max": {"lockExpiresAt": now + lifetime},
+    }
+    try:
+        await store.helper(HELPER).update(free, change, upsert=True)
+    except Duplicate:
+        return False
+    return True
+
+
+async def free(store: Store, name: str, token: ObjectId) -> bool:
+    """Release the lock if `token` holds it, and say whether it did."""
+    return bool(await store.helper(HELPER).delete({"_id": name, "lockToken": token}))
