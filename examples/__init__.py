@@ -1,0 +1,1 @@
+"""Web applications that use the scheduler. See docs/web.md."""

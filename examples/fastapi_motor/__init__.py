@@ -1,0 +1,1 @@
+"""A FastAPI app on Motor, with a worker in its lifespan."""

@@ -1,0 +1,1 @@
+"""A Flask app on pymongo, with a worker in a process of its own."""
