@@ -24,10 +24,10 @@ def export_collection() -> str | None:
     target = settings.export_dir / f"{name}-{current_job().scheduled_at:%Y-%m-%d}.jsonl"
     target.parent.mkdir(parents=True, exist_ok=True)
     # Written beside the target and then renamed, so that no reader sees half a file.
-    with database() as db, TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
+    with TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
         partial = Path(scratch, target.name)
         with partial.open("w", encoding="utf-8") as file:
-            for document in db[name].find().sort("_id"):
+            for document in database()[name].find().sort("_id"):
                 print(dumps(document, json_options=CANONICAL_JSON_OPTIONS), file=file)
             file.flush()
             os.fsync(file.fileno())

@@ -1,8 +1,8 @@
 """What the examples share: their own settings, and the database."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,9 +41,13 @@ class JobSettings(BaseSettings):
 settings = JobSettings()
 
 
-@contextmanager
-def database() -> Iterator[Database[dict[str, Any]]]:
+def database() -> Database[dict[str, Any]]:
     """The scheduler's database, where the examples keep their `example_*` collections."""
-    url = app.settings.mongo_url.get_secret_value()
-    with MongoClient[dict[str, Any]](url, tz_aware=True) as client:
-        yield client[app.settings.database_name]
+    client = _client(app.settings.mongo_url.get_secret_value(), os.getpid())
+    return client[app.settings.database_name]
+
+
+@cache
+def _client(url: str, pid: int) -> MongoClient[dict[str, Any]]:
+    """One pool for all runs and threads. No client survives a fork, hence the `pid`."""
+    return MongoClient(url, tz_aware=True, w="majority", journal=True)

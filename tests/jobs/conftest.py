@@ -37,7 +37,7 @@ def forget_examples():
 @pytest.fixture
 async def load_examples(shop, monkeypatch):
     """Imports the package as a worker does, with the given JOBS_* settings."""
-    apps = []
+    packages = []
 
     def load(**settings):
         for name, value in settings.items():
@@ -46,12 +46,13 @@ async def load_examples(shop, monkeypatch):
         package = importlib.import_module("jobs")
         for module in pkgutil.iter_modules(package.__path__, "jobs."):
             importlib.import_module(module.name)
-        apps.append(package.app)
+        packages.append(package)
         return package
 
     yield load
-    for app in apps:
-        await app.close()
+    for package in packages:
+        package.resources.database().client.close()
+        await package.app.close()
     forget_examples()
 
 

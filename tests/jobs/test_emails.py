@@ -1,6 +1,8 @@
 from datetime import timedelta
 
 import pytest
+from pymongo import MongoClient
+from pymongo.errors import WriteError
 
 
 async def run_due(app):
@@ -32,6 +34,38 @@ async def test_users_who_confirmed_or_left_get_no_reminder(load_examples, inbox,
     await run_due(jobs.app)
     assert await jobs.app.count(name="send-reminder", state="succeeded") == 2
     assert [each.mail["Subject"] for each in inbox] == ["Welcome", "Welcome"]
+
+
+async def test_a_user_who_cannot_be_stored_leaves_no_job(load_examples, shop):
+    shop.create_collection("example_users", validator={"name": "somebody else"})
+    jobs = load_examples()
+    with pytest.raises(WriteError):
+        jobs.emails.register("a@example.com", "A")
+    assert await jobs.app.count() == 0
+
+
+async def test_without_transactions_stored_users_are_mailed_and_no_others(
+    load_examples, inbox, shop, standalone, monkeypatch
+):
+    monkeypatch.setenv("SCHEDULER_MONGO_URL", standalone.url)
+    with MongoClient(standalone.url) as client:
+        client[shop.name].create_collection("example_users", validator={"name": "A"})
+        jobs = load_examples()
+        jobs.emails.register("a@example.com", "A")
+        with pytest.raises(WriteError):
+            jobs.emails.register("b@example.com", "B")
+        await run_due(jobs.app)
+        assert len(inbox) == await jobs.app.count(state="succeeded") == 1
+        jobs.app.clock.advance(timedelta(days=4))
+        await run_due(jobs.app)
+        assert await jobs.app.count(state="succeeded") == 4
+        assert [each.to for each in inbox] == [["a@example.com"]] * 2
+        client.drop_database(shop.name)
+
+
+async def test_runs_share_one_client(load_examples):
+    database = load_examples().resources.database
+    assert database().client is database().client
 
 
 async def test_a_second_run_sends_no_second_mail(load_examples, inbox):
