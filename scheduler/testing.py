@@ -255,6 +255,8 @@ def _local_server() -> Iterator[str]:
         # Otherwise a dropped database keeps its files open for five minutes.
         "--setParameter=minSnapshotHistoryWindowInSeconds=0",
         "--syncdelay=5",
+        # Dropping a database waits for the next journal flush.
+        "--journalCommitInterval=5",
     ]
     with tempfile.TemporaryDirectory(prefix="scheduler-", dir=memory if roomy else None) as folder:
         server = Mongod(folder, replica_set="test", args=options)

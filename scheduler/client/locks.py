@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, ExitStack, suppress
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ParamSpec, Self, TypeVar, overload
 
 from bson import ObjectId
@@ -216,11 +216,11 @@ class Exclusive:
     def __init__(self, core: Core, name: Key, wait: Duration) -> None:
         if callable(name):
             raise InvalidArguments('Give the lock a name: @app.exclusive("send-emails").')
-        self._lock = lambda blocking: Lock(core, name, wait, blocking=blocking)
-        self._name = self._lock(False).name
+        self._lock = partial(Lock, core, name, wait)
+        self._name = self._lock(blocking=False).name
 
     @overload
-    def __call__(  # type: ignore[overload-overlap]
+    def __call__(
         self, function: Callable[P, Coroutine[Any, Any, R]], /
     ) -> Callable[P, Coroutine[Any, Any, R | None]]: ...
     @overload
@@ -238,7 +238,7 @@ class Exclusive:
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
             async with AsyncExitStack() as stack:
                 try:
-                    await stack.enter_async_context(self._lock(False))
+                    await stack.enter_async_context(self._lock(blocking=False))
                 except LockBusy:
                     return self._skip()
                 return await function(*args, **kwargs)
@@ -247,7 +247,7 @@ class Exclusive:
         def calling(*args: Any, **kwargs: Any) -> Any:
             with ExitStack() as stack:
                 try:
-                    stack.enter_context(BlockingLock(self._lock(True)))
+                    stack.enter_context(BlockingLock(self._lock(blocking=True)))
                 except LockBusy:
                     return self._skip()
                 return _finished(function(*args, **kwargs))
