@@ -1,6 +1,7 @@
 """A job scheduler that keeps its jobs in MongoDB."""
 
 from scheduler.app import Scheduler
+from scheduler.client.task import BlockingTask, RunningTask, Task, TaskInfo
 from scheduler.context import JobContext, current_job
 from scheduler.debounce import Debounce
 from scheduler.errors import (
@@ -23,6 +24,7 @@ from scheduler.when import Cron, next_runs
 
 __all__ = [
     "Abort",
+    "BlockingTask",
     "Cron",
     "Debounce",
     "Event",
@@ -38,11 +40,14 @@ __all__ = [
     "Refused",
     "Retry",
     "Run",
+    "RunningTask",
     "Scheduler",
     "SchedulerError",
     "Snooze",
     "State",
     "Stats",
+    "Task",
+    "TaskInfo",
     "Unavailable",
     "current_job",
     "next_runs",

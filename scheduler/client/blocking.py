@@ -3,6 +3,7 @@
 from scheduler.client.client import Client
 from scheduler.client.locks import blocking_exclusive, blocking_lock
 from scheduler.client.stepping import Blocking, blocking, iterating
+from scheduler.client.tasks import blocking_tasks
 
 
 class BlockingClient(Blocking[Client]):
@@ -27,6 +28,7 @@ class BlockingClient(Blocking[Client]):
     trigger = blocking(Client.trigger)
     remove = blocking(Client.remove)
 
+    tasks = blocking_tasks
     lock = blocking_lock
     exclusive = blocking_exclusive
 

@@ -7,11 +7,9 @@ from datetime import timedelta
 from bson import ObjectId
 
 from scheduler.client.core import Core
-from scheduler.failure import judge_loss
-from scheduler.outcome import Report
 from scheduler.store import catalog, release
-from scheduler.store.documents import sound
-from scheduler.store.release import Ending, Released
+from scheduler.store.release import Released
+from scheduler.store.rescue import take_back
 from scheduler.store.store import Store
 
 _BATCH = 200
@@ -45,14 +43,7 @@ class Rescuer:
         if self._just_reconnected() or not jobs:
             return 0
         keep = await catalog.keep_of(store, core.registry.specs, core.settings.keep)
-        endings = []
-        for job in jobs:
-            stored = sound(job.document)[0]
-            notes = {"logs": stored.get("logs")}
-            lost = judge_loss(job, core.settings.lock_lifetime)
-            report = Report(lost, stored.get("lockedAt", now), now, notes)
-            endings.append(Ending(job, report, keep(job.name)))
-        done = await release.release(store, endings, expired_by=now)
+        done = await take_back(store, jobs, now, core.settings.lock_lifetime, keep)
         for one in done:
             self._released(one)
         return len(done)

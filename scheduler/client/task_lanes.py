@@ -1,0 +1,141 @@
+"""Calls a function on locked tasks, so many at a time: on the event loop, or on threads."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from scheduler.client.task import RunningTask
+from scheduler.client.task_hold import GIVEN_BACK, Hold
+from scheduler.outcome import Failed, Succeeded
+from scheduler.store.driver import step
+
+Function = Callable[[RunningTask], object]
+
+
+class Lanes:
+    """Moves holds from `ready` to `done`, each with its ending decided. It writes nothing."""
+
+    def __init__(self, function: Function, concurrency: int, *, blocking: bool) -> None:
+        self.ready: deque[Hold] = deque()
+        self.done: deque[Hold] = deque()
+        self.fatal: BaseException | None = None
+        """What the function raised to end the program, such as `SystemExit`."""
+        self.seconds: float | None = None
+        """How long a call has taken of late."""
+        self._function = function
+        self._concurrency = concurrency
+        self._loop = None if blocking else asyncio.get_running_loop()
+        self._on_loop = not blocking and inspect.iscoroutinefunction(function)
+        self._signal: Any = threading.Event() if blocking else asyncio.Event()
+        self._threads = ThreadPoolExecutor(concurrency, "scheduler-task")
+        self._lanes: list[Any] = []
+
+    def fill(self) -> None:
+        """Open a lane for each ready task that there is room for."""
+        self._lanes = [lane for lane in self._lanes if not lane.done()]
+        for _ in range(min(len(self.ready), self._concurrency - len(self._lanes))):
+            lane: Any
+            if self._on_loop:
+                lane = asyncio.create_task(self._lane())
+            else:
+                lane = self._threads.submit(contextvars.copy_context().run, step, self._lane())
+            lane.add_done_callback(self._notify)
+            self._lanes.append(lane)
+
+    @property
+    def busy(self) -> bool:
+        return not all(lane.done() for lane in self._lanes)
+
+    async def wait(self, seconds: float) -> None:
+        """Until a call or a lane has ended."""
+        if self._loop:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._signal.wait()
+        else:
+            self._signal.wait(seconds)
+        self._signal.clear()
+
+    def give_back_ready(self) -> None:
+        with suppress(IndexError):
+            while True:
+                hold = self.ready.pop()
+                hold.decide(GIVEN_BACK)
+                self.done.append(hold)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
+
+    def _notify(self, _: object = None) -> None:
+        if not self._signal.is_set():
+            self._soon(self._signal.set)
+
+    def _soon(self, call: Callable[[], object]) -> None:
+        if self._loop is None:
+            call()
+        else:
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(call)
+
+    async def _lane(self) -> None:
+        while self.fatal is None:
+            try:
+                hold = self.ready.popleft()
+            except IndexError:
+                return
+            call = self._perform(hold)
+            try:
+                # In an asyncio task of its own, so that cancelling it spares the lane.
+                await (asyncio.create_task(call) if self._on_loop else call)
+            finally:
+                if hold.ending is None:
+                    hold.decide(GIVEN_BACK)
+                self.done.append(hold)
+                self._notify()
+            if self._on_loop and (lane := asyncio.current_task()) and lane.cancelling():
+                return
+
+    async def _perform(self, hold: Hold) -> None:
+        if self._on_loop and (own := asyncio.current_task()):
+            hold.interrupt = lambda: self._soon(own.cancel)
+        if hold.stopped:
+            return
+        if hold.job.fault:
+            hold.decide(Failed(hold.job.fault))
+            return
+        began = time.monotonic()
+        try:
+            value = self._function(RunningTask(hold))
+            if inspect.isawaitable(value):
+                value = await value if self._on_loop else self._from_thread(value)
+        except (KeyboardInterrupt, SystemExit) as error:
+            self.fatal = error
+        except BaseException as error:
+            if not (hold.ending or hold.stopped or self._lane_cancelled()):
+                hold.decide(hold.failure(error))
+        else:
+            # A call that was asked to stop may have returned early, so its result proves nothing.
+            if not (hold.ending or hold.stopped):
+                hold.decide(Succeeded.returning(value))
+        hold.interrupt = None
+        took = time.monotonic() - began
+        self.seconds = took if self.seconds is None else 0.95 * self.seconds + 0.05 * took
+
+    def _lane_cancelled(self) -> bool:
+        """As when the loop shuts down, which is no fault of the task."""
+        return self._on_loop and any(lane.cancelling() for lane in self._lanes)
+
+    def _from_thread(self, waiting: Awaitable[object]) -> object:
+        async def result() -> object:
+            return await waiting
+
+        if self._loop:
+            return asyncio.run_coroutine_threadsafe(result(), self._loop).result()
+        return asyncio.run(result())
