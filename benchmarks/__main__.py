@@ -3,10 +3,10 @@
 import argparse
 from statistics import median
 
-from benchmarks import drain, recurring
+from benchmarks import drain, enqueue, recurring
 from benchmarks.servers import KINDS, server
 
-SUITES = {"drain": drain, "recurring": recurring}
+SUITES = {"drain": drain, "enqueue": enqueue, "recurring": recurring}
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, TypedDict, get_args
@@ -64,12 +64,16 @@ class Timing:
     def ticks_print(self) -> str:
         """Changes when the ticks move."""
         days = sorted(self.skip_days)
-        return _fingerprint(self.text, self.timezone.encode(), self.start, days, self.spread)
+        return _fingerprint(self.text, self.timezone.encode(), self.start, days)
 
     @cached_property
     def bounds_print(self) -> str:
         """Changes when the ticks stay, but others of them run."""
-        return _fingerprint(self.end, self.times, self.missed)
+        return _fingerprint(self.end, self.times, self.missed, self.spread)
+
+    @cached_property
+    def end_print(self) -> str:
+        return _fingerprint(self.end)
 
     def repeat(self, now: datetime) -> Repeat:
         """The schedule, if it is declared `now`."""
@@ -123,9 +127,9 @@ def _check(timing: Timing) -> None:
         raise InvalidSchedule(f'missed is "once", "all" or "skip", not {timing.missed!r:.80}.')
     now = datetime.now(UTC)
     repeat = timing.repeat(now)
-    if repeat.start and repeat.end and repeat.end < repeat.start:
-        raise InvalidSchedule("The schedule's end is before its start.")
-    if repeat.end is None and repeat.after(now) is None:
+    # Only what is wrong on any day: a worker that restarts must be able to import its jobs.
+    by_calendar = not repeat.timetable.is_interval or len(timing.skip_days) == 7
+    if by_calendar and replace(repeat, start=None, end=None).after(now) is None:
         raise InvalidSchedule(
             f'The schedule "{timing.text}" never fires in {timing.timezone}'
             + (": skip_days leaves out all of its days." if timing.skip_days else ".")

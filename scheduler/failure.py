@@ -12,7 +12,7 @@ MAX_LOSSES = 5
 
 
 def judge(error: BaseException, attempt: int, retry: Retry | None) -> Failed | Snoozed:
-    if isinstance(error, Snooze):
+    if isinstance(error, Snooze) and isinstance(getattr(error, "delay", None), timedelta):
         return Snoozed(error.delay)
     failed = Failed.raising(error)
     if retry is None or isinstance(error, Abort) or not retry.allows(error, attempt):

@@ -30,6 +30,8 @@ class LockedJob:
     repeat: Repeat | None = None
     tick: datetime | None = None
     """The oldest tick that the schedule owes."""
+    tick_due_at: datetime | None = None
+    """When that tick is due, if it was moved and an extra run comes first."""
     extra: bool = False
     """Whether this run is beside the schedule's ticks, so that `tick` is still owed after it."""
 

@@ -7,6 +7,7 @@ from scheduler.clock import later
 from scheduler.job import State
 from scheduler.locked import LockedJob
 from scheduler.outcome import Failed, Interrupted, Lost, Outcome, Skipped, Snoozed, Stop, Succeeded
+from scheduler.repeat import Repeat
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,8 @@ class NextRun:
     run_count: int = 0
     extra_at: datetime | None = None
     """The time that the next run stands for, if it is beside the ticks."""
+    tick_due_at: datetime | None = None
+    """Where an edit has moved the tick that follows such a run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,12 +50,13 @@ def settle(job: LockedJob, outcome: Outcome, now: datetime) -> Transition:
         return Delete() if job.ending == "remove" else End(State.CANCELLED)
     if job.renewed and job.moved_to:
         return NextRun(job.moved_to)
-    following = _again(job, outcome, now) or _next_run(job, outcome, now)
-    if job.moved_to and (following or not job.repeat):
-        return replace(following, at=job.moved_to) if following else NextRun(job.moved_to)
-    if following:
-        return following
-    return End(State.SUCCEEDED if job.repeat or isinstance(outcome, Succeeded) else State.FAILED)
+    if again := _again(job, outcome, now):
+        return replace(again, at=job.moved_to) if job.moved_to else again
+    if job.repeat:
+        return _next_run(job, job.repeat, outcome, now) or End(State.SUCCEEDED)
+    if job.moved_to:
+        return NextRun(job.moved_to)
+    return End(State.SUCCEEDED if isinstance(outcome, Succeeded) else State.FAILED)
 
 
 def _again(job: LockedJob, outcome: Outcome, now: datetime) -> Requeue | None:
@@ -71,15 +75,15 @@ def _again(job: LockedJob, outcome: Outcome, now: datetime) -> Requeue | None:
     return None
 
 
-def _next_run(job: LockedJob, outcome: Outcome, now: datetime) -> NextRun | None:
-    if (repeat := job.repeat) is None:
-        return None
-    runs = job.run_count
+def _next_run(job: LockedJob, repeat: Repeat, outcome: Outcome, now: datetime) -> NextRun | None:
+    runs, moved_to = job.run_count, job.moved_to or job.tick_due_at
     if job.extra:
         tick = job.tick if job.tick and repeat.allows(job.tick, runs) else None
     else:
         runs += not isinstance(outcome, Skipped)
         tick = repeat.after(job.scheduled_at, runs)
     if job.triggered_at:
-        return NextRun(now, tick, runs, extra_at=job.triggered_at)
-    return NextRun(later(tick, repeat.offset), tick, runs) if tick else None
+        return NextRun(now, tick, runs, job.triggered_at, moved_to)
+    if tick:
+        return NextRun(moved_to or later(tick, repeat.offset), tick, runs)
+    return NextRun(job.moved_to, None, runs, job.moved_to) if job.moved_to else None

@@ -18,6 +18,7 @@ from scheduler.store.connections import Connections
 from scheduler.store.driver import step
 from scheduler.store.indexes import ensure_indexes
 from scheduler.store.kinds import check_session
+from scheduler.store.sessions import must_create_inside
 from scheduler.store.store import Store
 
 log = logging.getLogger("scheduler")
@@ -96,10 +97,12 @@ class Calls:
         if session is not None:
             check_session(session, blocking=self._blocking)
         store = await self._timed_reader()
+        target = store if session is None else await core.connections.in_session(store, session)
         if not core.indexed:
-            await ensure_indexes(store)
-            core.indexed = True
-        return store if session is None else await core.connections.in_session(store, session)
+            inside = session is not None and await must_create_inside(store, session)
+            await ensure_indexes(target if inside else store)
+            core.indexed = not inside  # The transaction may yet abort.
+        return target
 
     async def _heartbeat(self, helper: str | None = None) -> Heartbeat:
         """What keeps this process's locks on jobs, or in a helper collection, alive."""

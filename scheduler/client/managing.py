@@ -4,7 +4,7 @@ from typing import Any, Unpack
 
 from scheduler.client.core import Calls
 from scheduler.selector import Selection, Selector, read_strict_selector
-from scheduler.store import catalog, manage
+from scheduler.store import catalog, manage, rerun
 from scheduler.store.store import Store
 from scheduler.when import Moment, parse_moment
 
@@ -23,7 +23,7 @@ class Managing(Calls):
 
     async def retry(self, **target: Unpack[Target]) -> int:
         """Run failed and cancelled jobs, or a schedule's failed tick, with fresh attempts."""
-        return await manage.retry(*await self._select(target))
+        return await rerun.retry(*await self._select(target))
 
     async def disable(self, **target: Unpack[Target]) -> int:
         """Hold later runs. A run in progress goes on."""
@@ -44,7 +44,7 @@ class Managing(Calls):
 
     async def trigger(self, **target: Unpack[Target]) -> int:
         """Give schedules one extra run now. Their ticks stay."""
-        return await manage.trigger(*await self._select(target))
+        return await rerun.trigger(*await self._select(target))
 
     async def remove(self, **target: Unpack[Target]) -> int:
         """Delete jobs. A running job is interrupted, and deleted once it has stopped."""

@@ -53,6 +53,8 @@ def end_fields(job: Document, state: State, now: datetime, keep: timedelta | Non
     fields: Document = {"state": state.value, "lastFinishedAt": now}
     if keep is not None and state is not State.FAILED and not _remembered(job, state):
         fields["expiresAt"] = later(now, keep)
+    if job.get("type") == "single":
+        fields |= {"triggeredAt": None, "tickDueAt": None}
     if job.get("keyScope") in ("unique", "debounce"):
         # A scope of its own frees the key. It sorts below those in use, and by age.
         fields["keyScope"] = f"-{job['_id']}-{job['keyScope']}"

@@ -49,13 +49,14 @@ def _absorb(job: Document, new: Document, debounce: Debounce, not_before: dateti
     pending = job.get("movedTo" if running else "nextRunAt")
     # A run has taken the earlier calls, unless one has come since it began.
     same_burst = "movedTo" in job if running else "scheduledAt" not in job
-    fields["burstAt"] = (job.get("burstAt") or now) if same_burst else now
-    due = max(not_before, debounce.due(fields["burstAt"], now))
+    fields["burstAt"] = first_call = (job.get("burstAt") or now) if same_burst else now
+    due = max(not_before, debounce.due(first_call, now))
     if debounce.leading and same_burst and pending and pending <= now:
         due = pending  # The leading run has not begun, and must not be put off.
     elif debounce.leading and later(job.get("calledAt") or now, debounce.wait) <= now:
         due = not_before
     if running:
         # This call is newer than a cancel that is still under way.
-        return fields | {"movedTo": due, "renewed": True, "ending": None}
+        stop = True if job.get("ending") or job.get("stop") else None
+        return fields | {"movedTo": due, "renewed": True, "ending": None, "stop": stop}
     return fields | RUN_FIELDS | {"nextRunAt": due}

@@ -6,14 +6,14 @@ from datetime import timedelta
 from pymongo import InsertOne
 
 from scheduler.declaration import Declaration
-from scheduler.errors import InvalidSchedule
 from scheduler.job import State
 from scheduler.store.change import Change, end_fields
 from scheduler.store.driver import Document
 from scheduler.store.edit import edit_documents
 from scheduler.store.enqueue import add_once
 from scheduler.store.ids import new_id
-from scheduler.store.schedules import SCOPE, code_print, new_schedule, redeclare
+from scheduler.store.redeclare import redeclare
+from scheduler.store.schedules import SCOPE, code_print, new_schedule, no_run_left
 from scheduler.store.store import Store
 
 _HISTORY = dict.fromkeys(("runs", "result", "checkpoint", "logs"), 0)
@@ -91,4 +91,4 @@ async def retire(store: Store, job: Document, keep: timedelta | None) -> None:
 
 
 def _refuse_as_over(schedule: Declaration) -> Document:
-    raise InvalidSchedule(f'The schedule "{schedule.timing.text}" has no run before its end.')
+    raise no_run_left(schedule)

@@ -30,6 +30,8 @@ _FIELDS: dict[str, type | tuple[type, ...]] = {
     "nextRunAt": datetime,
     "scheduledAt": datetime,
     "tickAt": datetime,
+    "tickDueAt": datetime,
+    "lastTickAt": datetime,
     "lockedAt": datetime,
     "lockedBy": str,
     "lastFinishedAt": datetime,
@@ -153,6 +155,7 @@ def _read_schedule(document: Document, job: LockedJob) -> None:
     job.repeat = read_repeat(document)
     job.tick = document.get("tickAt")
     job.extra = bool(document.get("extra"))
+    job.tick_due_at = document.get("tickDueAt")
     job.run_count = document.get("runCount", 0)
     job.triggered_at = document.get("triggeredAt")
     if "scheduledAt" not in document:

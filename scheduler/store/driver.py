@@ -142,6 +142,9 @@ class Driver:
     def _translate(self, error: errors.PyMongoError) -> Exception:
         if self.session is not None and error.has_error_label("TransientTransactionError"):
             return error  # The caller's `with_transaction` looks for this label.
+        if isinstance(error, errors.BulkWriteError):
+            first: Document = next(iter(error.details["writeErrors"]), {})
+            error = _passing_fault(error) or errors.WriteError(first["errmsg"], first["code"])
         # pymongo appends the whole topology or reply, which may hold users' data.
         cause = redact(str(error))
         for noise in (" (configured timeouts", ", Timeout:", ", full error"):
@@ -235,11 +238,18 @@ class Collection:
             result = self._raw.bulk_write(operations, ordered=False, session=session)
             return (result if self._driver.blocking else await result).bulk_api_result
         except errors.BulkWriteError as error:
-            for fault in error.details["writeConcernErrors"]:
-                raise errors.WriteConcernError(fault["errmsg"], fault["code"]) from None
-            for fault in error.details["writeErrors"]:
-                if fault["code"] == _TIME_LIMIT:
-                    raise errors.ExecutionTimeout(fault["errmsg"], _TIME_LIMIT) from None
-                if fault["code"] in _PASSING:
-                    raise errors.OperationFailure(fault["errmsg"], fault["code"]) from None
+            if _passing_fault(error):
+                raise
             return error.details
+
+
+def _passing_fault(error: errors.BulkWriteError) -> errors.OperationFailure | None:
+    """The part of a bulk write's failure that is the server's state, and not an operation's."""
+    for fault in error.details["writeConcernErrors"]:
+        return errors.WriteConcernError(fault["errmsg"], fault["code"])
+    for fault in error.details["writeErrors"]:
+        if fault["code"] == _TIME_LIMIT:
+            return errors.ExecutionTimeout(fault["errmsg"], _TIME_LIMIT)
+        if fault["code"] in _PASSING:
+            return errors.OperationFailure(fault["errmsg"], fault["code"])
+    return None

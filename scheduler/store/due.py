@@ -33,6 +33,18 @@ def due_among(names: Sequence[str], now: datetime) -> Document:
     return {**due(now), "name": {"$in": names}, "_id": {"$gte": LOWEST_ID}}
 
 
+def still_due(now: datetime) -> Document:
+    """What a write through the lock index must add to its filter.
+
+    The planner drops the conditions that a partial index implies. When it merges several names'
+    ranges, it then does not notice that a job was locked, cancelled or disabled a moment ago.
+    """
+    unset = [{"$eq": [{"$ifNull": [field, None]}, None]} for field in ("$disabled", "$lockedAt")]
+    return {
+        "$expr": {"$and": [{"$eq": ["$state", "queued"]}, {"$lte": ["$nextRunAt", now]}, *unset]}
+    }
+
+
 def candidate(row: Document) -> Candidate:
     priority, due_at, name = row.get("priority"), row["nextRunAt"], row["name"]
     return Candidate(

@@ -1,6 +1,7 @@
 """Tells the three drivers' objects apart. By class, since Motor answers to any attribute."""
 
 import sys
+from typing import Any
 
 from pymongo.asynchronous.client_session import AsyncClientSession
 from pymongo.asynchronous.database import AsyncDatabase
@@ -39,3 +40,13 @@ def check_session(session: object, *, blocking: bool) -> None:
         raise InvalidArguments(f"This session is {kind}, so it needs a call like {call}.")
     if getattr(session, "has_ended", False):
         raise InvalidArguments("This session has ended.")
+
+
+def may_create_collections(session: Any) -> bool:
+    """Whether a transaction is under way, with the read concern that allows it."""
+    if not session.in_transaction:
+        return False
+    # pymongo has no public way to ask either.
+    transaction = (session.delegate if is_motor(session, "ClientSession") else session)._transaction
+    level = transaction.opts.read_concern.level
+    return not transaction.starting() and level in (None, "local")

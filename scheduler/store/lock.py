@@ -10,7 +10,7 @@ from scheduler.codec import as_read
 from scheduler.locked import LockedJob
 from scheduler.store.documents import read_locked
 from scheduler.store.driver import Document
-from scheduler.store.due import Candidate, due, due_among
+from scheduler.store.due import Candidate, due, due_among, still_due
 from scheduler.store.indexes import LOCK_ORDER
 from scheduler.store.store import Store
 
@@ -34,7 +34,8 @@ async def lock_first(
     store: Store, names: Sequence[str], token: ObjectId, claim: Claim
 ) -> LockedJob | None:
     """Lock the best due job of up to `MAX_MERGE` names."""
-    query = due_among(names, store.clock.now())
+    now = store.clock.now()
+    query = due_among(names, now) | still_due(now)
     return await _lock(store, {"query": query, "sort": LOCK_ORDER, "hint": "lock"}, token, claim)
 
 

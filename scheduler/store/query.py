@@ -43,8 +43,10 @@ async def _ranges(store: Store, selector: Selector) -> list[tuple[Document, dict
     if selector.key is not None:
         return [({"name": {"$in": names}}, {})]
     states = selector.state or tuple(State)
+    # A transaction may have begun before the index existed.
+    how = {"hint": "listing"} if store.driver.session is None else {}
     return [
-        ({"name": {"$in": some}, "state": {"$in": states}}, {"hint": "listing"})
+        ({"name": {"$in": some}, "state": {"$in": states}}, how)
         for some in chunks(names, MAX_MERGE // len(states))
     ]
 

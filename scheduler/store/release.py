@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from bson import ObjectId
+
 from scheduler.locked import LockedJob
 from scheduler.outcome import Failed, Interrupted, Lost, Report, Snoozed, Succeeded
 from scheduler.settle import Delete, End, NextRun, Requeue, Transition, settle
@@ -17,7 +19,7 @@ from scheduler.store.store import Store
 log = logging.getLogger("scheduler")
 
 _UNLOCK = dict.fromkeys(("lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "logs"))
-_EDITS = ("ending", "movedTo", "renewed")
+_EDITS = ("ending", "movedTo", "renewed", "stop")
 _RUN_OUTCOMES = {
     Succeeded: "succeeded",
     Failed: "failed",
@@ -104,8 +106,7 @@ def _shows(document: Document | None, plan: Released) -> bool:
         return True
     return any(
         isinstance(run, dict)
-        and run.get("token") == plan.job.token
-        and run.get("outcome") == plan.change.run["outcome"]
+        and all(run.get(field) == plan.change.run.get(field) for field in ("token", "rescue"))
         for run in sound(document)[0].get("runs", ())
     )
 
@@ -133,11 +134,9 @@ def _transition_fields(
             if report.started_at:
                 fields |= {"attempts": attempts or None, "scheduledAt": job.scheduled_at}
             return fields
-        case NextRun(at, tick, runs, extra_at):
+        case NextRun(at, tick, runs, extra_at, tick_due_at):
             fields = {**RUN_FIELDS, "state": "queued", "nextRunAt": at, "tickAt": tick}
-            fields["runCount"] = runs or None
-            if report.started_at:
-                fields["lastScheduledAt"] = job.scheduled_at
+            fields |= {"runCount": runs or None, "tickDueAt": tick_due_at, **_tick_fields(ending)}
             if extra_at:
                 fields |= {"extra": True, "scheduledAt": extra_at, "triggeredAt": None}
             return fields
@@ -146,8 +145,18 @@ def _transition_fields(
             fields = {**end_fields(job.document, state, now, ending.keep), "attempts": attempts}
             if job.repeat:
                 ran = report.started_at is not None and not job.extra
-                fields |= {"runCount": job.run_count + ran, "triggeredAt": None}
+                fields |= {"runCount": job.run_count + ran, **_tick_fields(ending)}
             return fields
+
+
+def _tick_fields(ending: Ending) -> Document:
+    """What a schedule remembers of a run that is over."""
+    job, report = ending.job, ending.report
+    if not job.repeat or not report.started_at:
+        return {}
+    failed = isinstance(report.outcome, Failed | Lost)
+    fields: Document = {"failedTickAt": job.scheduled_at if failed else None}
+    return fields if job.extra else fields | {"lastTickAt": job.scheduled_at}
 
 
 def _outcome_fields(job: LockedJob, report: Report) -> Document:
@@ -178,5 +187,5 @@ def _run_entry(job: LockedJob, report: Report) -> Document:
     if isinstance(outcome, Failed):
         entry |= {"error": outcome.error, "traceback": outcome.traceback}
     elif isinstance(outcome, Lost):
-        entry["error"] = outcome.error
+        entry |= {"error": outcome.error, "rescue": ObjectId()}  # Rescuers race for one token.
     return present(entry)

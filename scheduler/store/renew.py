@@ -38,7 +38,12 @@ async def standing(
     collection: Collection, held: Sequence[Held]
 ) -> dict[tuple[Any, ObjectId], bool]:
     """For the id and token of each lock that still holds, whether an edit asks its run to stop."""
-    rows = await collection.find(_still(held), {"lockToken": 1, "ending": 1}, hint="_id_")
+    rows = await collection.find(
+        _still(held), {"lockToken": 1, "ending": 1, "stop": 1}, hint="_id_"
+    )
     return {
-        (row["_id"], row["lockToken"]): row.get("ending") in ("cancel", "remove") for row in rows
+        (row["_id"], row["lockToken"]): bool(
+            row.get("stop") or row.get("ending") in ("cancel", "remove")
+        )
+        for row in rows
     }

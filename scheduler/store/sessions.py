@@ -5,6 +5,8 @@ from typing import Any
 
 from scheduler.errors import InvalidArguments
 from scheduler.store.driver import Driver
+from scheduler.store.indexes import ensure_expiry
+from scheduler.store.kinds import may_create_collections
 from scheduler.store.store import Store
 
 
@@ -26,7 +28,8 @@ async def join(store: Store, session: Any, *, own_client_only: bool) -> Store:
                 "This session is from another client than the scheduler's database. "
                 "Start it from that database's client."
             )
-        if not await same_collection(store, joined):
+        await ensure_expiry(store, "workers")  # Both clients must find this very collection.
+        if await _uuid(store, "workers") != await _uuid(joined, "workers"):
             raise InvalidArguments(
                 "This session is from a client of another MongoDB than mongo_url, "
                 "so no worker would see its jobs."
@@ -36,11 +39,15 @@ async def join(store: Store, session: Any, *, own_client_only: bool) -> Store:
     return joined
 
 
-async def same_collection(first: Store, second: Store) -> bool:
-    return await _identity(first) == await _identity(second)
+async def must_create_inside(store: Store, session: Any) -> bool:
+    """Whether the jobs collection has to be created in the caller's transaction.
+
+    One that is under way cannot commit to a collection that was created outside it meanwhile.
+    """
+    return may_create_collections(session) and await _uuid(store) is None
 
 
-async def _identity(store: Store) -> list[object]:
-    driver = store.driver
-    rows = await driver.rows(driver.database.list_collections, filter={"name": store.jobs.name})
-    return [row["info"].get("uuid") for row in rows]
+async def _uuid(store: Store, helper: str | None = None) -> object:
+    driver, name = store.driver, (store.helper(helper) if helper else store.jobs).name
+    rows = await driver.rows(driver.database.list_collections, filter={"name": name})
+    return rows[0]["info"]["uuid"] if rows else None

@@ -21,6 +21,7 @@ class Run:
         self.context = JobContext(job)
         self.lease = Lease(job.id, job.token, locked_at, self.stop, self.context.notes)
         self.stopped: Stop | None = None
+        self._reasons: tuple[Stop, ...] = ()
         self.report: Report | None = None
         timeout = job.timeout or spec.timeout
         self._timeout = timeout.total_seconds() if timeout else 0.0
@@ -29,8 +30,9 @@ class Run:
 
     def stop(self, reason: Stop) -> None:
         """Ask the handler to stop. Safe from any thread; the first reason stands."""
-        if self.stopped is None:
-            self.stopped = reason
+        if reason not in self._reasons:  # Each new one interrupts a handler that carried on.
+            self._reasons += (reason,)
+            self.stopped = self.stopped or reason
             self.context.cancelled = True
             with suppress(RuntimeError):  # The loop has closed.
                 self._loop.call_soon_threadsafe(self._cancel)

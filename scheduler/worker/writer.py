@@ -1,11 +1,15 @@
 """Stores outcomes in bulk: at once when idle, and in growing batches under load."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 
+from scheduler.errors import SchedulerError
 from scheduler.store.driver import Slow
 from scheduler.store.release import Ending, Released, release
 from scheduler.store.store import Store
+
+log = logging.getLogger("scheduler")
 
 _MAX_BATCH = 500
 
@@ -27,17 +31,31 @@ class Writer:
         await self._wakeup.wait()
         try:
             await self._write(self._pending[:_MAX_BATCH])
-        except Slow:
-            # A caller's open transaction holds one of the jobs. Let the others past it.
+        except Exception as error:
+            if isinstance(error, SchedulerError) and not isinstance(error, Slow):
+                raise
+            # One job is at fault, as when a caller's open transaction holds it. Let the others by.
             for _ in range(len(self._pending)):
-                try:
-                    with self._store.driver.within(0.5):
-                        await self._write(self._pending[:1])
-                except Slow:
-                    self._pending.append(self._pending.pop(0))
+                await self._write_first()
+
+    async def _write_first(self) -> None:
+        first = self._pending[0]
+        try:
+            with self._store.driver.within(0.5):
+                await self._write([first])
+        except Slow:
+            self._pending.append(self._pending.pop(0))
+        except SchedulerError:
+            raise
+        except Exception:
+            log.exception("The outcome cannot be written", extra=first.job.log_fields)
+            self._done([first], [])
 
     async def _write(self, batch: list[Ending]) -> None:
-        done = {(one.job.id, one.job.token): one for one in await release(self._store, batch)}
+        self._done(batch, await release(self._store, batch))
+
+    def _done(self, batch: list[Ending], released: list[Released]) -> None:
+        done = {(one.job.id, one.job.token): one for one in released}
         del self._pending[: len(batch)]
         if not self._pending:
             self._wakeup.clear()

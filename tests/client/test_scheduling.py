@@ -148,3 +148,24 @@ async def test_the_databases_clock_decides_what_now_is(make_app, db, skew):
     before = db.command("hello", codec_options=db.codec_options)["localTime"]
     job = await app.now("any")
     assert abs(job.next_run_at - before) < timedelta(minutes=1)
+
+
+@pytest.mark.parametrize("last", [lambda: {"bad": object()}, lambda: 1 / 0])
+async def test_a_push_that_fails_partway_says_what_it_stored(app, last):
+    async def items():
+        for _ in range(1500):
+            yield {}
+        yield last()
+
+    with pytest.raises((InvalidArguments, ZeroDivisionError), match="first 1000 items") as caught:
+        await app.push("any", items())
+    assert caught.value.stored == [job.id async for job in app.jobs()]
+
+
+async def test_push_reads_no_further_ahead_than_one_batch(app):
+    def items():
+        for n in range(40):
+            assert n - app.sync.count() <= 8
+            yield {"blob": bytes(1_000_000)}
+
+    assert len(await app.push("any", items())) == 40

@@ -44,7 +44,12 @@ class ModelJob:
     tick: int | None = None
     extra: bool = False
     """Whether the run is beside the ticks, so that `tick` is still owed."""
-    finished_tick: int | None = None
+    last_tick: int | None = None
+    failed_tick: int | None = None
+    triggered: int | None = None
+    """What an extra run that follows the next one stands for."""
+    tick_due: int | None = None
+    """Where the owed tick was moved to, while an extra run comes first."""
 
     @property
     def unfinished(self):
@@ -62,8 +67,12 @@ class ModelJob:
         again = self._again(outcome, now)
         if outcome != "unstarted":
             self._record(outcome, result, final=again is None)
+            if self.period and (self.wish or again is None):
+                failed = outcome in ("failed", "aborted", "lost")
+                self.failed_tick = self.stands_for if failed else None
+                self.last_tick = self.last_tick if self.extra else self.stands_for
         if self.wish:
-            self.state = self.wish
+            self.state, self.triggered = self.wish, None
             self.attempts += outcome != "unstarted"
         elif again is not None:
             self.state, self.due = "queued", again
@@ -72,8 +81,14 @@ class ModelJob:
             if outcome != "unstarted":
                 self.pinned = self.stands_for
         elif self.period:
-            self.finished_tick = self.stands_for
+            moved = self.tick_due
             self._start_afresh(self.tick if self.extra else self._tick_after(self.stands_for))
+            moved = moved if self.moved_to is None else self.moved_to
+            if self.triggered is not None:
+                self.due, self.pinned, self.extra = now, self.triggered, True
+                self.tick_due, self.triggered, self.moved_to = moved, None, None
+            elif moved is not None:
+                self.due = moved
         elif self.moved_to is not None:
             self._start_afresh(self.moved_to)
         else:
@@ -86,14 +101,18 @@ class ModelJob:
     def declare(self, period, now):
         if period == self.period and self.unfinished and not self.wish:
             return
-        owed = self.state == "queued" and (self.due <= now or self.pinned is not None)
+        owed = self.state == "queued" and (min(self.due, self.tick) <= now or self.pinned is not None)
         if self.state == "running":
+            self.disabled &= self.wish != "gone"
             self.pinned, self.extra, self.wish, self.moved_to = self.stands_for, True, None, None
         elif owed and not self.disabled:
             self.pinned, self.extra = self._would_stand_for(now), True
         else:
             self._start_afresh(now + period)
-        self.period, self.anchor, self.tick = period, now, now + period
+        self.period, self.anchor, self.tick, self.tick_due = period, now, now + period, None
+        if self.tick in (self.last_tick, self.pinned):  # It has run early.
+            self.tick += period
+            self.due = self.due if self.extra else self.tick
 
     def cancel(self):
         if not self.unfinished or self.wish:
@@ -123,14 +142,21 @@ class ModelJob:
         if not ended and not (self.state == "queued" and self.period and self.failing):
             return False
         if ended and self.period:
-            self._start_afresh(self._tick_after(now))
+            self._start_afresh(self._tick_after(max(now, self.last_tick or now)))
+        elif self.period and not self.attempts:
+            if self.failed_tick is None or self.triggered is not None:
+                return False
+            if self.pinned is None and self.due > now:
+                self.tick_due = None if self.due == self.tick else self.due
+                self.pinned, self.extra = self.failed_tick, True
+            else:
+                self.triggered = self.failed_tick
+            self.due, self.losses = min(self.due, now), 0
         else:
-            if self.pinned is None and self.period:
-                self.pinned, self.extra = self.finished_tick, True
-            elif self.pinned is None and self.stands_for is not None:
+            if self.pinned is None and self.stands_for is not None:
                 self.pinned = self.due
             self.state, self.due, self.attempts, self.losses = "queued", now, 0, 0
-        self.failing = False
+        self.failing, self.failed_tick = False, None
         return True
 
     def _again(self, outcome, now):
@@ -158,7 +184,7 @@ class ModelJob:
         if self.state == "running":
             self.wish = state
         else:
-            self.state = state
+            self.state, self.triggered = state, None
         return True
 
     def _set_disabled(self, disabled):
@@ -170,6 +196,7 @@ class ModelJob:
     def _start_afresh(self, at):
         self.state, self.due, self.tick = "queued", at, at
         self.attempts, self.losses, self.pinned, self.extra = 0, 0, None, False
+        self.tick_due = None
 
     def _tick_after(self, moment):
         return self.anchor + (max(moment - self.anchor, 0) // self.period + 1) * self.period

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from bson import ObjectId
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -317,6 +317,7 @@ def test_any_order_of_transitions_leaves_what_the_model_says(make_app, db):
                 derandomize=True,
                 database=None,
                 deadline=None,
+                phases=[Phase.generate],  # Shrinking against a real server takes many minutes.
                 suppress_health_check=list(HealthCheck),
             ),
         )

@@ -73,7 +73,7 @@ async def test_a_schedule_from_a_call_is_not_retired(version):
 
 async def test_a_schedule_in_code_whose_end_has_passed_stops_no_worker(version, caplog):
     await drain(version(every="1 hour", end=datetime(2020, 1, 1, tzinfo=UTC)))
-    assert "no run before its end" in caplog.text
+    assert "no run between" in caplog.text
 
 
 async def test_a_worker_sets_up_again_after_the_database_is_dropped(version, db):
@@ -83,3 +83,13 @@ async def test_a_worker_sets_up_again_after_the_database_is_dropped(version, db)
         await reaches(app, await app.now("report"), "succeeded")
         await until(lambda: app.sync.get(name="report"))
     assert db.jobs.index_information()["key"]["unique"]
+
+
+async def test_a_tick_that_passes_between_two_new_workers_still_runs(version):
+    old, new = version(), version(every="10 minutes")
+    await drain(new)
+    await drain(old)
+    assert (await old.get(name="report")).state == "cancelled"
+    version.clock.advance(timedelta(minutes=11))
+    await drain(new)
+    assert version.runs == [1]

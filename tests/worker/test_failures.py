@@ -185,3 +185,21 @@ async def test_retry_runs_a_schedules_failed_tick_again_and_leaves_the_ticks(app
         await worker.drain()
     assert keys == [keys[0]] * 2
     assert (await app.get(job.id)).next_run_at == failed.next_run_at
+
+
+async def test_a_cancel_reaches_a_handler_that_carried_on_after_its_timeout(app):
+    cleaning = asyncio.Event()
+
+    @app.job(timeout=0.01)
+    async def slow():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cleaning.set()
+            await asyncio.Event().wait()
+
+    job = await slow.now()
+    async with app.worker():
+        await cleaning.wait()
+        await app.cancel(id=job)
+        await reaches(app, job, "cancelled")

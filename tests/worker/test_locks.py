@@ -100,7 +100,10 @@ async def test_a_job_that_kills_each_worker_fails_and_its_neighbours_succeed(app
     killer = await app.now("killer")
     await app.push("neighbour", [{}] * 3)
     while await app.count(state=["queued", "running"]):
-        assert await exit_code(deployment.worker("--drain", lock_lifetime=1)) in (0, -signal.SIGKILL)
+        assert await exit_code(deployment.worker("--drain", lock_lifetime=1)) in (
+            0,
+            -signal.SIGKILL,
+        )
     killer = await app.get(killer.id)
     assert (killer.state, "kills its worker" in killer.error) == ("failed", True)
     assert await app.count(name="neighbour", state="succeeded") == 3

@@ -227,3 +227,15 @@ async def test_it_all_works_on_a_standalone_server(make_app, standalone):
     await app.job("noop")(lambda: 1).push([{}] * 50)
     await drain(app)
     assert await app.count(state="succeeded") == 50
+
+
+async def test_a_running_worker_takes_and_drops_names(app):
+    first, second = (app.job(name)(lambda: None) for name in "ab")
+    async with app.worker(names=["a"]) as worker:
+        worker.unprocess("a")
+        left, taken = await first.now(), await second.now()
+        worker.process("b")
+        await worker.drain()
+        assert (worker.names, worker.stopped) == (["b"], False)
+    assert [(await app.get(job)).state for job in (left, taken)] == ["queued", "succeeded"]
+    assert worker.stopped

@@ -153,8 +153,8 @@ async def test_a_missed_tick_is_never_one_on_a_skipped_day(app, ticks):
         ("1 day", {"missed": "some"}, "missed is"),
         ("1 day", {"skip_days": [0, 6]}, "Name them"),
         ("monday at 9am", {"skip_days": "monday"}, "skip_days"),
-        ("1 day", {"end": utc(2020, 1, 1)}, "no run before its end"),
-        ("1 day", {"start": "in 2 days", "end": "in 1 day"}, "before its start"),
+        ("1 day", {"end": utc(2020, 1, 1)}, "no run between"),
+        ("1 day", {"start": "in 2 days", "end": "in 1 day"}, "no run between"),
     ],
 )
 async def test_a_wrong_schedule_is_refused_and_nothing_is_stored(app, when, options, fault):
@@ -231,3 +231,91 @@ async def test_ten_processes_declaring_one_schedule_make_one_document(app, deplo
     deployment.open("gate")
     assert [await exit_code(process) for process in processes] == [0] * 10
     assert await app.count() == 1
+
+
+async def test_a_definition_is_not_refused_for_the_day_on_which_it_is_imported(app):
+    today = f"{datetime.now(UTC):%A}"
+    app.job("a", every="1 week", skip_days=today)(lambda: None)
+    app.job("b", every="1 hour", start="in 1 hour", end=utc(2020, 1, 1))(lambda: None)
+    with pytest.raises(InvalidSchedule, match="skip_days"):
+        await app.every("1 week", "c", skip_days=today)
+
+
+@pytest.mark.parametrize("change", [{"spread": "2 hours"}, {"timezone": "Etc/UTC"}])
+async def test_a_tick_that_spread_still_holds_back_survives_a_new_declaration(app, ticks, change):
+    keys, options = [(n, {}) for n in range(30)], {"spread": "1 hour", "start": utc(2100, 1, 1)}
+    await app.every_many("day at 8am", "tick", keys, **options)
+    go_to(app, utc(2100, 1, 1, 8, 10))
+    await app.every_many("day at 8am", "tick", keys, **options | change)
+    app.clock.advance(2 * HOUR)
+    await drain(app)
+    assert ticks == [utc(2100, 1, 1, 8)] * 30
+
+
+async def test_a_run_keeps_its_tick_when_missed_changes_meanwhile(app):
+    seen = []
+
+    @app.job
+    async def work():
+        seen.append(current_job().scheduled_at)
+        await app.every("1 hour", "work", missed="all")
+
+    job = await work.every("1 hour")
+    app.clock.advance(5.5 * HOUR)
+    await drain(app)
+    assert seen == [job.next_run_at + 4 * HOUR]
+
+
+async def test_trigger_does_not_undo_a_reschedule(app, ticks):
+    job, moved = await app.every("1 hour", "tick"), app.clock.now() + 72 * HOUR
+    await app.reschedule(moved, id=job)
+    await app.trigger(id=job)
+    await drain(app)
+    assert (len(ticks), (await app.get(job)).next_run_at) == (1, moved)
+
+
+async def test_a_run_stays_cancelled_when_its_schedule_starts_again_at_once(app):
+    @app.job
+    async def work():
+        await asyncio.Event().wait()
+
+    job = await work.options(run_now=True).every("1 hour")
+    async with app.worker() as worker:
+        await until(lambda: worker.runs)
+        await app.cancel(id=job)
+        await work.every("1 hour")
+        await worker.drain()
+    job = await app.get(job)
+    assert (job.state, [run.outcome for run in job.runs]) == ("queued", ["interrupted"])
+
+
+async def test_retry_runs_a_schedules_last_tick_if_it_failed(app):
+    seen = []
+
+    @app.job
+    async def work():
+        seen.append(current_job().scheduled_at)
+        assert len(seen) > 1
+
+    job = await work.options(times=1).every("1 hour")
+    await follow(app, job, 1)
+    assert await app.retry(failing=True) == 1
+    await drain(app)
+    ended = await app.get(job)
+    assert (seen, ended.state, ended.error) == ([job.next_run_at] * 2, "succeeded", None)
+
+
+@pytest.mark.parametrize("resume", ["retry", "every"])
+async def test_a_tick_that_ran_early_does_not_run_again_after_a_cancel(app, ticks, resume):
+    job = await app.every("0 0 1 1 *", "tick")
+    await app.reschedule("now", id=job)
+    await drain(app)
+    await app.cancel(id=job)
+    await (app.retry(id=job) if resume == "retry" else app.every("0 0 1 1 *", "tick"))
+    assert (await app.get(job)).next_run_at.year == ticks[0].year + 1
+
+
+async def test_a_relative_end_keeps_its_moment_when_another_bound_changes(app, ticks):
+    await follow(app, await app.every("1 hour", "tick", end="in 90 minutes"), 1)
+    job = await app.every("1 hour", "tick", end="in 90 minutes", missed="all")
+    assert job.state == "succeeded"
