@@ -101,7 +101,8 @@ class ModelJob:
     def declare(self, period, now):
         if period == self.period and self.unfinished and not self.wish:
             return
-        owed = self.state == "queued" and (min(self.due, self.tick) <= now or self.pinned is not None)
+        due = self.due if self.tick is None else min(self.due, self.tick)
+        owed = self.state == "queued" and (due <= now or self.pinned is not None)
         if self.state == "running":
             self.disabled &= self.wish != "gone"
             self.pinned, self.extra, self.wish, self.moved_to = self.stands_for, True, None, None
