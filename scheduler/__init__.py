@@ -18,6 +18,7 @@ from scheduler.errors import (
 )
 from scheduler.events import Event
 from scheduler.job import Job, Run, State
+from scheduler.limits import Limit, Rate
 from scheduler.retry import Abort, Retry, Snooze
 from scheduler.stats import Stats
 from scheduler.when import Cron, next_runs
@@ -35,8 +36,10 @@ __all__ = [
     "JobCancelled",
     "JobContext",
     "JobFailed",
+    "Limit",
     "LockBusy",
     "LockLost",
+    "Rate",
     "Refused",
     "Retry",
     "Run",

@@ -58,6 +58,21 @@ class Arguments:
         self.restore(as_read(plain))
         return plain
 
+    def check_per(self, per: str) -> None:
+        if per not in self._named and self._rest is None:
+            raise self._error([f"per={per!r} is not an argument"])
+
+    def value_of(self, key: str, data: Any) -> Any:
+        """One argument as the handler gets it, in its stored form."""
+        parameter = self._named.get(key)
+        if key not in data:
+            value = parameter.default if parameter else None
+        elif parameter and (validate := self._validators.get(key)):
+            (value,) = validate((data[key],), strict=False, by_name=True)
+        else:
+            return data[key]
+        return as_read({key: encode(value, key, MAX_DATA)})[key]
+
     def restore(self, data: Mapping[str, Any]) -> dict[str, Any]:
         faults = [f"{key} is missing" for key in self._required if key not in data]
         restored = {}

@@ -21,9 +21,13 @@ class Clock:
         """The database's time as a Unix timestamp, whatever `advance` has added."""
         return time.monotonic() + self._offset
 
+    def timestamp(self) -> float:
+        """`now` as Unix seconds, not rounded."""
+        return self.seconds() + self._skipped
+
     def now(self) -> datetime:
         """The time in UTC, in the whole milliseconds that MongoDB stores."""
-        return EPOCH + timedelta(0, 0, 0, int((self.seconds() + self._skipped) * 1000))
+        return EPOCH + timedelta(0, 0, 0, int(self.timestamp() * 1000))
 
     def advance(self, by: timedelta) -> None:
         """Jump ahead, for tests."""

@@ -58,6 +58,8 @@ class Job:
     finished_at: datetime | None = None
     every: str | None = None
     timezone: str | None = None
+    parents: tuple[str, ...] = ()
+    """The ids in its `after`."""
     attempt: int = 0
     """The number of the attempt that is running, or else how many were used."""
     worker: str | None = None

@@ -20,6 +20,7 @@ class Stop(StrEnum):
     TIMEOUT = "timeout"
     SHUTDOWN = "shutdown"
     LOCK_LOST = "lock lost"
+    UNSTARTED = "cannot start yet"
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ from scheduler.checks import check_count, check_keywords, check_name, check_prio
 from scheduler.declaration import Declaration, RepeatOptions, read_declaration
 from scheduler.errors import InvalidArguments
 from scheduler.hooks import Hooks
+from scheduler.limits import Limit, Limits, Rate, read_limits
 from scheduler.options import check_span
 from scheduler.repeat import Every
 from scheduler.retry import Retry, check_retry
@@ -29,6 +30,8 @@ class DefinitionOptions(RepeatOptions, total=False):
     timeout: Duration | None
     run_in: Literal["process"] | None
     keep: Duration | None
+    global_limit: Limit | int | None
+    rate_limit: Rate | None
     timezone: str | None
     every: Every | None
 
@@ -47,6 +50,7 @@ class Spec:
     retry: Retry | None
     timeout: timedelta | None
     keep: timedelta | None
+    limits: Limits | None
     schedule: Declaration | None
 
 
@@ -71,6 +75,9 @@ class Registry(Hooks):
         arguments = Arguments(name, function)
         concurrency = given.get("concurrency", settings.default_concurrency)
         lock_limit = given.get("lock_limit", settings.default_lock_limit)
+        limits = read_limits(given.get("global_limit"), given.get("rate_limit"))
+        if limits and limits.per:
+            arguments.check_per(limits.per)
         self.specs[name] = Spec(
             name=name,
             function=function,
@@ -82,6 +89,7 @@ class Registry(Hooks):
             retry=check_retry(given["retry"]) if "retry" in given else None,
             timeout=check_span(given["timeout"], "timeout") if "timeout" in given else None,
             keep=parse_keep(given["keep"]) if "keep" in given else settings.keep,
+            limits=limits,
             schedule=self._schedule(name, arguments, given),
         )
         return self.specs[name]

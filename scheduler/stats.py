@@ -14,6 +14,7 @@ class Stats:
     cancelled: int = 0
     oldest_due_age: timedelta | None = None
     """How long the oldest due job has waited. None if no job is due."""
+    paused: bool = False
 
     def to_dict(self) -> dict[str, float | None]:
         """For JSON, with the age in seconds."""

@@ -38,6 +38,8 @@ __all__ = ["BlockingSchedulerTest", "FakeJob", "SchedulerTest", "fake_job"]
 
 MAX_STEPS = 10_000
 _PATIENCE = 60
+# Longer than the margin that a rate adds to its period, so that advancing by the period is enough.
+_RATE_PATIENCE = 1.5
 _SERVER_VARIABLE = "SCHEDULER_TEST_MONGO_URL"
 _NOT_STARTED = (State.WAITING, State.QUEUED)
 
@@ -87,10 +89,10 @@ class SchedulerTest:
         async with self.app.worker(names, exclude=[]) as worker:
             try:
                 async with asyncio.timeout(seconds):
-                    await worker.drain()
+                    await worker.drain(patience=_RATE_PATIENCE)
                     for jump in jumps:
                         self.app.clock.advance(jump)
-                        await worker.drain()
+                        await worker.drain(patience=_RATE_PATIENCE)
             except TimeoutError:
                 running = ", ".join(sorted({run.job.name for run in worker.runs})) or "none"
                 raise TimeoutError(

@@ -15,6 +15,7 @@ class BlockingClient(Blocking[Client]):
 
     get = blocking(Client.get)
     jobs = iterating(Client.jobs)
+    parents = iterating(Client.parents)
     count = blocking(Client.count)
     stats = blocking(Client.stats)
     result = blocking(Client.result)
@@ -27,9 +28,13 @@ class BlockingClient(Blocking[Client]):
     reschedule = blocking(Client.reschedule)
     trigger = blocking(Client.trigger)
     remove = blocking(Client.remove)
+    pause = blocking(Client.pause)
+    resume = blocking(Client.resume)
+    paused = blocking(Client.paused)
 
     tasks = blocking_tasks
     lock = blocking_lock
     exclusive = blocking_exclusive
+    throttle = blocking(Client.throttle)
 
     close = blocking(Client.close)

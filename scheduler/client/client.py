@@ -2,13 +2,15 @@
 
 from scheduler.client.locks import Locking
 from scheduler.client.managing import Managing
+from scheduler.client.pausing import Pausing
 from scheduler.client.querying import Querying
+from scheduler.client.quotas import Throttling
 from scheduler.client.scheduling import Scheduling
 from scheduler.client.tasks import Tasks
 from scheduler.client.watching import Watching
 
 
-class Client(Scheduling, Querying, Watching, Managing, Locking, Tasks):
+class Client(Scheduling, Querying, Watching, Managing, Pausing, Locking, Throttling, Tasks):
     async def close(self) -> None:
         """Close the connections that the scheduler opened. A later call opens new ones."""
         await self._core.connections.close(blocking=self._blocking)

@@ -2,18 +2,20 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
+from bson import ObjectId
 from pydantic import SecretStr
 
 from scheduler.clock import Clock
+from scheduler.errors import Unavailable
 from scheduler.heartbeat import Heartbeat
 from scheduler.registry import Registry
 from scheduler.settings import Settings
-from scheduler.store import catalog
+from scheduler.store import catalog, family
 from scheduler.store.connections import Connections
 from scheduler.store.driver import step
 from scheduler.store.indexes import ensure_indexes
@@ -36,6 +38,8 @@ class Core:
         self.connections = Connections(settings, clock, database)
         self.wakers: set[Callable[[str, datetime], None]] = set()
         """This process's workers, told of a new job so that they need not wait for a poll."""
+        self.pausers: set[Callable[[str, bool], None]] = set()
+        """The same, told of a pause or its end."""
         self.indexed = False
         self._priorities: dict[str, tuple[float, int | None]] = {}
 
@@ -103,6 +107,14 @@ class Calls:
             await ensure_indexes(target if inside else store)
             core.indexed = not inside  # The transaction may yet abort.
         return target
+
+    async def _tend(self, store: Store, only: Sequence[ObjectId] | None = None) -> bool:
+        """Show at once what a write means for parents and children. Any worker would, too."""
+        # A transaction cannot see what others do meanwhile, so it leaves this to them.
+        if store.driver.session is None:
+            with suppress(Unavailable):
+                return await family.tend(store, self._core.wake, only)
+        return False
 
     async def _heartbeat(self, helper: str | None = None) -> Heartbeat:
         """What keeps this process's locks on jobs, or in a helper collection, alive."""

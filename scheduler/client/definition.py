@@ -1,6 +1,6 @@
 """What `@app.job` makes of a function: still callable, and able to schedule itself."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
@@ -36,6 +36,8 @@ class Scheduled(Generic[P]):
 
     def options(self, **options: Unpack[AnyOptions]) -> "Scheduled[P]":
         check_keywords(options, AnyOptions.__optional_keys__)
+        if isinstance(after := options.get("after"), Iterator):  # It may serve several calls.
+            options["after"] = list(after)
         return Scheduled(self._core, self._spec, self._options | options)
 
     @property

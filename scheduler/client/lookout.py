@@ -20,7 +20,9 @@ from scheduler.store.store import Store
 
 _INTERVAL = 0.1
 # These change only when a lighter field does.
-_HEAVY = dict.fromkeys(("data", "meta", "result", "checkpoint", "runs", "lockExpiresAt"), 0)
+_HEAVY = dict.fromkeys(
+    ("data", "meta", "result", "checkpoint", "runs", "parents", "lockExpiresAt"), 0
+)
 
 
 @dataclass(slots=True)

@@ -19,11 +19,12 @@ class Managing(Calls):
         store, selector = await self._select(target)
         core = self._core
         keep = await catalog.keep_of(await self._reader(), core.registry.specs, core.settings.keep)
-        return await manage.cancel(store, selector, keep)
+        return await self._passed_on(store, await manage.cancel(store, selector, keep))
 
     async def retry(self, **target: Unpack[Target]) -> int:
         """Run failed and cancelled jobs, or a schedule's failed tick, with fresh attempts."""
-        return await rerun.retry(*await self._select(target))
+        store, selector = await self._select(target)
+        return await self._passed_on(store, await rerun.retry(store, selector))
 
     async def disable(self, **target: Unpack[Target]) -> int:
         """Hold later runs. A run in progress goes on."""
@@ -48,7 +49,13 @@ class Managing(Calls):
 
     async def remove(self, **target: Unpack[Target]) -> int:
         """Delete jobs. A running job is interrupted, and deleted once it has stopped."""
-        return await manage.remove(*await self._select(target))
+        store, selector = await self._select(target)
+        return await self._passed_on(store, await manage.remove(store, selector))
+
+    async def _passed_on(self, store: Store, changed: int) -> int:
+        if changed:
+            await self._tend(store)
+        return changed
 
     async def _select(self, target: Target) -> tuple[Store, Selector]:
         session = target.pop("session", None)

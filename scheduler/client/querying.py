@@ -10,6 +10,7 @@ from scheduler.job import Job
 from scheduler.selector import Selection, Selector, read_selector
 from scheduler.stats import Stats
 from scheduler.store import query, stats
+from scheduler.store.awaiting import parents_of
 from scheduler.store.documents import read_job
 
 _PAGE = 200
@@ -48,6 +49,16 @@ class Querying(Calls):
                 yield read_job(document)
             if left is not None and (left := left - len(page)) <= 0:
                 return
+
+    async def parents(self, id: JobId) -> AsyncIterator[Job]:
+        """The jobs in a job's `after`, in that order. Pass `current_job()` for their results."""
+        job_id, store = check_id(id), await self._reader()
+        child = (await query.by_ids(store, [job_id], {"parents": 1})).get(job_id, {})
+        for ids in query.chunks(parents_of(child), _PAGE):
+            found = await query.by_ids(store, ids)
+            for one in ids:
+                if one in found:
+                    yield read_job(found[one])
 
     async def count(self, **selection: Unpack[Selection]) -> int:
         """How many jobs are selected."""

@@ -13,7 +13,7 @@ from scheduler.errors import InvalidArguments, InvalidSchedule, SchedulerError
 from scheduler.job import Job
 from scheduler.options import JobOptions, PushOptions, read_options
 from scheduler.repeat import Every
-from scheduler.store import debouncing, declare, enqueue
+from scheduler.store import debouncing, declare, enqueue, family, query
 from scheduler.store.documents import read_job
 from scheduler.when import Moment, parse_moment
 
@@ -90,6 +90,8 @@ class Scheduling(Calls):
         try:
             async for batch in batches(items, self._encoder(name), lambda data: data):
                 store = await self._writer(options.get("session"))
+                if checked.after and not ids:
+                    await family.check_parents(store, checked.after)
                 priority = await self._priority_of(name)
                 now = core.clock.now()
                 common = enqueue.template(name, checked, priority, now, now)
@@ -98,6 +100,8 @@ class Scheduling(Calls):
                 await enqueue.add_many(store, documents)
                 unsure = 0
                 ids += [document["_id"].binary.hex() for document in documents]
+                if checked.after:
+                    await self._tend(store, [document["_id"] for document in documents])
                 core.wake(name, now)
         except Exception as error:
             _tell_stored(error, ids, unsure)
@@ -114,6 +118,8 @@ class Scheduling(Calls):
         if when is not None and core.clock.stale:  # Refuse a bad time before any connecting.
             parse_moment(when, now=core.clock.now(), timezone=zone)
         store = await self._writer(options.get("session"))
+        if checked.after:
+            await family.check_parents(store, checked.after)
         priority = await self._priority_of(name)
         now = core.clock.now()
         at = now if when is None else parse_moment(when, now=now, timezone=zone)
@@ -126,7 +132,10 @@ class Scheduling(Calls):
         else:
             await enqueue.add(store, document)
             result = as_read(document)
-        job = read_job(result, created=result["_id"] == document["_id"])
+        created = result["_id"] == document["_id"]
+        if checked.after and created and await self._tend(store, [result["_id"]]):
+            result = (await query.by_ids(store, [result["_id"]])).get(result["_id"], result)
+        job = read_job(result, created=created)
         core.wake(name, job.next_run_at or at)
         return job
 

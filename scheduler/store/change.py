@@ -7,7 +7,7 @@ from typing import Any
 from pymongo import DeleteOne, UpdateOne
 
 from scheduler.clock import later
-from scheduler.job import State
+from scheduler.job import UNFINISHED, State
 from scheduler.store.driver import Document, Filter
 
 MAX_RUNS = 10
@@ -53,12 +53,22 @@ def end_fields(job: Document, state: State, now: datetime, keep: timedelta | Non
     fields: Document = {"state": state.value, "lastFinishedAt": now}
     if keep is not None and state is not State.FAILED and not _remembered(job, state):
         fields["expiresAt"] = later(now, keep)
+    if job.get("awaited"):
+        fields["tendAt"] = now
     if job.get("type") == "single":
         fields |= {"triggeredAt": None, "tickDueAt": None}
     if job.get("keyScope") in ("unique", "debounce"):
         # A scope of its own frees the key. It sorts below those in use, and by age.
         fields["keyScope"] = f"-{job['_id']}-{job['keyScope']}"
     return fields
+
+
+def removal(job: Document, now: datetime) -> Change:
+    """A parent is deleted only once its children have been told."""
+    if not job.get("awaited"):
+        return Change(delete=True)
+    ended = end_fields(job, State.CANCELLED, now, None) if job["state"] in UNFINISHED else {}
+    return Change(ended | {"removing": True, "tendAt": now})
 
 
 def scope_to_retake(job: Document) -> str | None:

@@ -53,6 +53,7 @@ _FIELDS: dict[str, type | tuple[type, ...]] = {
     "retry": dict,
     "timeout": _NUMBER,
     "movedTo": datetime,
+    "parents": list,
 }
 _COUNTS = ("attempts", "losses", "failCount", "runCount")
 _STATES = {state.value: state for state in State}
@@ -90,6 +91,7 @@ def read_job(document: Document, *, created: bool = False) -> Job:
         finished_at=get("lastFinishedAt"),
         every=get("repeatInterval"),
         timezone=get("repeatTimezone"),
+        parents=tuple(map(str, get("parents", ()))),
         attempt=get("attempts", 0) + (state is State.RUNNING),
         worker=get("lockedBy"),
         progress=get("progress"),

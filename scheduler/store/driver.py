@@ -210,6 +210,14 @@ class Collection:
         )
         return found
 
+    async def update_one(self, query: Filter, change: Any, **how: Any) -> None:
+        await self._driver.call(self._raw.update_one, query, change, **how)
+
+    async def update_each(self, changes: Sequence[tuple[Filter, Any]]) -> None:
+        """Several `update_many` calls in one, each with `_id` in its filter."""
+        operations = [pymongo.UpdateMany(query, change, hint="_id_") for query, change in changes]
+        (await self.bulk(operations)).duplicates()
+
     async def update_many(self, query: Filter, change: Any, **how: Any) -> int:
         result = await self._driver.call(self._raw.update_many, query, change, **how)
         return int(result.matched_count)

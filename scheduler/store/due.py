@@ -1,5 +1,6 @@
 """Looks for due work without locking it."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -9,10 +10,17 @@ from bson import ObjectId
 from scheduler.clock import EPOCH
 from scheduler.store.driver import Document
 from scheduler.store.ids import LOWEST_ID
-from scheduler.store.indexes import LOCK_ORDER, LOCKABLE
+from scheduler.store.indexes import IN_LANE, LOCK_ORDER, LOCKABLE
 from scheduler.store.store import Store
 
 ORDER_FIELDS = {"name": 1, "priority": 1, "nextRunAt": 1}
+
+
+class Ticket(NamedTuple):
+    """What a job's limits allow it, as of one `rev` of its data."""
+
+    slot: str | None
+    rev: object
 
 
 class Candidate(NamedTuple):
@@ -22,6 +30,11 @@ class Candidate(NamedTuple):
     due_at: datetime
     id: ObjectId
     name: str
+    ticket: Ticket | None = None
+
+
+FIRST = Candidate(-math.inf, EPOCH, LOWEST_ID, "")
+"""Sorts before every job."""
 
 
 def due(now: datetime) -> Document:
@@ -83,4 +96,8 @@ async def any_running(store: Store, names: Sequence[str]) -> bool:
 
 async def any_due(store: Store, names: Sequence[str]) -> bool:
     query = due_among(names, store.clock.now()) | {"name.0": {"$exists": False}}
-    return await store.jobs.find_one(query, {"_id": 1}, hint="lock") is not None
+    held = {**IN_LANE, "name": {"$in": names}, "lane": {"$gte": ""}}
+    return bool(
+        await store.jobs.find_one(query, {"_id": 1}, hint="lock")
+        or await store.jobs.find_one(held, {"_id": 1}, hint="lane")
+    )

@@ -14,7 +14,7 @@ from scheduler.store.store import Store
 
 Decide = Callable[[Document], Change | None]
 
-LIGHT = dict.fromkeys(("data", "meta", "result", "checkpoint", "logs", "runs"), 0)
+LIGHT = dict.fromkeys(("data", "meta", "result", "checkpoint", "logs", "runs", "parents"), 0)
 _GUARDED = ("_id", "name", "state", "rev", "lockToken", "nextRunAt", "lastRunAt")
 _PAGE = 1000
 
@@ -49,23 +49,33 @@ async def edit_documents(
     fields: Filter | None = None,
 ) -> int:
     """A job that moved since it was read is read again, and decided again if `still` matches."""
-    # A lock holder's release is guarded by `rev`, so it cannot miss an edit.
-    rev = ObjectId()
-    changed = 0
+    rev, changed = ObjectId(), 0
     while True:
-        operations, ids = [], []
-        for document in documents:
-            if change := decide(document):
-                change.fields["rev"] = rev
-                guard = {field: {"$eq": document.get(field)} for field in _GUARDED}
-                operations.append(change.operation(guard))
-                ids.append(document["_id"])
-        if not operations:
+        matched, ids = await try_edits(store, documents, decide, rev)
+        changed += matched
+        if not ids:
             return changed
-        written = await store.jobs.bulk(operations)
-        changed += written.matched
-        if written.matched + len(written.duplicates()) == len(operations):
-            return changed
-        ids = [job_id for index, job_id in enumerate(ids) if index not in written.refused]
         moved = {**(still or {}), "_id": {"$in": ids}, "rev": {"$ne": rev}}
         documents = await store.jobs.find(moved, fields)
+
+
+async def try_edits(
+    store: Store, documents: Sequence[Document], decide: Decide, rev: ObjectId
+) -> tuple[int, list[ObjectId]]:
+    """Write once. Return how many changed and, if any had moved, the ids that may have."""
+    operations, ids = [], []
+    for document in documents:
+        # To an edit, a job that a limit holds back is a queued one. It will be parked anew.
+        unparked = {"state": "queued", "lane": None} if "lane" in document else {}
+        if change := decide(document | unparked):
+            # A lock holder's release is guarded by `rev`, so it cannot miss an edit.
+            change.fields = unparked | change.fields | {"rev": rev}
+            guard = {field: {"$eq": document.get(field)} for field in _GUARDED}
+            operations.append(change.operation(guard))
+            ids.append(document["_id"])
+    if not operations:
+        return 0, []
+    written = await store.jobs.bulk(operations)
+    if written.matched + len(written.duplicates()) == len(operations):
+        return written.matched, []
+    return written.matched, [one for index, one in enumerate(ids) if index not in written.refused]

@@ -5,6 +5,8 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from bson import ObjectId
+
 from scheduler.options import Options
 from scheduler.retry import Retry
 from scheduler.store.change import present
@@ -50,7 +52,12 @@ def template(
         "nextRunAt": at,
         **present(option_fields(options, default_priority)),
         **({"key": options.key, "keyScope": options.key_scope} if options.key else {}),
+        **(_awaiting(options.after, now) if options.after else {}),
     }
+
+
+def _awaiting(parents: list[ObjectId], now: datetime) -> Document:
+    return {"state": "waiting", "parents": parents, "awaits": parents[-1], "tendAt": now}
 
 
 def new_job(store: Store, common: Document, data: dict[str, Any]) -> Document:

@@ -6,6 +6,7 @@ from scheduler.store.store import Store
 
 # A query that leaves out any part of this cannot use the lock index, and scans.
 LOCKABLE = {"state": "queued", "disabled": None, "lockedAt": None}
+IN_LANE = {"state": "waiting", "disabled": None, "awaits": None}
 LOCK_ORDER = {"priority": DESCENDING, "nextRunAt": ASCENDING, "_id": ASCENDING}
 
 # With more values than this in an `$in`, the server sorts instead of merging index ranges.
@@ -25,9 +26,23 @@ JOB_INDEXES = [
         "expiresAt",
         name="expiry",
         expireAfterSeconds=0,
-        partialFilterExpression={"state": {"$in": ["succeeded", "cancelled"]}},
+        partialFilterExpression={"state": {"$in": ["succeeded", "cancelled"]}, "awaited": None},
     ),
     IndexModel(["name", "state", "_id"], name="listing"),
+    # These hold only jobs with limits or relatives.
+    IndexModel(
+        ["name", "slot"],
+        name="slot",
+        unique=True,
+        partialFilterExpression={"slot": {"$exists": True}},
+    ),
+    IndexModel(
+        [("name", 1), ("lane", 1), *LOCK_ORDER.items()],
+        name="lane",
+        partialFilterExpression=IN_LANE,
+    ),
+    IndexModel("parents", name="parents", sparse=True),
+    IndexModel("tendAt", name="tend", sparse=True),
 ]
 
 

@@ -1,15 +1,16 @@
 """queued → running: one `findAndModify` on `lockedAt` for each job."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from bson import ObjectId
 
 from scheduler.codec import as_read
 from scheduler.locked import LockedJob
+from scheduler.store.change import present
 from scheduler.store.documents import read_locked
-from scheduler.store.driver import Document
+from scheduler.store.driver import Document, Duplicate
 from scheduler.store.due import Candidate, due, due_among, still_due
 from scheduler.store.indexes import LOCK_ORDER
 from scheduler.store.store import Store
@@ -27,7 +28,19 @@ async def lock_candidate(
     store: Store, job: Candidate, token: ObjectId, claim: Claim
 ) -> LockedJob | None:
     query = {"_id": job.id, "name": job.name, **due(store.clock.now())}
-    return await _lock(store, {"query": query, "hint": "_id_"}, token, claim)
+    if job.ticket is None:
+        return await _lock(store, {"query": query, "hint": "_id_"}, token, claim)
+    # The slot is taken by the lock itself, so a job that finds none is never locked.
+    query |= {
+        "state": {"$in": ["queued", "waiting"]},
+        "awaits": None,
+        "rev": {"$eq": job.ticket.rev},
+    }
+    more = {"$set": present({"slot": job.ticket.slot}), "$unset": {"lane": 1}}
+    try:
+        return await _lock(store, {"query": query, "hint": "_id_"}, token, claim, more)
+    except Duplicate:
+        return None
 
 
 async def lock_first(
@@ -39,9 +52,8 @@ async def lock_first(
     return await _lock(store, {"query": query, "sort": LOCK_ORDER, "hint": "lock"}, token, claim)
 
 
-async def _lock(store: Store, which: Document, token: ObjectId, claim: Claim) -> LockedJob | None:
-    now = store.clock.now()
-    fields = {
+def lock_fields(now: datetime, token: ObjectId, claim: Claim) -> Document:
+    return {
         "state": "running",
         "lockedAt": now,
         "lockExpiresAt": now + claim.lifetime,
@@ -49,7 +61,14 @@ async def _lock(store: Store, which: Document, token: ObjectId, claim: Claim) ->
         "lockedBy": claim.worker,
         "lastRunAt": now,
     }
-    command = {"findAndModify": store.jobs.name, **which, "update": {"$set": fields}, "new": True}
+
+
+async def _lock(
+    store: Store, which: Document, token: ObjectId, claim: Claim, more: Document | None = None
+) -> LockedJob | None:
+    fields = lock_fields(store.clock.now(), token, claim)
+    change = more | {"$set": more["$set"] | fields} if more else {"$set": fields}
+    command = {"findAndModify": store.jobs.name, **which, "update": change, "new": True}
     document = (await store.driver.write_once(command, claim.patience))["value"]
     # pymongo decodes a command's reply without the codec's own types.
     return read_locked(as_read(document)) if document else None

@@ -5,7 +5,7 @@ from datetime import datetime
 from scheduler.job import UNFINISHED, State
 from scheduler.selector import Selector
 from scheduler.store import catalog
-from scheduler.store.change import Change, end_fields
+from scheduler.store.change import Change, end_fields, removal
 from scheduler.store.driver import Document
 from scheduler.store.edit import edit
 from scheduler.store.store import Store
@@ -32,7 +32,7 @@ async def remove(store: Store, selector: Selector) -> int:
                 if job.get("ending") == "remove"
                 else Change({"ending": "remove", "retired": None})
             )
-        return Change(delete=True)
+        return None if job.get("removing") else removal(job, store.clock.now())
 
     return await edit(store, selector, tuple(State), decide)
 

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import AsyncIterator, Sequence
 from itertools import islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from bson import ObjectId
 
@@ -14,6 +14,8 @@ from scheduler.store.driver import Document, Filter
 from scheduler.store.ids import LOWEST_ID
 from scheduler.store.indexes import MAX_MERGE
 from scheduler.store.store import Store
+
+T = TypeVar("T")
 
 
 def matching(selector: Selector) -> Document:
@@ -31,7 +33,7 @@ def matching(selector: Selector) -> Document:
     return {"$and": parts} if parts else {}
 
 
-def chunks(values: Sequence[str], size: int = MAX_MERGE) -> list[Sequence[str]]:
+def chunks(values: Sequence[T], size: int = MAX_MERGE) -> list[Sequence[T]]:
     return [values[start : start + size] for start in range(0, len(values), size)]
 
 

@@ -11,14 +11,14 @@ from scheduler.locked import LockedJob
 from scheduler.outcome import Failed, Interrupted, Lost, Report, Snoozed, Succeeded
 from scheduler.settle import Delete, End, NextRun, Requeue, Transition, settle
 from scheduler.store import query
-from scheduler.store.change import RUN_FIELDS, Change, end_fields, present
+from scheduler.store.change import RUN_FIELDS, Change, end_fields, present, removal
 from scheduler.store.documents import read_locked, sound
 from scheduler.store.driver import Document
 from scheduler.store.store import Store
 
 log = logging.getLogger("scheduler")
 
-_UNLOCK = dict.fromkeys(("lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "logs"))
+_UNLOCK = dict.fromkeys(("lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "slot", "logs"))
 _EDITS = ("ending", "movedTo", "renewed", "stop")
 _RUN_OUTCOMES = {
     Succeeded: "succeeded",
@@ -101,7 +101,7 @@ def _guard(job: LockedJob, expired_by: datetime | None) -> Document:
 def _shows(document: Document | None, plan: Released) -> bool:
     """Tell our own write, perhaps an earlier one whose reply was lost, from a lost lock."""
     if document is None:
-        return plan.change.delete
+        return isinstance(plan.transition, Delete)
     if plan.change.run is None:
         return True
     return any(
@@ -115,7 +115,9 @@ def _plan(ending: Ending, now: datetime) -> Released:
     job, report = ending.job, ending.report
     transition = settle(job, report.outcome, now)
     if isinstance(transition, Delete):
-        return Released(job, report, transition, Change(delete=True))
+        change = removal(job.document, now)
+        change.fields |= _UNLOCK
+        return Released(job, report, transition, change)
     change = Change()
     if report.started_at and not ending.bare:
         change = Change(_outcome_fields(job, report), _run_entry(job, report))

@@ -26,20 +26,26 @@ async def trigger(store: Store, selector: Selector) -> int:
 
 async def retry(store: Store, selector: Selector) -> int:
     def decide(job: Document) -> Change | None:
+        if job.get("removing"):
+            return None
         current, now = read_locked(job), store.clock.now()
         fields = _retry_schedule(current, now) if current.repeat else _retry_job(job, now)
         return Change(_FRESH | fields) if fields else None
 
     ended = {"state": {"$in": ["failed", "cancelled"]}}
     only = {"$or": [ended, {"type": "single", "failReason": {"$ne": None}}]}
-    states = (State.FAILED, State.CANCELLED, State.QUEUED, State.SUCCEEDED)
-    return await edit(store, selector, states, decide, only, _with_free_keys)
+    states = [state for state in State if state is not State.RUNNING]
+    return await edit(store, selector, states, decide, only, with_free_keys)
 
 
 def _retry_job(job: Document, now: datetime) -> Document:
     fields: Document = {"state": "queued", "nextRunAt": now}
     if scope := scope_to_retake(job):
         fields["keyScope"] = scope
+    if "awaits" in job:  # Its parents decide.
+        fields |= {"state": "waiting", "nextRunAt": job.get("nextRunAt")}
+    if "awaits" in job or job.get("awaited"):
+        fields["tendAt"] = now
     if "scheduledAt" not in job and "lastRunAt" in job:
         # It stands for the same time as the run that failed, and so has the same idempotency key.
         fields["scheduledAt"] = job.get("nextRunAt")
@@ -78,7 +84,7 @@ def _at_once(stands_for: datetime, now: datetime) -> Document:
     return {"nextRunAt": now, "scheduledAt": stands_for, "extra": True}
 
 
-async def _with_free_keys(store: Store, jobs: list[Document]) -> list[Document]:
+async def with_free_keys(store: Store, jobs: list[Document]) -> list[Document]:
     """The unique index decides, but its refusal would abort a caller's transaction."""
     wanted = [(job["name"], job["key"], s) if (s := scope_to_retake(job)) else None for job in jobs]
     fields = ("name", "key", "keyScope")

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from scheduler.job import State
 from scheduler.stats import Stats
-from scheduler.store import due
+from scheduler.store import due, pauses
 from scheduler.store.indexes import LOCK_ORDER
 from scheduler.store.store import Store
 
@@ -21,9 +21,14 @@ async def by_name(store: Store) -> dict[str, Stats]:
             counts[name][state] = row["count"]
     now = store.clock.now()
     oldest = {name: await _oldest_due(store, name, now) for name in await due.due_names(store, now)}
+    paused = await pauses.paused(store)
     return {
-        name: Stats(**counts[name], oldest_due_age=now - at if (at := oldest.get(name)) else None)
-        for name in sorted(counts)
+        name: Stats(
+            **counts[name],
+            oldest_due_age=now - at if (at := oldest.get(name)) else None,
+            paused=name in paused,
+        )
+        for name in sorted({*counts, *paused})
     }
 
 

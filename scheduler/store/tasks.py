@@ -18,7 +18,7 @@ from scheduler.store.documents import read_locked
 from scheduler.store.driver import Document
 from scheduler.store.due import Candidate, candidate, due
 from scheduler.store.indexes import LOCK_ORDER
-from scheduler.store.lock import Claim
+from scheduler.store.lock import Claim, lock_fields
 from scheduler.store.rescue import take_back
 from scheduler.store.store import Store
 
@@ -82,14 +82,7 @@ async def lock_rows(
     """Lock, in one write, those of `rows` that are still pending."""
     now = store.clock.now()
     which = {"_id": {"$in": [row["_id"] for row in rows]}, "name": name}
-    fields = {
-        "state": "running",
-        "lockedAt": now,
-        "lockExpiresAt": now + claim.lifetime,
-        "lockToken": token,
-        "lockedBy": claim.worker,
-        "lastRunAt": now,
-    }
+    fields = lock_fields(now, token, claim)
     if not await store.jobs.update_many(which | due(now), {"$set": fields}, hint="_id_"):
         return []
     locked = await store.jobs.find(which | {"lockToken": token}, hint="_id_")

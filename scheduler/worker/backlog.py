@@ -1,21 +1,18 @@
 """The due jobs that a worker has seen, and which of them come next."""
 
 import heapq
-import math
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 
 from bson import ObjectId
 
-from scheduler.clock import EPOCH
 from scheduler.store import due
-from scheduler.store.due import Candidate
-from scheduler.store.ids import LOWEST_ID
+from scheduler.store.due import FIRST, Candidate
 from scheduler.store.query import chunks
 from scheduler.store.store import Store
+from scheduler.worker.limiting import Limiting
 
-_UNKNOWN = Candidate(-math.inf, EPOCH, LOWEST_ID, "")
 _MAX_READ_AHEAD = 500
 # Only a flood is served from what was read before. After a pause, the worker looks again.
 _FRESH_FOR = 0.05
@@ -28,7 +25,7 @@ class Lane:
 
     def __init__(self) -> None:
         self.seen: deque[Candidate] = deque()
-        self.horizon = _UNKNOWN
+        self.horizon = FIRST
         """Any job of this name that is not in `seen` comes after this one."""
         self.complete = False
 
@@ -37,8 +34,9 @@ class Lane:
 
 
 class Backlog:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, limited: Limiting) -> None:
         self._store = store
+        self.limited = limited
         self.lanes: dict[str, Lane] = {}
         """The names that may have due work."""
         self._taken = 0
@@ -70,10 +68,13 @@ class Backlog:
             name = heap[0][1]
             lane = lanes[name]
             if not lane.seen:
-                unread = {name: lanes[name] for _, name in heap if not lanes[name].seen}
-                skip = {*shunned, *(job.id for job in chosen)}
-                for some in chunks(list(unread)):
-                    await self._read({name: unread[name] for name in some}, slots, skip)
+                if name in self.limited:
+                    await self._admit(name, lane, min(rooms[name], slots - len(chosen)), shunned)
+                else:
+                    unread = [n for _, n in heap if not lanes[n].seen and n not in self.limited]
+                    skip = {*shunned, *(job.id for job in chosen)}
+                    for some in chunks(unread):
+                        await self._read({name: lanes[name] for name in some}, slots, skip)
                 left = ((lanes[name], name) for _, name in heap)
                 heap = [(one.place(), name) for one, name in left if one.seen or not one.complete]
                 heapq.heapify(heap)
@@ -87,9 +88,19 @@ class Backlog:
                 heapq.heappop(heap)
             else:
                 heapq.heapreplace(heap, (lane.place(), name))
+        for lane in lanes.values():
+            if lane.seen and lane.seen[0].ticket:  # What limits allow is good for one round.
+                lane.horizon, lane.complete = lane.seen[0]._replace(ticket=None), False
+                lane.seen.clear()
         self._taken += len(chosen)
         self._last_used = time.monotonic()
         return chosen
+
+    async def _admit(self, name: str, lane: Lane, room: int, skip: Collection[ObjectId]) -> None:
+        lane.seen += await self.limited.admit(name, room, skip)
+        lane.complete = True
+        if not lane.seen:
+            self.drop({name: lane})
 
     async def _read(self, lanes: dict[str, Lane], slots: int, skip: set[ObjectId]) -> None:
         limit = max(slots + 1, min(self._taken, _MAX_READ_AHEAD)) + len(skip)
@@ -103,5 +114,5 @@ class Backlog:
             lanes[job.name].seen.append(job)
         for lane in lanes.values():
             lane.complete = len(found) < limit
-            lane.horizon = found[-1] if found else _UNKNOWN
+            lane.horizon = found[-1] if found else FIRST
         self.drop({name: lane for name, lane in lanes.items() if lane.complete and not lane.seen})

@@ -14,14 +14,19 @@ from scheduler.store.lock import Claim
 from scheduler.store.release import Released
 from scheduler.store.store import Store
 from scheduler.worker.announcer import Announcer
+from scheduler.worker.backlog import Backlog
 from scheduler.worker.dispatcher import Dispatcher
 from scheduler.worker.executor import Executor
 from scheduler.worker.gates import Quarantine, drop_late_ticks
 from scheduler.worker.journal import log_release
+from scheduler.worker.limiting import Limiting
+from scheduler.worker.locker import Locker
 from scheduler.worker.loops import Loops
+from scheduler.worker.pauses import Pauses
 from scheduler.worker.poller import Poller
 from scheduler.worker.presence import Presence
 from scheduler.worker.processes import Processes
+from scheduler.worker.relatives import Relatives
 from scheduler.worker.rescuer import Rescuer
 from scheduler.worker.runners import Runner, Threads, on_loop, wrapped
 from scheduler.worker.slots import Slots
@@ -55,12 +60,16 @@ class Crew:
         }
         runners = {name: wrapped(one, core.registry.middlewares) for name, one in places.items()}
         self.loops = Loops(announcer.error)
-        self.slots = Slots(specs, settings.max_concurrency)
+        self._pauses = Pauses(store)
+        self.slots = Slots(specs, settings.max_concurrency, self._pauses)
         self.heartbeat = Heartbeat(blocking, blocking.jobs, settings.lock_lifetime)
         self.executor = Executor(store, self.heartbeat, self.slots, runners)
+        self._limiting = Limiting(store, specs, self._expect)
+        self._relatives = Relatives(store, settings.process_every.total_seconds(), self._expect)
+        backlog = Backlog(store, self._limiting)
         self.dispatcher = Dispatcher(
-            store,
-            Claim(worker, settings.lock_lifetime, _LOCK_PATIENCE),
+            backlog,
+            Locker(store, backlog, Claim(worker, settings.lock_lifetime, _LOCK_PATIENCE)),
             self.slots,
             self.executor,
             specs=specs,
@@ -73,13 +82,15 @@ class Crew:
         self.executor.on_released.append(self._released)
         self.executor.gates.append(drop_late_ticks)
         self.executor.gates.append(Quarantine(self.executor.running, settings.lock_lifetime))
+        self.executor.gates.append(self._limiting.gate)
         self.heartbeat.watchers.append(Watchdog(self.executor, self.heartbeat, on_overstay).look)
 
     def start(self) -> None:
         self._core.wakers.add(self._wake)
-        self.loops.start(
-            "poller", self._poller.poll, self._core.settings.process_every.total_seconds()
-        )
+        self._core.pausers.add(self._set_paused)
+        self.loops.start("poller", self._poll, self._core.settings.process_every.total_seconds())
+        self.loops.start("parker", self._limiting.park)
+        self.loops.start("relatives", self._relatives.tend_and_wait)
         self.loops.start("dispatcher", self.dispatcher.dispatch)
         self.loops.start("writer", self.executor.writer.write)
         self.loops.start("rescuer", self._rescuer.rescue, self._rescuer.interval)
@@ -89,22 +100,26 @@ class Crew:
     def idle(self) -> bool:
         return not self.slots.locked and not self.dispatcher.locking
 
-    async def drained(self) -> bool:
+    async def drained(self, patience: float | None) -> bool:
         """Whether nothing of the worker's names is due, or running here or elsewhere."""
         if not self.idle:
             return False
+        await self._pauses.refresh()
         names, store = list(self._specs), self._store
+        startable = [name for name in names if not await self._held(name, patience)]
         # Due work is looked for twice, because a job can pass from either state to the other.
         return not (
-            await self._note_due(names)
+            await self._note_due(startable)
             or await due.any_running(store, names)
-            or await self._note_due(names)
+            or await self._relatives.tend()
+            or await self._note_due(startable)
             or not self.idle
         )
 
     async def close(self) -> None:
         """Call once no handler is running."""
         self._core.wakers.discard(self._wake)
+        self._core.pausers.discard(self._set_paused)
         await self.loops.stop()
         self._poller.close()
         self.heartbeat.close()
@@ -114,12 +129,30 @@ class Crew:
     async def _note_due(self, names: list[str]) -> bool:
         found = await due.any_due(self._store, names)
         if found:
-            await self._poller.poll()
+            await self._poll()
         return found
+
+    async def _held(self, name: str, patience: float | None) -> bool:
+        if name in self._pauses:
+            return True
+        return patience is not None and await self._limiting.held_for(name, patience)
+
+    async def _poll(self) -> None:
+        await self._pauses.refresh()
+        await self._poller.poll()
+        await self._limiting.sweep()
 
     async def _refresh(self) -> None:
         await self.presence.refresh(repair=not self.loops.connected)
         self.loops.reached()
+        await self._limiting.follow_code()
+
+    def _expect(self, name: str, at: datetime) -> None:
+        self._poller.expect(name, at)
+
+    def _set_paused(self, name: str, paused: bool) -> None:
+        self._pauses.set(name, paused)
+        self._wake(name, self._store.clock.now())
 
     def _wake(self, name: str, at: datetime) -> None:
         if name in self._specs:
@@ -129,5 +162,7 @@ class Crew:
     def _released(self, released: Released) -> None:
         log_release(released)
         self._announcer.released(released)
+        self._limiting.released(released)
+        self._relatives.released(released)
         if isinstance(released.transition, Requeue | NextRun):
             self._poller.expect(released.job.name, released.transition.at)

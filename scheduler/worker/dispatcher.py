@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping
 from scheduler.locked import LockedJob
 from scheduler.outcome import Stop
 from scheduler.registry import Spec
-from scheduler.store.lock import Claim
-from scheduler.store.store import Store
 from scheduler.worker.backlog import Backlog
 from scheduler.worker.executor import Executor
 from scheduler.worker.locker import Locker
@@ -17,8 +15,8 @@ from scheduler.worker.slots import Slots
 class Dispatcher:
     def __init__(
         self,
-        store: Store,
-        claim: Claim,
+        backlog: Backlog,
+        locker: Locker,
         slots: Slots,
         executor: Executor,
         *,
@@ -30,8 +28,8 @@ class Dispatcher:
         self._executor = executor
         self._specs = specs
         self._defined = defined
-        self._backlog = Backlog(store)
-        self._locker = Locker(store, self._backlog, claim)
+        self._backlog = backlog
+        self._locker = locker
         self._wakeup = asyncio.Event()
         self._stopping = False
         self.locking = False

@@ -6,7 +6,7 @@ flush. Workers that compete would pick the same candidates, so they let the serv
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 
 from bson import ObjectId
 
@@ -47,19 +47,21 @@ class Locker:
         """Lock up to `slots` jobs, and hand each to `start`, in order."""
         now = time.monotonic()
         self._shunned = {job: until for job, until in self._shunned.items() if until > now}
-        if now < self._competing_until and len(rooms) <= MAX_MERGE and not self._shunned:
+        if now < self._competing_until and self._server_can_choose(rooms):
             if won := await self._lock_first(list(rooms)):
                 start(*won)
             return
         chosen = await self._backlog.choose(rooms, slots, self._shunned)
         failure = None
-        for attempt in [asyncio.create_task(self._lock_candidate(job)) for job in chosen]:
+        attempts = [asyncio.create_task(self._lock_candidate(job)) for job in chosen]
+        for job, attempt in zip(chosen, attempts, strict=True):
             try:
                 won = await attempt
             except SchedulerError as error:
                 failure = error
                 continue
-            self._tally(won is not None)
+            if job.ticket is None:
+                self._tally(won is not None)
             if won:
                 start(*won)
         if failure:
@@ -70,6 +72,10 @@ class Locker:
         won = await self._confirm(self.doubts[-1])
         self.doubts.pop()
         return won
+
+    def _server_can_choose(self, names: Collection[str]) -> bool:
+        limited = any(name in self._backlog.limited for name in names)
+        return len(names) <= MAX_MERGE and not self._shunned and not limited
 
     async def _lock_first(self, names: list[str]) -> Won | None:
         lanes = {name: self._backlog.lanes[name] for name in names}

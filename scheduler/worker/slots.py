@@ -1,7 +1,7 @@
 """How many more jobs a worker may take, in all and of each name."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from scheduler.registry import Spec
 
@@ -10,7 +10,8 @@ MAX_UNSTORED = 500
 
 
 class Slots:
-    def __init__(self, specs: Mapping[str, Spec], size: int) -> None:
+    def __init__(self, specs: Mapping[str, Spec], size: int, paused: Container[str]) -> None:
+        self._paused = paused
         self._specs = specs
         self._size = size
         self._running: Counter[str] = Counter()
@@ -27,7 +28,7 @@ class Slots:
         """The room of each of these names that has any."""
         rooms = {}
         for name in names:
-            if spec := self._specs.get(name):
+            if (spec := self._specs.get(name)) and name not in self._paused:
                 # By default, one round of jobs may start while the last one's outcomes are stored.
                 locks = spec.lock_limit or 2 * spec.concurrency
                 room = min(spec.concurrency - self._running[name], locks - self._locked[name])

@@ -15,6 +15,7 @@ from scheduler.checks import check_name
 from scheduler.client.core import Core
 from scheduler.errors import InvalidArguments, SchedulerError, Unavailable
 from scheduler.outcome import Stop
+from scheduler.when import Duration, parse_duration
 from scheduler.worker.announcer import Announcer, EventStream
 from scheduler.worker.crew import Crew
 from scheduler.worker.run import Run
@@ -126,14 +127,18 @@ class Worker:
         if self._main and self._main.done() and not self._main.cancelled():
             self._main.result()
 
-    async def drain(self) -> None:
-        """Return once nothing of its names is due or running, or the worker is stopping."""
+    async def drain(self, *, patience: Duration | None = None) -> None:
+        """Return once nothing of its names is due or running, or the worker is stopping.
+
+        It leaves paused names, and the jobs that a rate holds back for longer than `patience`.
+        """
+        seconds = None if patience is None else parse_duration(patience).total_seconds()
         if self._main is None:
             raise SchedulerError("Start the worker first: async with app.worker() as worker.")
         while not self._stopping.is_set():
             crew = self._crew
             with suppress(Unavailable):
-                if crew and await crew.drained():
+                if crew and await crew.drained(seconds):
                     return
             await asyncio.sleep(0.05 if crew and crew.idle else 0.005)
 

@@ -1,0 +1,22 @@
+"""The names that no worker runs just now."""
+
+from pymongo import UpdateOne
+
+from scheduler.store.store import Store
+
+HELPER = "pauses"
+
+
+async def pause(store: Store, name: str) -> int:
+    change = {"$setOnInsert": {"pausedAt": store.clock.now()}}
+    written = await store.helper(HELPER).bulk([UpdateOne({"_id": name}, change, upsert=True)])
+    written.duplicates()
+    return len(written.upserted)
+
+
+async def resume(store: Store, name: str) -> int:
+    return await store.helper(HELPER).delete({"_id": name})
+
+
+async def paused(store: Store) -> list[str]:
+    return await store.helper(HELPER).distinct("_id", {})
