@@ -3,10 +3,10 @@
 import argparse
 from statistics import median
 
-from benchmarks import drain, enqueue, recurring
+from benchmarks import drain, enqueue, limits, recurring
 from benchmarks.servers import KINDS, server
 
-SUITES = {"drain": drain, "enqueue": enqueue, "recurring": recurring}
+SUITES = {"drain": drain, "enqueue": enqueue, "recurring": recurring, "limits": limits}
 
 
 def main() -> None:

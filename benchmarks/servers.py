@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from scheduler import Scheduler
 from scheduler.local import Mongod, initiate
@@ -27,8 +28,8 @@ def server(kind: str) -> Iterator[str]:
         yield mongod.url
 
 
-def fresh_app(url: str) -> Scheduler:
-    return Scheduler(url, database=f"bench{time.monotonic_ns()}")
+def fresh_app(url: str, **settings: Any) -> Scheduler:
+    return Scheduler(url, database=f"bench{time.monotonic_ns()}", **settings)
 
 
 def timed(count: int, work: Callable[[], object]) -> float:

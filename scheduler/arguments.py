@@ -11,6 +11,7 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from scheduler.codec import MAX_DATA, as_read, encode
 from scheduler.errors import InvalidArguments
 
+_SCALARS = frozenset((str, int, float, bool, type(None)))
 _ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)
 
 
@@ -55,7 +56,8 @@ class Arguments:
     def store(self, data: object) -> dict[str, Any]:
         """Encode `data`, and prove that a worker can restore it."""
         plain = encode_data(data)
-        self.restore(as_read(plain))
+        # A validator may change what it is given, so anything mutable is copied first.
+        self.restore(plain if _SCALARS.issuperset(map(type, plain.values())) else as_read(plain))
         return plain
 
     def check_per(self, per: str) -> None:
@@ -109,7 +111,7 @@ class Arguments:
             )
             # A tuple takes a config even where the type in it has one of its own.
             return {
-                key: TypeAdapter(tuple[hint], config=_ANY_CLASS).validate_python  # type: ignore[valid-type]
+                key: TypeAdapter(tuple[hint], config=_ANY_CLASS).validator.validate_python  # type: ignore[valid-type]
                 for key, hint in hints.items()
             }
         except (NameError, PydanticUserError) as error:

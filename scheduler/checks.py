@@ -1,6 +1,7 @@
 """Checks of the small values that callers pass: names, keys, ids, counts and keywords."""
 
-from collections.abc import Collection, Iterable
+import inspect
+from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
 from typing import Protocol
 from uuid import UUID
@@ -80,3 +81,8 @@ def check_keywords(given: Iterable[str], known: Collection[str], kind: str = "op
             close = get_close_matches(word, known, n=1)
             hint = f'Did you mean "{close[0]}"?' if close else f"Use {', '.join(sorted(known))}."
             raise InvalidArguments(f"Unknown {kind} {word!r:.80}. {hint}")
+
+
+def is_generator(function: Callable[..., object]) -> bool:
+    """Whether a call returns before the function's body has run."""
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)

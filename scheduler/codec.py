@@ -77,7 +77,7 @@ def as_read(plain: dict[str, Any]) -> dict[str, Any]:
 def _encode(value: Any, depth: int) -> Any:
     kind = type(value)
     if kind is str:
-        return _text(value)
+        return value if value.isascii() else _text(value)
     if kind is int:
         if not -(2**63) <= value < 2**63:
             raise _Unstorable("the integer does not fit in 64 bits; pass it as text")
@@ -86,7 +86,7 @@ def _encode(value: Any, depth: int) -> Any:
         return value
     if depth >= MAX_DEPTH:
         raise _Unstorable(f"it is nested more than {MAX_DEPTH} deep, or contains itself")
-    if isinstance(value, Mapping):
+    if kind is dict or isinstance(value, Mapping):
         return _document(value, depth + 1)
     if isinstance(value, list | tuple | set | frozenset):
         return _array(value, depth + 1)
@@ -108,7 +108,9 @@ def _document(value: Mapping[Any, Any], depth: int) -> dict[str, Any]:
                 raise _Unstorable(f"keys must be text, not {type(key).__name__}")
             if "\0" in key or key == "$ref":  # The driver reads `$ref` back as a DBRef.
                 raise _Unstorable("MongoDB does not keep this key as it is; rename it")
-            document[_text(str.__str__(key))] = _encode(item, depth)
+            if type(key) is not str or not key.isascii():
+                key = _text(str.__str__(key))
+            document[key] = _encode(item, depth)
         except _Unstorable as fault:
             fault.path.append(f".{key}" if str(key).isidentifier() else f"[{key!a:.80}]")
             raise
@@ -127,11 +129,10 @@ def _array(value: Any, depth: int) -> list[Any]:
 
 
 def _text(value: str) -> str:
-    if not value.isascii():
-        try:
-            value.encode()
-        except UnicodeEncodeError:
-            raise _Unstorable("the text is not valid Unicode; pass it as bytes") from None
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise _Unstorable("the text is not valid Unicode; pass it as bytes") from None
     return value
 
 

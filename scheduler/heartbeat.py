@@ -68,6 +68,10 @@ class Heartbeat:
         self._threads: dict[str, threading.Thread] = {}
         self._changing = threading.Lock()
 
+    @property
+    def holding(self) -> bool:
+        return bool(self._leases)
+
     def close(self) -> None:
         self._closed.set()
         for thread in list(self._threads.values()):

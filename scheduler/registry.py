@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from scheduler.arguments import Arguments
-from scheduler.checks import check_count, check_keywords, check_name, check_priority
+from scheduler.checks import check_count, check_keywords, check_name, check_priority, is_generator
 from scheduler.declaration import Declaration, RepeatOptions, read_declaration
 from scheduler.errors import InvalidArguments
 from scheduler.hooks import Hooks
@@ -67,7 +67,7 @@ class Registry(Hooks):
                 f'The job "{name}" is defined twice, in {taken.function.__module__} and in '
                 f'{function.__module__}. Give one its own name: @app.job("another-name").'
             )
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        if is_generator(function):
             raise InvalidArguments(f'The handler of "{name}" is a generator, so it would not run.')
         check_keywords(options, DefinitionOptions.__optional_keys__)
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}

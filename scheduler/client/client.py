@@ -12,5 +12,9 @@ from scheduler.client.watching import Watching
 
 class Client(Scheduling, Querying, Watching, Managing, Pausing, Locking, Throttling, Tasks):
     async def close(self) -> None:
-        """Close the connections that the scheduler opened. A later call opens new ones."""
-        await self._core.connections.close(blocking=self._blocking)
+        """Close the connections that the scheduler opened. A later call opens new ones.
+
+        They stay open if a lock or a task is still held, which needs them to be renewed.
+        """
+        if not any(heartbeat.holding for heartbeat in self._core.heartbeats):
+            await self._core.connections.close(blocking=self._blocking)

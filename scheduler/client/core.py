@@ -2,6 +2,7 @@
 
 import logging
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -40,6 +41,7 @@ class Core:
         """This process's workers, told of a new job so that they need not wait for a poll."""
         self.pausers: set[Callable[[str, bool], None]] = set()
         """The same, told of a pause or its end."""
+        self.heartbeats: weakref.WeakSet[Heartbeat] = weakref.WeakSet()
         self.indexed = False
         self._priorities: dict[str, tuple[float, int | None]] = {}
 
@@ -120,7 +122,9 @@ class Calls:
         """What keeps this process's locks on jobs, or in a helper collection, alive."""
         connections, lifetime = self._core.connections, self._core.settings.lock_lifetime
         store = await (self._reader() if self._blocking else connections.for_heartbeat())
-        return store.shared(
+        heartbeat = store.shared(
             f"heartbeat {helper}",
             lambda: Heartbeat(store, store.helper(helper) if helper else store.jobs, lifetime),
         )
+        self._core.heartbeats.add(heartbeat)
+        return heartbeat

@@ -15,9 +15,9 @@ from typing import Any, ParamSpec, Self, TypeVar, overload
 
 from bson import ObjectId
 
-from scheduler.checks import Key, check_key
+from scheduler.checks import Key, check_key, is_generator
 from scheduler.client.core import Calls, Core
-from scheduler.client.stepping import Blocking
+from scheduler.client.stepping import Blocking, whole
 from scheduler.errors import InvalidArguments, LockBusy, LockLost, SchedulerError, Unavailable
 from scheduler.heartbeat import Lease
 from scheduler.registry import Spec
@@ -98,7 +98,7 @@ class _Hold(Calls):
             lease.renewed = time.monotonic()
             try:
                 write = mutex.take(self._store, self._name, lease.token, holder, lifetime)
-                won = await self._whole(write)
+                won = await whole(write, blocking=self._blocking)
                 if won and self._beat.in_doubt(lease):
                     raise Unavailable("MongoDB took most of lock_lifetime to grant a lock.")
             except Unavailable:
@@ -117,9 +117,8 @@ class _Hold(Calls):
         while True:
             try:
                 with self._store.driver.within(max(deadline - time.monotonic(), _LONGEST_PAUSE)):
-                    freed = await self._whole(
-                        mutex.free(self._store, self._name, self._lease.token)
-                    )
+                    write = mutex.free(self._store, self._name, self._lease.token)
+                    freed = await whole(write, blocking=self._blocking)
             except SchedulerError as error:
                 if not isinstance(error, Unavailable) or time.monotonic() >= deadline:
                     log.warning("The lock %r is left to expire. %s", self._name, error)
@@ -128,19 +127,6 @@ class _Hold(Calls):
                 return first and not freed  # A try whose reply was lost may have freed it.
             first = False
             await self._store.driver.sleep(_LONGEST_PAUSE / 5)
-
-    async def _whole(self, write: Coroutine[Any, Any, bool]) -> bool:
-        """Let a write land though the caller is cancelled, so that no release overtakes it."""
-        if self._blocking:
-            return await write
-        task = asyncio.create_task(write)
-        task.add_done_callback(lambda _: task.cancelled() or task.exception())
-        try:
-            return await asyncio.shield(task)
-        except asyncio.CancelledError:
-            task.get_loop().call_later(_TIDYING, task.cancel)
-            await asyncio.wait([task], timeout=_TIDYING)
-            raise
 
     def _lose(self, _: object) -> None:
         if self._inside:
@@ -228,7 +214,7 @@ class Exclusive:
     def __call__(self, function: Callable[..., Any], /) -> Callable[..., Any]:
         if isinstance(getattr(function, "_spec", None), Spec):
             raise InvalidArguments("Put @app.exclusive below @app.job, or workers would bypass it.")
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        if is_generator(inspect.unwrap(function)):
             raise InvalidArguments(
                 "A generator runs after its call has returned. Use app.lock() inside it."
             )

@@ -1,5 +1,6 @@
 """Makes a blocking method of a coroutine method, with the same signature and no event loop."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -46,3 +47,17 @@ def iterate(items: Any) -> Iterator[Any]:
         return
     finally:
         step(items.aclose())
+
+
+async def whole(write: Coroutine[Any, Any, T], *, blocking: bool) -> T:
+    """Let a write land though its caller is cancelled, so that no undoing overtakes it."""
+    if blocking:
+        return await write
+    task = asyncio.create_task(write)
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        task.get_loop().call_later(1, task.cancel)
+        await asyncio.wait([task], timeout=1)
+        raise

@@ -1,5 +1,6 @@
 """One task, as user code sees it."""
 
+import threading
 import weakref
 from collections.abc import Awaitable, Generator
 from dataclasses import dataclass
@@ -44,7 +45,8 @@ class _Taken:
     def _lost(self) -> LockLost:
         return LockLost(
             f"The task {self.id!r:.80} is no longer locked here, so nothing was stored. "
-            "It was settled already, was purged, or its lock expired."
+            "It was settled already, a for loop moved on and gave it back, it was purged, "
+            "or its lock expired."
         )
 
     def __repr__(self) -> str:
@@ -57,6 +59,7 @@ class Task(_Taken):
     def __init__(self, hold: Hold, taker: Taker) -> None:
         super().__init__(hold)
         self._taker = taker
+        self._settling = threading.Lock()
         weakref.finalize(self, hold.drop).atexit = False
 
     async def finish(self, result: object = None) -> None:
@@ -72,11 +75,16 @@ class Task(_Taken):
         await self._settle(GIVEN_BACK)
 
     async def _settle(self, outcome: Outcome) -> None:
-        if self._hold.dropped:
+        if not self._settling.acquire(blocking=False):  # The first call decides.
             raise self._lost()
-        self._hold.decide(outcome)
-        if not await store_endings(await self._taker._writer(), [self._hold]):
-            raise self._lost()
+        try:
+            if self._hold.dropped:
+                raise self._lost()
+            self._hold.decide(outcome)
+            if not await store_endings(await self._taker._writer(), [self._hold]):
+                raise self._lost()
+        finally:
+            self._settling.release()
         if outcome is GIVEN_BACK:
             self._taker.rewind()
 

@@ -114,7 +114,7 @@ class Lanes:
         try:
             value = self._function(RunningTask(hold))
             if inspect.isawaitable(value):
-                value = await value if self._on_loop else self._from_thread(value)
+                value = await value if self._on_loop else self._from_thread(value, hold)
         except (KeyboardInterrupt, SystemExit) as error:
             self.fatal = error
         except BaseException as error:
@@ -132,9 +132,18 @@ class Lanes:
         """As when the loop shuts down, which is no fault of the task."""
         return self._on_loop and any(lane.cancelling() for lane in self._lanes)
 
-    def _from_thread(self, waiting: Awaitable[object]) -> object:
+    def _from_thread(self, waiting: Awaitable[object], hold: Hold) -> object:
         async def result() -> object:
-            return await waiting
+            call = asyncio.ensure_future(waiting)
+
+            def interrupt() -> None:
+                with suppress(RuntimeError):  # The loop has closed.
+                    call.get_loop().call_soon_threadsafe(call.cancel)
+
+            hold.interrupt = interrupt
+            if hold.stopped:
+                call.cancel()
+            return await call
 
         if self._loop:
             return asyncio.run_coroutine_threadsafe(result(), self._loop).result()

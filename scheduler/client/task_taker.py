@@ -3,14 +3,16 @@
 import os
 import socket
 import time
+from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from random import shuffle
-from typing import Any
+from typing import Any, TypeVar
 
 from bson import ObjectId
 
 from scheduler.client.core import Calls, Core
+from scheduler.client.stepping import whole
 from scheduler.client.task_hold import GIVEN_BACK, Hold
 from scheduler.errors import SchedulerError
 from scheduler.locked import LockedJob
@@ -23,6 +25,8 @@ from scheduler.store.lock import Claim, lock_candidate
 from scheduler.store.release import Ending, release
 from scheduler.store.rescue import SUSPECT_LOSSES
 from scheduler.store.store import Store
+
+T = TypeVar("T")
 
 _FEW = 8
 _SAMPLE = 100
@@ -65,9 +69,10 @@ class Taker(Calls):
         while rows := await (self._any(store, data) if random else self._first(store, data, _FEW)):
             blocked = 0
             for row in rows:
-                sent = time.monotonic()
+                sent, token = time.monotonic(), ObjectId()
                 try:
-                    job = await lock_candidate(store, candidate(row), ObjectId(), claim)
+                    write = lock_candidate(store, candidate(row), token, claim)
+                    job = await self._or_undo(store, token, write)
                 except Slow:  # As behind a caller's open transaction: go past that task.
                     if (blocked := blocked + 1) == min(len(rows), 3):
                         raise
@@ -87,8 +92,12 @@ class Taker(Calls):
 
     async def _lock(self, store: Store, rows: list[Document]) -> list[LockedJob]:
         token = ObjectId()
+        write = tasks.lock_rows(store, self.name, rows, token, self._claim())
+        return await self._or_undo(store, token, write)
+
+    async def _or_undo(self, store: Store, token: ObjectId, write: Coroutine[Any, Any, T]) -> T:
         try:
-            return await tasks.lock_rows(store, self.name, rows, token, self._claim())
+            return await whole(write, blocking=self._blocking)
         except BaseException:
             # Cancelled or cut off, so the write may stand. What this misses expires.
             with suppress(SchedulerError):

@@ -1,5 +1,6 @@
 """Task lists: for scripts that work through a huge list, and pick up where they stopped."""
 
+import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
@@ -8,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from scheduler.arguments import encode_data
-from scheduler.checks import Key, check_count, check_flag, check_key, check_name
+from scheduler.checks import Key, check_count, check_flag, check_key, check_name, is_generator
 from scheduler.client.batches import Items, batches
 from scheduler.client.core import Calls
 from scheduler.client.stepping import Blocking, blocking, iterate, iterating
@@ -27,7 +28,13 @@ from scheduler.store.driver import step
 
 Data = Mapping[str, Any]
 
+log = logging.getLogger("scheduler")
+
 MAX_CONCURRENCY = 10_000
+_UNSETTLED = (
+    "The loop over %r ends with tasks pending: it gives back each task that is not finished "
+    "before the next. To work on several at once, use run() or take()."
+)
 
 
 class TaskCounts(NamedTuple):
@@ -68,6 +75,7 @@ class TaskList:
             hold = task._hold
             try:
                 if skipped[task.id] == 2:  # Two rounds have settled nothing.
+                    log.warning(_UNSETTLED, self.name)
                     return
                 yield task
                 if hold.ending is None or hold.ending.report.outcome is GIVEN_BACK:
@@ -88,6 +96,8 @@ class TaskList:
         """
         if not callable(function):
             raise InvalidArguments(f"Pass the function itself, as in run(fetch): {function!r:.80}")
+        if is_generator(function):
+            raise InvalidArguments("The function is a generator, so it would not run.")
         if check_count(concurrency, "concurrency") > MAX_CONCURRENCY:
             raise InvalidArguments(
                 f"concurrency is at most {MAX_CONCURRENCY:,}. For more, start another process."

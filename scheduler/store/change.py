@@ -78,7 +78,9 @@ def scope_to_retake(job: Document) -> str | None:
 
 
 def _remembered(job: Document, state: State) -> bool:
-    """Whether it is a schedule that the next declaration would wrongly start again."""
+    """Whether it is a task or schedule that the next call to add it would wrongly start again."""
+    if job.get("type") == "task":
+        return True
     if job.get("retired"):
         return bool(job.get("disabled"))
     return "inCode" in job or (job.get("type") == "single" and state is State.SUCCEEDED)

@@ -5,6 +5,8 @@ One document serves a key until it ends, which is what keeps its runs from overl
 
 from datetime import datetime
 
+from bson import ObjectId
+
 from scheduler.clock import later
 from scheduler.debounce import Debounce
 from scheduler.job import State
@@ -12,16 +14,26 @@ from scheduler.selector import Selector
 from scheduler.store import query
 from scheduler.store.change import RUN_FIELDS, Change
 from scheduler.store.driver import Document
-from scheduler.store.edit import edit_documents
+from scheduler.store.edit import try_edits
 from scheduler.store.enqueue import add_once
+from scheduler.store.ids import same_process
 from scheduler.store.store import Store
 
-_FROM_THE_CALL = ("data", "meta", "priority", "priorityPending", "retry", "timeout", "calledAt")
+_FROM_THE_CALL = (
+    "data",
+    "meta",
+    "priority",
+    "priorityPending",
+    "retry",
+    "timeout",
+    "calledAt",
+    "call",
+)
 
 
 async def add_debounced(store: Store, new: Document, debounce: Debounce) -> Document:
     now, not_before = new["createdAt"], new["nextRunAt"]
-    new = new | {"calledAt": now, "burstAt": now}
+    new = new | {"calledAt": now, "burstAt": now, "call": new["_id"]}
     if not (debounce.leading and await _was_quiet(store, new, debounce)):
         new["nextRunAt"] = max(not_before, debounce.due(now, now))
 
@@ -30,10 +42,16 @@ async def add_debounced(store: Store, new: Document, debounce: Debounce) -> Docu
 
     while True:
         stored = await add_once(store, new)
-        if stored["_id"] == new["_id"]:
+        if stored["_id"] == new["_id"] or _overtaken(new, stored):
             return stored
-        if await edit_documents(store, [stored], decide, {"keyScope": new["keyScope"]}):
+        if (await try_edits(store, [stored], decide, ObjectId()))[0]:
             return await store.jobs.find_one({"_id": stored["_id"]}) or stored
+
+
+def _overtaken(new: Document, stored: Document) -> bool:
+    """Whether a later call has landed first. Only one process's ids are sure to be in order."""
+    call = stored.get("call")
+    return isinstance(call, ObjectId) and same_process(call, new["_id"]) and call > new["_id"]
 
 
 async def _was_quiet(store: Store, new: Document, debounce: Debounce) -> bool:

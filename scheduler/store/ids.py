@@ -35,3 +35,7 @@ def new_id(clock: Clock) -> ObjectId:
         _sequence.last = micros = max(int(clock.seconds() * 1_000_000), _sequence.last + 1)
     seconds, micros = divmod(micros, 1_000_000)
     return ObjectId((seconds << 64 | micros << 44 | _sequence.process).to_bytes(12))
+
+
+def same_process(one: ObjectId, other: ObjectId) -> bool:
+    return not (int.from_bytes(one.binary) ^ int.from_bytes(other.binary)) % 2**44

@@ -4,7 +4,7 @@ from itertools import combinations, pairwise
 
 from scheduler.worker.service import LOCK_LOST
 from tests.chaos.trace import LOCK_LIFETIME
-from tests.chaos.workloads import MIX
+from tests.chaos.workloads import LIMITS, MIX, RATE
 
 _FREEZES = ("SIGSTOP", "unplanned stall")
 _EXITS = {"SIGKILL": -9, "SIGTERM": 0}
@@ -18,7 +18,7 @@ def each_accepted_job_ended(history):
         job = history.jobs.get(job_id)
         if job is None:
             yield f"{job_id} is gone"
-        elif job.state != MIX[job.name].ends(job.data) and not _lost_too_often(job):
+        elif job.state != MIX[job.name].ends(job.data) and not _doomed(job):
             yield f"{job_id} ({job.name}) is {job.state}: {job.error}"
 
 
@@ -85,6 +85,48 @@ def workers_exited_only_when_told(history):
             yield f"worker {pid} exited with {code}"
 
 
+def limits_held_unless_a_run_was_frozen(history):
+    for (name, _), runs in history.grouped(lambda run: (run.name, run.data.get("key"))).items():
+        if name in LIMITS:
+            active = []
+            for run in sorted(runs, key=lambda run: run.start):
+                active = [one for one in active if history.end_of(one) > run.start] + [run]
+                if sum(not _frozen(history, one) for one in active) > LIMITS[name].n:
+                    yield f"{run} started beside {active[:-1]}"
+
+
+def each_key_ran_in_order(history):
+    for runs in history.grouped(lambda run: (run.name, run.data.get("key"))).values():
+        # From its second lost lock on, a job is put off, and so loses its place.
+        kept = [run for run in runs if run.name == "keyed" and _losses(history.jobs[run.job]) < 2]
+        kept = sorted((run for run in kept if not _frozen(history, run)), key=lambda r: r.start)
+        for earlier, later in pairwise(kept):
+            if _place(history, later) < _place(history, earlier):
+                yield f"{earlier} went ahead of {later}"
+
+
+def the_rate_held(history):
+    rated = (run for run in history.runs if run.name == "rated")
+    starts = sorted(run.start for run in rated if not _frozen(history, run))
+    for first, last in zip(starts, starts[RATE.n :], strict=False):
+        if last - first <= RATE.period.total_seconds():
+            yield f"{RATE.n + 1} starts within {last - first:.3f} s from {first}"
+
+
+def children_ran_after_their_parents(history):
+    for run in history.runs:
+        for parent in history.jobs[run.job].parents if run.job in history.jobs else ():
+            ends = (one.end for one in history.by_job.get(parent, ()) if one.how == "returned")
+            if not any(end < run.start for end in ends):
+                yield f"{run} did not wait for {parent}"
+
+
+def nothing_ran_while_paused(history):
+    yield from (
+        str(run) for run in history.runs if run.name == "paused" and run.start < history.calm
+    )
+
+
 CHECKS = [
     each_accepted_job_ended,
     no_runs_overlapped_unless_one_was_frozen,
@@ -93,6 +135,11 @@ CHECKS = [
     each_schedule_outlived_the_faults,
     the_last_lock_holders_outcome_is_stored,
     workers_exited_only_when_told,
+    limits_held_unless_a_run_was_frozen,
+    each_key_ran_in_order,
+    the_rate_held,
+    children_ran_after_their_parents,
+    nothing_ran_while_paused,
 ]
 
 
@@ -136,4 +183,26 @@ def _explains(fault, earlier, later):
 
 
 def _lost_too_often(job):
-    return job.state == "failed" and sum(run.outcome == "lost" for run in job.runs) >= _MAX_LOSSES
+    return job.state == "failed" and _losses(job) >= _MAX_LOSSES
+
+
+def _doomed(job):
+    """By its own lost locks or an ancestor's."""
+    return job.state == "failed" and f"lost its lock {_MAX_LOSSES} times" in job.error
+
+
+def _losses(job):
+    return sum(run.outcome == "lost" for run in job.runs)
+
+
+def _frozen(history, run):
+    return any(
+        fault.kind in _FREEZES
+        and fault.pid == run.pid
+        and fault.during(run.locked, history.end_of(run))
+        for fault in history.faults
+    )
+
+
+def _place(history, run):
+    return history.jobs[run.job].created_at, run.job

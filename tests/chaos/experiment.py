@@ -43,6 +43,7 @@ def run(folder, *, seed, jobs, faults, workers, tell=print):
                 tell(f"{number}/{faults} {kind}: {len(producer.accepted):,} jobs accepted")
             producer.quota, calm = jobs, time.monotonic()
             wait_for(lambda: len(producer.accepted) == jobs, "the last jobs to be accepted", 600)
+        wait_for(lambda: _retried(lambda: app.sync.resume("paused") or True), "the resuming")
         _settle(app, trace, calm)
         snapshots = wait_for(lambda: _retried(lambda: list(app.sync.jobs())), "the jobs")
     trace.read()

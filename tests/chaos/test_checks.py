@@ -70,3 +70,28 @@ def test_a_stale_holders_result_is_found():
 
 def test_a_crashed_worker_is_found():
     assert broken(exits={2: 1}) == {checks.workers_exited_only_when_told}
+
+
+def breaches_of(name, spans, faults=(), **fields):
+    """Of jobs that were added in the order given, and each ran once in its span."""
+    runs = [
+        Run(f"{n:03}", f"{n:03}", name, pid=n, locked=start, start=start, end=end, how="returned")
+        for n, (start, end) in enumerate(spans)
+    ]
+    job = replace(JOB, name=name, created_at=0)
+    jobs = {run.job: replace(job, id=run.job, result=run.nonce) for run in runs}
+    jobs["001"] = replace(jobs["001"], **fields)
+    history = History(runs, jobs, faults=list(faults), calm=5)
+    return {getattr(checks, name) for name in checks.breaches(history)}
+
+
+def test_breaches_of_limits_order_rates_parents_and_pauses_are_found():
+    beside, freeze = [(1, 3), (2, 4)], Fault("SIGSTOP", 1.5, 3, pid=0)
+    assert breaches_of("keyed", beside) == {checks.limits_held_unless_a_run_was_frozen}
+    assert breaches_of("keyed", beside, [freeze]) == breaches_of("capped", beside) == set()
+    assert breaches_of("keyed", [(3, 4), (1, 2)]) == {checks.each_key_ran_in_order}
+    assert breaches_of("rated", [(n / 40, 9) for n in range(31)]) == {checks.the_rate_held}
+    assert breaches_of("rated", [(n / 29, 9) for n in range(31)]) == set()
+    early = {checks.children_ran_after_their_parents}
+    assert breaches_of("child", beside, parents=("000",)) == early
+    assert breaches_of("paused", beside) == {checks.nothing_ran_while_paused}

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import asynccontextmanager, contextmanager
 from typing import NamedTuple
 
-from scheduler import Retry, Scheduler, Snooze, current_job
+from scheduler import Limit, Rate, Retry, Scheduler, Snooze, current_job
 from tests.chaos.trace import mark
 
 app = Scheduler()
@@ -101,6 +101,23 @@ async def snoozing():
         return nonce
 
 
+LIMITS = {"capped": Limit(5), "keyed": Limit(1, per="key")}
+RATE = Rate(30, 1)
+
+
+async def brief(key: int = 0):
+    with traced() as nonce:
+        await asyncio.sleep(0.02)
+        return nonce
+
+
+for name, limit in LIMITS.items():
+    app.job(name, global_limit=limit)(brief)
+app.job("rated", rate_limit=RATE)(brief)
+app.job("child")(brief)
+app.job("paused")(brief)
+
+
 def _duration(random):
     # The long ones outlast a renewal and `shutdown_timeout`.
     return {"seconds": random.uniform(1, 2.5) if random.random() < 0.03 else random.random() / 50}
@@ -122,6 +139,11 @@ MIX = {
         lambda data: "failed" if data["failures"] == 3 else "succeeded",
     ),
     "snoozing": Workload(3, lambda random: {}),
+    "capped": Workload(4, lambda random: {}),
+    "keyed": Workload(6, lambda random: {"key": random.randint(0, 7)}),
+    "rated": Workload(4, lambda random: {}),
+    "child": Workload(4, lambda random: {}),
+    "paused": Workload(1, lambda random: {}),
 }
 
 # Each runs every second. The last takes longer than that.

@@ -129,3 +129,11 @@ async def test_keys_that_cannot_apply_are_refused(app):
     with pytest.raises(InvalidArguments, match="Unknown option 'unique'"):
         await app.push("index", [{}], unique="a")
     assert await app.count() == 0
+
+
+async def test_of_debounced_calls_in_flight_together_the_last_ones_data_stays(app):
+    app.job("index")(lambda n: None)
+    debounce = Debounce("k", "1 hour")
+    await app.now("index", {"n": -1}, debounce=debounce)
+    await asyncio.gather(*(app.now("index", {"n": n}, debounce=debounce) for n in range(30)))
+    assert [job.data async for job in app.jobs()] == [{"n": 29}]

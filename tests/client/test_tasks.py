@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import inspect
 import threading
 from collections import Counter
@@ -190,3 +191,61 @@ async def test_killed_scripts_start_again_and_finish_each_task(app, deployment):
     assert [await exit_code(script) for script in scripts] == [0, 0]
     assert await pages.counts() == (0, 0, 300, 0)
     assert {mark["id"] for mark in deployment.marks("ran")} == set(map(str, range(300)))
+
+
+async def test_of_two_settlements_at_once_only_the_stored_one_returns(app):
+    pages = app.tasks("list")
+    await pages.add("a")
+    task = await pages.take()
+    first, second = await asyncio.gather(task.finish(1), task.fail("x"), return_exceptions=True)
+    assert (first, type(second), (await pages.get("a")).result) == (None, LockLost, 1)
+
+
+async def test_a_generator_is_refused_as_a_function(app):
+    def lazy(task):
+        yield
+
+    with pytest.raises(InvalidArguments, match="generator"):
+        await app.tasks("list").run(lazy)
+    with pytest.raises(InvalidArguments, match="generator"):
+        app.exclusive("lock")(contextlib.contextmanager(lazy))
+
+
+async def test_cancelling_run_stops_a_coroutine_that_a_lambda_returned(app):
+    pages, began = app.tasks("list"), asyncio.Event()
+
+    async def endless():
+        began.set()
+        await asyncio.Event().wait()
+
+    await pages.add("a")
+    running = asyncio.create_task(pages.run(lambda task: endless()))
+    await began.wait()
+    running.cancel()
+    await asyncio.wait([running])
+    assert (await pages.counts()).pending == 1
+
+
+async def test_a_cancelled_take_leaves_no_task_locked(app):
+    pages, held = app.tasks("list"), []
+    await pages.add_many(range(40))
+    for steps in range(0, 400, 10):
+        taking = asyncio.create_task(pages.take())
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        taking.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            held.append(await taking)
+    assert (await pages.counts()).running == len(held)
+
+
+async def test_a_cancelled_task_does_not_expire(app, db):
+    await app.tasks("list").add("a")
+    assert await app.cancel(name="list") == 1
+    assert "expiresAt" not in db.jobs.find_one()
+
+
+async def test_closing_the_app_costs_no_lock_that_is_held(app, db):
+    async with app.lock("held"):
+        await app.close()
+    assert db.jobs_locks.count_documents({}) == 0
