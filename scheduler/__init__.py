@@ -17,10 +17,10 @@ from scheduler.errors import (
     Unavailable,
 )
 from scheduler.events import Event
-from scheduler.job import Job, Run, State
+from scheduler.job import Job, Page, Run, State
 from scheduler.limits import Limit, Rate
 from scheduler.retry import Abort, Retry, Snooze
-from scheduler.stats import Stats
+from scheduler.stats import Finding, Stats, Tally, WorkerInfo
 from scheduler.when import Cron, next_runs
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "Cron",
     "Debounce",
     "Event",
+    "Finding",
     "InvalidArguments",
     "InvalidSchedule",
     "InvalidSettings",
@@ -39,6 +40,7 @@ __all__ = [
     "Limit",
     "LockBusy",
     "LockLost",
+    "Page",
     "Rate",
     "Refused",
     "Retry",
@@ -49,9 +51,11 @@ __all__ = [
     "Snooze",
     "State",
     "Stats",
+    "Tally",
     "Task",
     "TaskInfo",
     "Unavailable",
+    "WorkerInfo",
     "current_job",
     "next_runs",
 ]

@@ -1,11 +1,16 @@
 """Carries a handler's arguments to the job's `data` and back, by its signature."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, reduce
+from operator import getitem
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
+from bson import ObjectId
+from bson.errors import InvalidId
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from scheduler.codec import MAX_DATA, as_read, encode
@@ -23,6 +28,21 @@ def encode_data(data: object) -> dict[str, Any]:
             f"A job's data is a dict of its arguments by name, not a {type(data).__name__}."
         )
     return plain
+
+
+def _validated(validate: Callable[..., Any], value: Any) -> Any:
+    try:
+        # Lax even for strict models, because dates and enums are stored as plain values.
+        return validate((value,), strict=False, by_name=True)[0]
+    except ValidationError as error:
+        # JSON has only text for an ObjectId, and pydantic knows the class by `isinstance` alone.
+        mended = [copy.deepcopy(value)]
+        for fault in error.errors():
+            if fault.get("ctx") == {"class": "ObjectId"} and isinstance(fault["input"], str):
+                with suppress(InvalidId, LookupError, TypeError):
+                    *path, last = fault["loc"]
+                    reduce(getitem, path, mended)[last] = ObjectId(fault["input"])  # type: ignore[arg-type,index]
+        return validate(tuple(mended), strict=False, by_name=True)[0]
 
 
 class Arguments:
@@ -60,6 +80,9 @@ class Arguments:
         self.restore(plain if _SCALARS.issuperset(map(type, plain.values())) else as_read(plain))
         return plain
 
+    def check_annotations(self) -> None:
+        _ = self._validators
+
     def check_per(self, per: str) -> None:
         if per not in self._named and self._rest is None:
             raise self._error([f"per={per!r} is not an argument"])
@@ -70,7 +93,7 @@ class Arguments:
         if key not in data:
             value = parameter.default if parameter else None
         elif parameter and (validate := self._validators.get(key)):
-            (value,) = validate((data[key],), strict=False, by_name=True)
+            value = _validated(validate, data[key])
         else:
             return data[key]
         return as_read({key: encode(value, key, MAX_DATA)})[key]
@@ -88,8 +111,7 @@ class Arguments:
                 restored[key] = value
                 continue
             try:
-                # Lax even for strict models, because dates and enums are stored as plain values.
-                (restored[key],) = validate((value,), strict=False, by_name=True)
+                restored[key] = _validated(validate, value)
             except ValidationError as error:
                 faults += [
                     f"{'.'.join(map(str, (key, *fault['loc'][1:])))}: {fault['msg']}"

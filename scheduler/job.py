@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from scheduler.codec import to_json
 
@@ -81,3 +81,9 @@ class Job:
     def to_dict(self) -> dict[str, Any]:
         """The snapshot as values that `json.dumps` accepts."""
         return {name: to_json(value) for name, value in asdict(self).items()}
+
+
+class Page(NamedTuple):
+    jobs: list[Job]
+    next_id: str | None
+    """The `after_id` of the next page, or None at the end."""

@@ -47,6 +47,15 @@ class Limits:
     rate: Rate | None
     per: str | None
 
+    def __str__(self) -> str:
+        parts = []
+        if limit := self.at_once:
+            parts.append(f"{limit.n} at once" + (f" per {limit.per}" if limit.per else ""))
+        if rate := self.rate:
+            per = f" per {rate.per}" if rate.per else ""
+            parts.append(f"{rate.n} starts in {rate.period.total_seconds():g} s{per}")
+        return " and ".join(parts)
+
 
 def read_limits(at_once: object, rate: object) -> Limits | None:
     if at_once is None and rate is None:

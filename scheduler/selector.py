@@ -21,6 +21,7 @@ class Selection(TypedDict, total=False):
     state: str | Collection[str] | None
     data: Mapping[str, Any] | None
     failing: bool | None
+    recurring: bool | None
     where: Mapping[str, Any] | None
 
 
@@ -32,6 +33,7 @@ class Selector:
     state: tuple[State, ...] | None = None
     data: dict[str, Any] = field(default_factory=dict)
     failing: bool | None = None
+    recurring: bool | None = None
     where: Mapping[str, Any] | None = None
 
 
@@ -93,5 +95,6 @@ _CHECKS: dict[str, Any] = {
     "state": _check_states,
     "data": _check_data,
     "failing": lambda value: check_flag(value, "failing"),
+    "recurring": lambda value: check_flag(value, "recurring"),
     "where": _check_filter,
 }

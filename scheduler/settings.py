@@ -177,6 +177,7 @@ class Settings(BaseSettings):
     app: Annotated[str, Field(min_length=1)] = "jobs:app"
     names: _Names = ()
     exclude: _Names = ()
+    dashboard_token: SecretStr | None = None
 
     log_level: Annotated[
         Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"],

@@ -1,11 +1,25 @@
-"""How the jobs of one name stand."""
+"""What an app reports about its jobs and workers, beyond single snapshots."""
 
 from dataclasses import asdict, dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+from scheduler.codec import to_json
 
 
-@dataclass(frozen=True, slots=True)
-class Stats:
+class _Report:
+    def to_dict(self: Any) -> dict[str, Any]:
+        """For JSON, with durations in seconds."""
+        return {
+            name: value.total_seconds() if isinstance(value, timedelta) else to_json(value)
+            for name, value in asdict(self).items()
+        }
+
+
+@dataclass(frozen=True)
+class Stats(_Report):
+    """How the jobs of one name stand."""
+
     waiting: int = 0
     queued: int = 0
     running: int = 0
@@ -15,8 +29,36 @@ class Stats:
     oldest_due_age: timedelta | None = None
     """How long the oldest due job has waited. None if no job is due."""
     paused: bool = False
+    last_success_at: datetime | None = None
 
-    def to_dict(self) -> dict[str, float | None]:
-        """For JSON, with the age in seconds."""
-        age = self.oldest_due_age
-        return asdict(self) | {"oldest_due_age": None if age is None else age.total_seconds()}
+
+@dataclass(frozen=True)
+class Tally(_Report):
+    """The runs that ended in one span of time."""
+
+    start: datetime
+    succeeded: int
+    failed: int
+
+
+@dataclass(frozen=True)
+class WorkerInfo(_Report):
+    """A live worker, as of `seen_at`."""
+
+    id: str
+    host: str
+    pid: int
+    names: tuple[str, ...]
+    running: int
+    max_concurrency: int
+    started_at: datetime
+    seen_at: datetime
+
+
+@dataclass(frozen=True)
+class Finding(_Report):
+    """One line of `check`."""
+
+    level: Literal["ok", "warning", "error"]
+    topic: str
+    message: str

@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from pydantic import ValidationError
+from pydantic import SecretStr, ValidationError
 
 from scheduler.errors import InvalidSchedule, InvalidSettings
 from scheduler.settings import Settings, load_settings, parse_keep
@@ -48,6 +48,7 @@ def test_the_shipped_file_explains_every_setting_and_shows_its_true_default():
     assert load_settings().model_dump() == defaults.model_dump() | {
         "database": defaults.database_name,
         "default_lock_limit": defaults.default_concurrency,
+        "dashboard_token": SecretStr("a-long-random-text-such-as-from-openssl-rand"),
     }
 
 

@@ -15,11 +15,16 @@ class BlockingClient(Blocking[Client]):
 
     get = blocking(Client.get)
     jobs = iterating(Client.jobs)
+    page = blocking(Client.page)
     parents = iterating(Client.parents)
     count = blocking(Client.count)
     stats = blocking(Client.stats)
     result = blocking(Client.result)
     watch = iterating(Client.watch)
+    workers = blocking(Client.workers)
+    history = blocking(Client.history)
+    explain = blocking(Client.explain)
+    check = blocking(Client.check)
 
     cancel = blocking(Client.cancel)
     retry = blocking(Client.retry)

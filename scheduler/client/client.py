@@ -1,5 +1,7 @@
 """All of an app's calls, as one object."""
 
+from scheduler.client.checking import Checking
+from scheduler.client.inspecting import Inspecting
 from scheduler.client.locks import Locking
 from scheduler.client.managing import Managing
 from scheduler.client.pausing import Pausing
@@ -10,7 +12,18 @@ from scheduler.client.tasks import Tasks
 from scheduler.client.watching import Watching
 
 
-class Client(Scheduling, Querying, Watching, Managing, Pausing, Locking, Throttling, Tasks):
+class Client(
+    Scheduling,
+    Querying,
+    Watching,
+    Managing,
+    Pausing,
+    Locking,
+    Throttling,
+    Tasks,
+    Inspecting,
+    Checking,
+):
     async def close(self) -> None:
         """Close the connections that the scheduler opened. A later call opens new ones.
 

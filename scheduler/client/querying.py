@@ -6,13 +6,14 @@ from typing import Unpack
 from scheduler.checks import JobId, Key, check_count, check_id, check_key, check_name
 from scheduler.client.core import Calls
 from scheduler.errors import InvalidArguments
-from scheduler.job import Job
+from scheduler.job import Job, Page
 from scheduler.selector import Selection, Selector, read_selector
 from scheduler.stats import Stats
 from scheduler.store import query, stats
 from scheduler.store.awaiting import parents_of
 from scheduler.store.documents import read_job
 
+MAX_PAGE = 1000
 _PAGE = 200
 
 
@@ -50,6 +51,27 @@ class Querying(Calls):
             if left is not None and (left := left - len(page)) <= 0:
                 return
 
+    async def page(
+        self,
+        *,
+        limit: int = 50,
+        after_id: JobId | None = None,
+        newest_first: bool = False,
+        brief: bool = False,
+        **selection: Unpack[Selection],
+    ) -> Page:
+        """One page of `jobs`, at a bounded cost: a search may give few jobs and a `next_id`.
+
+        With `brief`, snapshots lack meta, result, runs, logs, parents and data of over 2 kB.
+        """
+        if check_count(limit, "limit") > MAX_PAGE:
+            raise InvalidArguments(f"A page has at most {MAX_PAGE:,} jobs, not {limit:,}.")
+        selector = read_selector(selection)
+        after = None if after_id is None else check_id(after_id)
+        store = await self._reader()
+        rows, last = await query.one_page(store, selector, limit, after, newest_first, brief)
+        return Page([read_job(row) for row in rows], str(last) if last else None)
+
     async def parents(self, id: JobId) -> AsyncIterator[Job]:
         """The jobs in a job's `after`, in that order. Pass `current_job()` for their results."""
         job_id, store = check_id(id), await self._reader()
@@ -65,6 +87,9 @@ class Querying(Calls):
         selector = read_selector(selection)
         return await query.count(await self._reader(), selector)
 
-    async def stats(self) -> dict[str, Stats]:
-        """For each name, its counts by state and the age of its oldest due job."""
-        return await stats.by_name(await self._timed_reader())
+    async def stats(self, *, ended: bool = True) -> dict[str, Stats]:
+        """For each name, its counts by state and the age of its oldest due job.
+
+        Without `ended`, jobs that have ended count as 0 and cost nothing.
+        """
+        return await stats.by_name(await self._timed_reader(), ended=ended)

@@ -15,6 +15,7 @@ KeepOf = Callable[[str], timedelta | None]
 class Published(NamedTuple):
     priority: int
     keep: timedelta | None
+    limits: str | None
 
 
 async def publish(store: Store, specs: Iterable[Spec]) -> None:
@@ -25,6 +26,7 @@ async def publish(store: Store, specs: Iterable[Spec]) -> None:
                 "$set": {
                     "priority": spec.priority,
                     "keep": None if spec.keep is None else spec.keep.total_seconds(),
+                    "limits": spec.limits and str(spec.limits),
                 }
             },
             upsert=True,
@@ -39,7 +41,9 @@ async def published(store: Store, name: str | None = None) -> dict[str, Publishe
     rows = await store.helper("definitions").find({} if name is None else {"_id": name})
     return {
         row["_id"]: Published(
-            row["priority"], None if row["keep"] is None else timedelta(seconds=row["keep"])
+            row["priority"],
+            None if row["keep"] is None else timedelta(seconds=row["keep"]),
+            row["limits"],
         )
         for row in rows
     }

@@ -55,6 +55,8 @@ _FIELDS: dict[str, type | tuple[type, ...]] = {
     "movedTo": datetime,
     "parents": list,
 }
+LISTED = (_FIELDS.keys() | {"disabled"}) - {"meta", "logs", "runs", "parents"}
+"""The fields that are small enough for a list of jobs."""
 _COUNTS = ("attempts", "losses", "failCount", "runCount")
 _STATES = {state.value: state for state in State}
 

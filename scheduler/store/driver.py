@@ -237,6 +237,9 @@ class Collection:
     async def create_indexes(self, indexes: Sequence[pymongo.IndexModel]) -> None:
         await self._driver.call(self._raw.create_indexes, indexes)
 
+    async def index_names(self) -> list[str]:
+        return list(await self._driver.call(self._raw.index_information))
+
     def _bulk(self, operations: Sequence[Any], session: Any) -> Any:
         write = self._write_bulk(operations, session)
         return step(write) if self._driver.blocking else write

@@ -12,6 +12,8 @@ LOCK_ORDER = {"priority": DESCENDING, "nextRunAt": ASCENDING, "_id": ASCENDING}
 # With more values than this in an `$in`, the server sorts instead of merging index ranges.
 MAX_MERGE = 200
 
+_LISTING = ["name", "state", "_id"]
+
 # Each one slows every write. Unique ones start with `name`, so that the collection can shard.
 JOB_INDEXES = [
     IndexModel([("name", 1), *LOCK_ORDER.items()], name="lock", partialFilterExpression=LOCKABLE),
@@ -28,8 +30,10 @@ JOB_INDEXES = [
         expireAfterSeconds=0,
         partialFilterExpression={"state": {"$in": ["succeeded", "cancelled"]}, "awaited": None},
     ),
-    IndexModel(["name", "state", "_id"], name="listing"),
-    # These hold only jobs with limits or relatives.
+    IndexModel(_LISTING, name="listing"),
+    # Most jobs are in none of these.
+    IndexModel(_LISTING, name="schedules", partialFilterExpression={"type": "single"}),
+    IndexModel(_LISTING, name="failing", partialFilterExpression={"failReason": {"$exists": True}}),
     IndexModel(
         ["name", "slot"],
         name="slot",
@@ -55,3 +59,10 @@ async def ensure_expiry(store: Store, helper: str) -> None:
     await store.helper(helper).create_indexes(
         [IndexModel("expiresAt", name="expiry", expireAfterSeconds=0)]
     )
+
+
+async def missing_indexes(store: Store) -> list[str] | None:
+    """None if the collection does not exist yet."""
+    present = await store.jobs.index_names()
+    wanted = [index.document["name"] for index in JOB_INDEXES]
+    return [name for name in wanted if name not in present] if present else None

@@ -1,7 +1,9 @@
 """Finds and counts jobs, always through an index."""
 
 import heapq
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import replace
 from itertools import islice
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -10,12 +12,20 @@ from bson import ObjectId
 
 from scheduler.job import State
 from scheduler.selector import Selector
+from scheduler.store.documents import LISTED
 from scheduler.store.driver import Document, Filter
 from scheduler.store.ids import LOWEST_ID
 from scheduler.store.indexes import MAX_MERGE
 from scheduler.store.store import Store
 
 T = TypeVar("T")
+
+MAX_SCAN = 20_000
+
+_DATA = {"$cond": [{"$eq": [{"$type": "$data"}, "object"]}, "$data", {}]}
+_BRIEF = dict.fromkeys(LISTED, 1) | {
+    "data": {"$cond": [{"$lt": [{"$bsonSize": _DATA}, 2000]}, "$data", "$$REMOVE"]}
+}
 
 
 def matching(selector: Selector) -> Document:
@@ -27,6 +37,8 @@ def matching(selector: Selector) -> Document:
         parts.append({"state": {"$in": selector.state}})
     if selector.failing is not None:
         parts.append({"failReason": {"$exists": selector.failing}})
+    if selector.recurring is not None:
+        parts.append({"type": "single" if selector.recurring else {"$ne": "single"}})
     for path, value in selector.data.items():
         # `$eq: null` would match every job that lacks the argument.
         parts.append({f"data.{path}": {"$type": "null"} if value is None else {"$eq": value}})
@@ -39,14 +51,15 @@ def chunks(values: Sequence[T], size: int = MAX_MERGE) -> list[Sequence[T]]:
 
 async def _ranges(store: Store, selector: Selector) -> list[tuple[Document, dict[str, Any]]]:
     """Filters that together cover the selection, each with the index that serves it in id order."""
-    if selector.id or not (selector.name or selector.key is not None or selector.state):
+    index = "failing" if selector.failing else "schedules" if selector.recurring else None
+    if selector.id or not (selector.name or selector.key is not None or selector.state or index):
         return [({}, {})]
     names = [selector.name] if selector.name else await store.jobs.distinct("name", {})
     if selector.key is not None:
         return [({"name": {"$in": names}}, {})]
     states = selector.state or tuple(State)
     # A transaction may have begun before the index existed.
-    how = {"hint": "listing"} if store.driver.session is None else {}
+    how = {"hint": index or "listing"} if store.driver.session is None else {}
     return [
         ({"name": {"$in": some}, "state": {"$in": states}}, how)
         for some in chunks(names, MAX_MERGE // len(states))
@@ -69,7 +82,7 @@ async def pages(
     after: ObjectId | None = None,
     reverse: bool = False,
     fields: Filter | None = None,
-) -> AsyncIterator[list[Document]]:
+) -> AsyncGenerator[list[Document]]:
     """The selected jobs in id order. No cursor stays open between pages."""
     query = matching(selector)
     ranges = await _ranges(store, selector)
@@ -91,6 +104,33 @@ async def pages(
         if len(page) < size:
             return
         after = page[-1]["_id"]
+
+
+async def one_page(
+    store: Store, selector: Selector, size: int, after: ObjectId | None, reverse: bool, brief: bool
+) -> tuple[list[Document], ObjectId | None]:
+    """Some jobs and the id to go on from, having read at most `MAX_SCAN` documents."""
+    indexed = replace(
+        selector,
+        data={},
+        where=None,
+        failing=selector.failing or None,
+        recurring=selector.recurring or None,
+    )
+    most = size if indexed == selector else MAX_SCAN
+    listing = pages(store, indexed, most + 1, after=after, reverse=reverse, fields={"_id": 1})
+    async with aclosing(listing):
+        ids = [row["_id"] for row in await anext(listing, [])]
+    found = await store.jobs.find(
+        matching(selector) | {"_id": {"$in": ids[:most]}},
+        _BRIEF if brief else None,
+        sort={"_id": -1 if reverse else 1},
+        limit=size + 1,
+        hint="_id_",
+    )
+    if len(found) > size:
+        return found[:size], found[size - 1]["_id"]
+    return found, ids[most - 1] if len(ids) > most else None
 
 
 async def by_ids(

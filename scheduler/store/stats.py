@@ -3,32 +3,39 @@
 from collections import defaultdict
 from datetime import datetime
 
-from scheduler.job import State
+from scheduler.job import UNFINISHED, State
 from scheduler.stats import Stats
-from scheduler.store import due, pauses
+from scheduler.store import due, history, pauses
+from scheduler.store.driver import Document
 from scheduler.store.indexes import LOCK_ORDER
 from scheduler.store.store import Store
 
 _STATES = tuple(State)
 
 
-async def by_name(store: Store) -> dict[str, Stats]:
+async def by_name(store: Store, *, ended: bool) -> dict[str, Stats]:
     group = {"_id": {"name": "$name", "state": "$state"}, "count": {"$sum": 1}}
     counts: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for row in await store.jobs.aggregate([{"$group": group}], hint="listing"):
+    stages: list[Document] = [{"$group": group}]
+    if not ended:
+        names = await store.jobs.distinct("name", {})
+        stages.insert(0, {"$match": {"name": {"$in": names}, "state": {"$in": UNFINISHED}}})
+    for row in await store.jobs.aggregate(stages, hint="listing"):
         name, state = row["_id"].get("name"), row["_id"].get("state")
         if isinstance(name, str) and state in _STATES:
             counts[name][state] = row["count"]
     now = store.clock.now()
     oldest = {name: await _oldest_due(store, name, now) for name in await due.due_names(store, now)}
     paused = await pauses.paused(store)
+    successes = await history.last_successes(store)
     return {
         name: Stats(
             **counts[name],
             oldest_due_age=now - at if (at := oldest.get(name)) else None,
             paused=name in paused,
+            last_success_at=successes.get(name),
         )
-        for name in sorted({*counts, *paused})
+        for name in sorted({*counts, *paused, *(name for name, at in successes.items() if at)})
     }
 
 

@@ -34,3 +34,12 @@ class Store:
                 self.driver.database.command, "hello", codec_options=BSON
             )
             self.clock.align(reply["localTime"], sent, time.monotonic())
+
+    async def describe_server(self) -> tuple[str, str]:
+        """Its version, and whether it is a `standalone server`, a `replica set` or `sharded`."""
+        command = self.driver.database.command
+        hello = await self.driver.call(command, "hello", codec_options=BSON)
+        version = (await self.driver.call(command, "buildInfo"))["version"]
+        if hello.get("msg") == "isdbgrid":
+            return version, "sharded"
+        return version, "replica set" if "setName" in hello else "standalone server"

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from scheduler.stats import WorkerInfo
 from scheduler.store.driver import Document
 from scheduler.store.store import Store
 
@@ -21,3 +22,16 @@ async def withdraw(store: Store, worker: str) -> None:
 
 async def live(store: Store) -> list[Document]:
     return await store.helper("workers").find({"expiresAt": {"$gt": store.clock.now()}})
+
+
+def read_worker(row: Document) -> WorkerInfo:
+    return WorkerInfo(
+        id=row["_id"],
+        host=row["host"],
+        pid=row["pid"],
+        names=tuple(row["names"]),
+        running=row["running"],
+        max_concurrency=row["maxConcurrency"],
+        started_at=row["startedAt"],
+        seen_at=row["seenAt"],
+    )

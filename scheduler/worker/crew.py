@@ -18,6 +18,7 @@ from scheduler.worker.backlog import Backlog
 from scheduler.worker.dispatcher import Dispatcher
 from scheduler.worker.executor import Executor
 from scheduler.worker.gates import Quarantine, drop_late_ticks
+from scheduler.worker.historian import Historian
 from scheduler.worker.journal import log_release
 from scheduler.worker.limiting import Limiting
 from scheduler.worker.locker import Locker
@@ -46,7 +47,6 @@ class Crew:
         on_overstay: Callable[[], None],
     ) -> None:
         settings, (store, blocking) = core.settings, stores
-        self._announcer = announcer
         self._core = core
         self._specs = specs
         self._store = store
@@ -75,9 +75,17 @@ class Crew:
             specs=specs,
             defined=core.registry.specs,
         )
-        self.presence = Presence(core, store, worker, specs)
+        self.presence = Presence(core, store, worker, specs, self.slots)
+        self._historian = Historian(store)
         self._poller = Poller(store, specs, settings.process_every, self.dispatcher.note_due)
         self._rescuer = Rescuer(core, store, self.executor.held, self._released)
+        self.on_released: list[Callable[[Released], None]] = [
+            log_release,
+            announcer.released,
+            self._limiting.released,
+            self._relatives.released,
+            self._historian.released,
+        ]
         self.executor.on_started.append(announcer.started)
         self.executor.on_released.append(self._released)
         self.executor.gates.append(drop_late_ticks)
@@ -126,6 +134,10 @@ class Crew:
         self._threads.close()
         await self._processes.close()
 
+    async def sign_off(self) -> None:
+        await self.presence.leave()
+        await self._historian.save()
+
     async def _note_due(self, names: list[str]) -> bool:
         found = await due.any_due(self._store, names)
         if found:
@@ -146,6 +158,7 @@ class Crew:
         await self.presence.refresh(repair=not self.loops.connected)
         self.loops.reached()
         await self._limiting.follow_code()
+        await self._historian.save()
 
     def _expect(self, name: str, at: datetime) -> None:
         self._poller.expect(name, at)
@@ -160,9 +173,7 @@ class Crew:
                 self._loop.call_soon_threadsafe(self._poller.expect, name, at)
 
     def _released(self, released: Released) -> None:
-        log_release(released)
-        self._announcer.released(released)
-        self._limiting.released(released)
-        self._relatives.released(released)
+        for listener in self.on_released:
+            listener(released)
         if isinstance(released.transition, Requeue | NextRun):
             self._poller.expect(released.job.name, released.transition.at)

@@ -37,6 +37,7 @@ class Executor:
         self.on_started: list[Callable[[LockedJob], None]] = []
         self.on_room: list[Callable[[], None]] = []
         self.on_released: list[Callable[[Released], None]] = []
+        self.on_lost: list[Callable[[LockedJob], None]] = []
 
     def start(self, job: LockedJob, spec: Spec, locked_at: float, stop: Stop | None) -> None:
         """Run a locked job, or with `stop` give it back."""
@@ -81,6 +82,8 @@ class Executor:
             log.warning(
                 "The lock was lost, so this run's outcome does not count", extra=job.log_fields
             )
+            for tell in self.on_lost:
+                tell(job)
             return
         for listener in self.on_released:
             listener(released)

@@ -7,14 +7,18 @@ from datetime import timedelta
 
 from scheduler.client.core import Core
 from scheduler.registry import Spec
-from scheduler.store import catalog, manage, workers
+from scheduler.store import catalog, history, manage, workers
 from scheduler.store.indexes import ensure_expiry, ensure_indexes
 from scheduler.store.store import Store
 from scheduler.worker.declarer import Declarer
+from scheduler.worker.slots import Slots
 
 
 class Presence:
-    def __init__(self, core: Core, store: Store, worker: str, specs: Mapping[str, Spec]) -> None:
+    def __init__(
+        self, core: Core, store: Store, worker: str, specs: Mapping[str, Spec], slots: Slots
+    ) -> None:
+        self._slots = slots
         self._core = core
         self._store = store
         self._worker = worker
@@ -36,6 +40,7 @@ class Presence:
         if repair:
             await ensure_indexes(self._store)
             await ensure_expiry(self._store, "workers")
+            await ensure_expiry(self._store, history.HELPER)
             self._core.indexed = True
             self._published.clear()
         await self._store.align_clock()
@@ -43,6 +48,8 @@ class Presence:
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "names": sorted(self._specs),
+            "running": self._slots.running,
+            "maxConcurrency": self._core.settings.max_concurrency,
             "schedules": self._declarer.claims(),
         }
         await workers.announce(self._store, self._worker, facts, self._lifetime)

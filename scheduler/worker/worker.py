@@ -14,7 +14,9 @@ from typing import Self
 from scheduler.checks import check_name
 from scheduler.client.core import Core
 from scheduler.errors import InvalidArguments, SchedulerError, Unavailable
+from scheduler.locked import LockedJob
 from scheduler.outcome import Stop
+from scheduler.store.release import Released
 from scheduler.when import Duration, parse_duration
 from scheduler.worker.announcer import Announcer, EventStream
 from scheduler.worker.crew import Crew
@@ -44,6 +46,10 @@ class Worker:
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
         self.on_overstay: Callable[[], None] = lambda: None
         """Called, on another thread, when a handler outlives its lock."""
+        self.on_released: list[Callable[[Released], None]] = []
+        """Called after each lock that it ends: its own, or an expired one that it takes back."""
+        self.on_lost: list[Callable[[LockedJob], None]] = []
+        """Called when a run's outcome does not count, because its lock had passed on."""
         self._announcer = Announcer(core.registry.listeners)
         self._crew: Crew | None = None
         self._main: asyncio.Task[None] | None = None
@@ -60,6 +66,11 @@ class Worker:
     @property
     def stopped(self) -> bool:
         return self._left.is_set()
+
+    @property
+    def connected(self) -> bool:
+        """Whether it has started, and MongoDB answered when it last tried."""
+        return self._crew is not None and self._crew.loops.connected
 
     @property
     def runs(self) -> list[Run]:
@@ -166,7 +177,10 @@ class Worker:
         connections = self.core.connections.fresh()
         stack.push_async_callback(connections.close, blocking=False)
         stores = await connections.store(blocking=False), await connections.for_heartbeat()
-        return Crew(self.core, self.id, self._specs, stores, self._announcer, self.on_overstay)
+        crew = Crew(self.core, self.id, self._specs, stores, self._announcer, self.on_overstay)
+        crew.on_released += self.on_released
+        crew.executor.on_lost += self.on_lost
+        return crew
 
     async def _connect(self, crew: Crew) -> bool:
         """Wait for MongoDB, unless the worker is stopped first."""
@@ -218,7 +232,7 @@ class Worker:
         await crew.close()
         with suppress(SchedulerError, TimeoutError):
             async with asyncio.timeout(0.5):
-                await crew.presence.leave()
+                await crew.sign_off()
         log.info("Worker %s stopped", self.id)
 
 

@@ -1,0 +1,63 @@
+"""Calls for whoever is on call: who is working, how it has gone, and why a job waits."""
+
+from datetime import timedelta
+
+from scheduler.checks import JobId, check_id
+from scheduler.client.core import Calls
+from scheduler.clock import EPOCH
+from scheduler.errors import InvalidArguments
+from scheduler.job import Job, State
+from scheduler.stats import Tally, WorkerInfo
+from scheduler.store import catalog, history, pauses, query, workers
+from scheduler.store.documents import read_job
+from scheduler.store.driver import Document
+from scheduler.store.edit import LIGHT
+from scheduler.when import Duration, parse_duration
+
+_MINUTE = timedelta(minutes=1)
+
+
+class Inspecting(Calls):
+    async def workers(self) -> list[WorkerInfo]:
+        """The live workers, by id. Each reports every few seconds."""
+        rows = await workers.live(await self._timed_reader())
+        return sorted(map(workers.read_worker, rows), key=lambda worker: worker.id)
+
+    async def history(self, span: Duration = "1 hour", step: Duration = "1 minute") -> list[Tally]:
+        """The runs that succeeded and failed in each step up to now, oldest first."""
+        length, stride = parse_duration(span), parse_duration(step)
+        if not _MINUTE <= stride <= length <= history.KEPT or stride % _MINUTE:
+            raise InvalidArguments("History is kept for 7 days, in steps of whole minutes.")
+        store, count = await self._timed_reader(), length // stride
+        start = EPOCH + ((store.clock.now() - EPOCH) // stride - count + 1) * stride
+        return await history.tallies(store, start, stride, count)
+
+    async def explain(self, id: JobId) -> list[str]:
+        """Each reason why a job is not running yet. Empty if it runs, has ended or is gone."""
+        job_id, store = check_id(id), await self._timed_reader()
+        document = (await query.by_ids(store, [job_id], LIGHT)).get(job_id)
+        if not document or (job := read_job(document)).state not in (State.WAITING, State.QUEUED):
+            return []
+        reasons = []
+        if job.disabled:
+            reasons.append("It is disabled.")
+        if "awaits" in document:
+            reasons.append(f"It waits for its parents, among them job {document['awaits']}.")
+        if job.next_run_at and job.next_run_at > store.clock.now():
+            what = "Its next attempt" if job.attempt else "It"
+            reasons.append(f"{what} is due at {job.next_run_at:%Y-%m-%d %H:%M:%S} UTC.")
+        if document.get("type") == "task":
+            return reasons or ["It is a task, which waits for a script to take it."]
+        if job.name in await pauses.paused(store):
+            reasons.append(f'The name "{job.name}" is paused.')
+        if not any(job.name in worker.names for worker in await self.workers()):
+            reasons.append(f'No live worker runs "{job.name}".')
+        published = (await catalog.published(store, job.name)).get(job.name)
+        return reasons or [_held_back(job, document, published.limits if published else None)]
+
+
+def _held_back(job: Job, document: Document, limits: str | None) -> str:
+    if job.state is State.WAITING and "lane" in document:
+        return f"It waits for its key's turn. The limit is {limits}."
+    turn = "It is due, and waits for a free slot behind any earlier or more urgent jobs."
+    return f"{turn} The limit is {limits}." if limits else turn
