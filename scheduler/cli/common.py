@@ -1,12 +1,15 @@
-"""What the commands share."""
+"""Finds the app that a command works on."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
 
 from scheduler.app import Scheduler
-from scheduler.discovery import import_app
-from scheduler.errors import InvalidSettings
+from scheduler.discovery import describe_failure, has_module, import_app
+from scheduler.errors import InvalidSettings, SchedulerError
+from scheduler.redact import redact
 from scheduler.settings import load_settings
 
 AppOption = Annotated[
@@ -16,8 +19,26 @@ AppOption = Annotated[
 
 
 def load_app(spec: str | None) -> Scheduler:
+    """The user's app, for a command that needs its definitions."""
     spec = spec or load_settings().app
-    app = import_app(spec)
+    try:
+        app = import_app(spec)
+    except Exception as error:
+        failure = describe_failure(error)
+        if failure is None and isinstance(error, SchedulerError):
+            raise
+        raise InvalidSettings(redact(f"Cannot import {spec}. {failure or error}")) from error
     if not isinstance(app, Scheduler):
         raise InvalidSettings(f"{spec} is a {type(app).__name__}, not a Scheduler.")
     return app
+
+
+def open_app(spec: str | None) -> Scheduler:
+    """The user's app, or one from the settings alone where none is named and there are no jobs."""
+    if not spec:
+        settings = load_settings()
+        spec = settings.app
+        if spec == type(settings).model_fields["app"].default and not has_module("jobs"):
+            return Scheduler()
+    with redirect_stdout(sys.stderr):  # What the jobs print on import must not spoil --json.
+        return load_app(spec)
