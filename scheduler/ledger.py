@@ -6,6 +6,7 @@ which that start may happen. So no token is used twice in a window, however late
 
 import math
 from bisect import insort
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ class Permit(NamedTuple):
 
     opens: float
     closes: float
+    back: float
+    """When its token comes back."""
 
 
 class Pace(NamedTuple):
@@ -62,11 +65,17 @@ class Ledger:
             taken = min(self._n - self._out, wanted) or self._take_soonest(wanted)
             closes = max(opens + slack * 0.6, self._now + 2 * pace.write + slack * 0.2)
             # The rest of the slack is for the way from the last check to the handler's first line.
-            insort(self.entries, (closes + slack * 0.4 + self._period, taken))
-            permits += [Permit(opens, closes)] * taken
+            back = closes + slack * 0.4 + self._period
+            insort(self.entries, (back, taken))
+            permits += [Permit(opens, closes, back)] * taken
         if len(self.entries) > _MAX_ENTRIES:
             self._merge()
         return permits
+
+    def refund(self, unused: Iterable[Permit]) -> None:
+        backs = Counter(permit.back for permit in unused)
+        left = ((back, count - backs.pop(back, 0)) for back, count in self.entries)
+        self.entries = [(back, count) for back, count in left if count > 0]
 
     @property
     def _out(self) -> int:

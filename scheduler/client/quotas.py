@@ -25,6 +25,7 @@ class _Line:
     def __init__(self) -> None:
         self.callers: set[object] = set()
         self.permits: deque[Permit] = deque()
+        self.missed: list[Permit] = []
         self.next_opens = 0.0
         self._tasks = asyncio.Lock()
         self._threads = threading.Lock()
@@ -67,8 +68,12 @@ class Quotas:
         async with line.turn(self._store.driver.blocking):
             while True:
                 if line.permits:
-                    if await self._use(line.permits.popleft()):
+                    in_time = await self._use(line.permits[0])
+                    permit = line.permits.popleft()
+                    if in_time:
                         return True
+                    line.missed.append(permit)
+                    line.next_opens = 0.0
                 elif (far := line.next_opens - self.pace.horizon - clock.timestamp()) <= 0:
                     await self._ask(line, quota, rate)
                 elif wait:
@@ -77,9 +82,9 @@ class Quotas:
                     return False
 
     async def _ask(self, line: _Line, quota: str, rate: Rate) -> None:
-        sent = time.monotonic()
+        sent, missed, line.missed = time.monotonic(), line.missed, []
         permits, line.next_opens = await rates.take(
-            self._store, quota, rate, len(line.callers), self.pace
+            self._store, quota, rate, len(line.callers), self.pace, missed
         )
         line.permits += permits
         if permits:

@@ -6,6 +6,7 @@ last of all. So any process may do the work, or do it again, and a crash strands
 
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 from bson import ObjectId
 
@@ -17,6 +18,7 @@ from scheduler.store.awaiting import LETS_DOWN, PARENT_FIELDS, depends, parents_
 from scheduler.store.change import Change
 from scheduler.store.driver import Document
 from scheduler.store.edit import LIGHT, try_edits
+from scheduler.store.obstacles import PATIENCE, obstacles
 from scheduler.store.rerun import with_free_keys
 from scheduler.store.store import Store
 
@@ -35,29 +37,42 @@ async def check_parents(store: Store, ids: Sequence[ObjectId]) -> None:
         if (kind := found[one].get("type")) in ("single", "task"):
             what = "a schedule, which never ends" if kind == "single" else "a task"
             raise InvalidArguments(f"after takes one-off jobs, and {one} is {what}.")
+    # Those that have succeeded must not vanish unnoticed before the child is first tended.
+    done = [
+        k
+        for k, one in found.items()
+        if one.get("state") == State.SUCCEEDED and "awaited" not in one
+    ]
+    for some in query.chunks(done, _PAGE):
+        await store.jobs.update_many({"_id": {"$in": some}}, _marking(), hint="_id_")
 
 
 async def tend(store: Store, wake: Wake, only: Sequence[ObjectId] | None = None) -> bool:
     """Attend to the jobs that need it, or `only` to some, and say whether there were any."""
     now, found, fruitless = store.clock.now(), False, 0
-    which: Document = {"tendAt": {"$lte": now}} | ({"_id": {"$in": only}} if only else {})
     while fruitless < 3:  # Another process may be winning every write.
+        ids = {"$nin": obstacles(store).shunned} | ({"$in": only} if only else {})
+        which = {"tendAt": {"$lte": now}, "_id": ids}
         page = await store.jobs.find(which, _FIELDS, limit=_PAGE, hint="_id_" if only else "tend")
         if not page:
             break
         found = True
-        fruitless = 0 if await _tend_page(store, page, now, wake) else fruitless + 1
+        changed = await obstacles(store).write(page, partial(_tend_page, store, now, wake))
+        fruitless = 0 if changed else fruitless + 1
     return found
 
 
-async def _tend_page(store: Store, page: list[Document], now: datetime, wake: Wake) -> int:
+async def _tend_page(store: Store, now: datetime, wake: Wake, page: list[Document]) -> int:
     changes = await _as_children(store, [job for job in page if depends(job)], now)
     settled = [job for job in page if job["_id"] not in changes]
     parents = [job for job in settled if job.get("awaited")]
-    await _tell_children(store, parents, now)
-    needed = await _needed(store, [job["_id"] for job in parents if _expired(job, now)])
+    expired = {job["_id"] for job in parents if _expired(job, now)}
+    needed = await _needed(store, expired)
+    leaving = expired - needed | {job["_id"] for job in parents if job.get("removing")}
+    await _tell_children(store, parents, leaving, now)
     changes |= {job["_id"]: _tended(job, job["_id"] in needed, now) for job in settled}
-    changed, _ = await try_edits(store, page, lambda job: changes[job["_id"]], ObjectId())
+    with store.driver.within(PATIENCE):
+        changed, _ = await try_edits(store, page, lambda job: changes[job["_id"]], ObjectId())
     freed = (job for job in page if changes[job["_id"]].fields.get("state") == State.QUEUED)
     for name, at in {(job["name"], changes[job["_id"]].fields["nextRunAt"]) for job in freed}:
         wake(name, at)
@@ -69,10 +84,7 @@ async def _as_children(store: Store, jobs: list[Document], now: datetime) -> dic
     ids = list({one for job in jobs for one in parents_of(job)})
     parents = await _read(store, ids)
     if unmarked := [one for one, parent in parents.items() if not parent.get("awaited")]:
-        visit = {"$ifNull": ["$tendAt", "$expiresAt"]}
-        await _update(
-            store, unmarked, [{"$set": {"awaited": True, "rev": ObjectId(), "tendAt": visit}}]
-        )
+        await _update(store, unmarked, _marking())
         for one in unmarked:
             del parents[one]
         parents |= await _read(store, unmarked)
@@ -85,14 +97,21 @@ async def _as_children(store: Store, jobs: list[Document], now: datetime) -> dic
     return changes
 
 
-async def _tell_children(store: Store, parents: list[Document], now: datetime) -> None:
-    def those(*states: State, removing: bool = False) -> Document:
-        chosen = (job for job in parents if job.get("state") in states)
-        return {"$in": [job["_id"] for job in chosen if job.get("removing") or not removing]}
+def _marking() -> list[Document]:
+    """Makes a job a parent, to be tended when it ends and when it would expire."""
+    visit = {"$ifNull": ["$tendAt", "$expiresAt"]}
+    return [{"$set": {"awaited": True, "rev": ObjectId(), "tendAt": visit}}]
+
+
+async def _tell_children(
+    store: Store, parents: list[Document], leaving: set[ObjectId], now: datetime
+) -> None:
+    def those(*states: State) -> Document:
+        return {"$in": [job["_id"] for job in parents if job.get("state") in states]}
 
     if not parents:
         return
-    gone = those(State.SUCCEEDED, removing=True)
+    gone = {"$in": [one for one in those(State.SUCCEEDED)["$in"] if one in leaving]}
     concerned = [
         {"awaits": those(State.SUCCEEDED)},
         {"awaits": those(*UNFINISHED), "state": "failed"},
@@ -143,4 +162,5 @@ async def _read(store: Store, ids: Sequence[ObjectId]) -> dict[ObjectId, Documen
 
 async def _update(store: Store, ids: Sequence[ObjectId], change: object) -> None:
     for some in query.chunks(ids, _PAGE):
-        await store.jobs.update_many({"_id": {"$in": some}}, change, hint="_id_")
+        with store.driver.within(PATIENCE):
+            await store.jobs.update_many({"_id": {"$in": some}}, change, hint="_id_")

@@ -13,6 +13,7 @@ from bson import ObjectId
 from scheduler.store.driver import Document
 from scheduler.store.due import ORDER_FIELDS, due, due_among
 from scheduler.store.indexes import IN_LANE, LOCK_ORDER
+from scheduler.store.obstacles import PATIENCE, obstacles
 from scheduler.store.store import Store
 
 PAGE = 1000
@@ -59,14 +60,24 @@ async def names(store: Store) -> list[str]:
     return await store.jobs.distinct("name", {**IN_LANE, "name": {"$gte": ""}})
 
 
-async def park(store: Store, name: str, by_key: Mapping[str, Sequence[ObjectId]]) -> None:
-    still = {"name": name, **due(store.clock.now())}
-    await store.jobs.update_each(
-        [
+async def park(store: Store, name: str, keys: Mapping[ObjectId, str]) -> int:
+    """Move queued jobs to the lanes of their keys, and count them."""
+
+    async def write(jobs: list[Document]) -> int:
+        by_key = defaultdict(list)
+        for job in jobs:
+            by_key[keys[job["_id"]]].append(job["_id"])
+        still = {"name": name, **due(store.clock.now())}
+        changes = [
             (still | {"_id": {"$in": ids}}, {"$set": {"state": "waiting", "lane": key}})
             for key, ids in by_key.items()
         ]
-    )
+        with store.driver.within(PATIENCE):
+            await store.jobs.update_each(changes)
+        return len(jobs)
+
+    shunned = set(obstacles(store).shunned)
+    return await obstacles(store).write([{"_id": one} for one in keys if one not in shunned], write)
 
 
 async def unpark(store: Store, name: str, prefix: str | None) -> None:

@@ -20,13 +20,14 @@ async def ledgers(store: Store, ids: Collection[str], rate: Rate) -> dict[str, L
 
 
 async def take(
-    store: Store, quota: str, rate: Rate, count: int, pace: Pace
+    store: Store, quota: str, rate: Rate, count: int, pace: Pace, unused: list[Permit]
 ) -> tuple[list[Permit], float]:
     """Up to `count` permits, and when the next one after those opens."""
     rates = store.helper(HELPER)
     while True:
         row = await rates.find_one({"_id": quota}) or {}
         ledger = Ledger(rate, row.get("entries", ()), store.clock.timestamp())
+        ledger.refund(unused)
         if not (permits := ledger.take(count, pace)):
             return permits, ledger.opens
         expiry = datetime.fromtimestamp(ledger.entries[-1][0] + 1, UTC)

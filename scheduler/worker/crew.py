@@ -64,7 +64,7 @@ class Crew:
         self.slots = Slots(specs, settings.max_concurrency, self._pauses)
         self.heartbeat = Heartbeat(blocking, blocking.jobs, settings.lock_lifetime)
         self.executor = Executor(store, self.heartbeat, self.slots, runners)
-        self._limiting = Limiting(store, specs, self._expect)
+        self._limiting = Limiting(store, specs, self._expect, self.loops.missed)
         self._relatives = Relatives(store, settings.process_every.total_seconds(), self._expect)
         backlog = Backlog(store, self._limiting)
         self.dispatcher = Dispatcher(
@@ -90,6 +90,7 @@ class Crew:
         self.executor.on_released.append(self._released)
         self.executor.gates.append(drop_late_ticks)
         self.executor.gates.append(Quarantine(self.executor.running, settings.lock_lifetime))
+        self.executor.gates.append(self._processes.warm_up)
         self.executor.gates.append(self._limiting.gate)
         self.heartbeat.watchers.append(Watchdog(self.executor, self.heartbeat, on_overstay).look)
 

@@ -3,7 +3,6 @@
 import asyncio
 import heapq
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
 from itertools import islice
@@ -83,14 +82,15 @@ class Limiter:
         self.clogged = False
         allowance, seen = await self._allowance(), await self._queued(lanes.PAGE)
         await allowance.read_keys({one.key for one in seen})
-        held = defaultdict(list)
-        for job, key, _ in seen:
-            if not allowance.room(key, 1):
-                held[key].append(job.id)
-        if held:
-            await lanes.park(self._store, self._name, held)
+        held = {job.id: key for job, key, _ in seen if not allowance.room(key, 1)}
+        if await lanes.park(self._store, self._name, held):
             self.clogged |= len(seen) == lanes.PAGE
-        self.look_at(held)
+            self.look_at(set(held.values()))
+
+    async def is_first(self, job: Candidate, key: str) -> bool:
+        """Whether no job of its key is ahead, as one that was given back a moment ago can be."""
+        others = await self._queued(10) + await self._waiting(key, 1)
+        return not any(one.key == key and one.job < job for one in others)
 
     async def sweep(self) -> None:
         """Look at every key, since the worker that freed one may have died or be full."""

@@ -8,10 +8,11 @@ from bson import ObjectId
 
 from scheduler.client.quotas import Quotas
 from scheduler.errors import SchedulerError
+from scheduler.limits import Limits
 from scheduler.outcome import Interrupted, Outcome, Stop
 from scheduler.registry import Spec
 from scheduler.store import lanes
-from scheduler.store.due import Candidate
+from scheduler.store.due import Candidate, candidate
 from scheduler.store.release import Released
 from scheduler.store.store import Store
 from scheduler.worker.allowance import key_of, quota_of
@@ -25,7 +26,9 @@ class Limiting:
         store: Store,
         specs: Mapping[str, Spec],
         expect: Callable[[str, datetime], None],
+        on_error: Callable[[SchedulerError], None],
     ) -> None:
+        self._on_error = on_error
         self._store = store
         self._specs = specs
         self._expect = expect
@@ -46,18 +49,28 @@ class Limiting:
         return chosen
 
     async def gate(self, run: Run) -> Outcome | None:
-        """Start at a moment that the rate allows, or go back if others have used it up."""
-        limits = run.spec.limits
-        if not limits or not limits.rate:
+        """Start in order and at a moment that the rate allows, or else go back."""
+        if not run.spec.limits:
             return None
-        key = key_of(run.spec, run.job.document)
         try:
-            quota = quota_of(run.job.name, limits, key)
-            entered = await self._quotas.enter(quota, limits.rate, wait=False)
-        except SchedulerError:
-            entered = False
-        self._look_at(run.job.name, key)
-        return None if entered else Interrupted(Stop.UNSTARTED)
+            if await self._may_start(run, run.spec.limits):
+                return None
+        except SchedulerError as error:
+            self._on_error(error)
+            await asyncio.sleep(0.5)  # Or it would be locked again at once.
+        return Interrupted(Stop.UNSTARTED)
+
+    async def _may_start(self, run: Run, limits: Limits) -> bool:
+        name, key = run.job.name, key_of(run.spec, run.job.document)
+        limiter = self._limiter(name)
+        single = limits.at_once and limits.at_once.per and limits.at_once.n == 1
+        if limiter and single and not await limiter.is_first(candidate(run.job.document), key):
+            return False
+        if not limits.rate:
+            return True
+        entered = await self._quotas.enter(quota_of(name, limits, key), limits.rate, wait=False)
+        self._look_at(name, key)
+        return entered
 
     def released(self, released: Released) -> None:
         if (name := released.job.name) in self:

@@ -146,12 +146,15 @@ class Worker:
         seconds = None if patience is None else parse_duration(patience).total_seconds()
         if self._main is None:
             raise SchedulerError("Start the worker first: async with app.worker() as worker.")
+        busy_at = time.monotonic()
         while not self._stopping.is_set():
             crew = self._crew
             with suppress(Unavailable):
                 if crew and await crew.drained(seconds):
                     return
-            await asyncio.sleep(0.05 if crew and crew.idle else 0.005)
+            busy_at = busy_at if crew and crew.idle else time.monotonic()
+            # The longer it has waited for a rate or another worker, the less often it looks.
+            await asyncio.sleep(min(0.005 + (time.monotonic() - busy_at) / 4, 0.5))
 
     async def _live(self) -> None:
         try:

@@ -136,7 +136,7 @@ async def test_a_worker_that_dies_before_telling_the_child_strands_nothing(app, 
     deployment.define("""
         from scheduler.store import family
 
-        async def die(store, parents, now):
+        async def die(store, parents, *_):
             if parents:
                 os._exit(9)
 
@@ -206,3 +206,31 @@ async def test_a_wrong_parent_is_refused_and_nothing_is_stored(app):
     with pytest.raises(InvalidArguments, match="A schedule takes no after"):
         await app.every("1 hour", "child", after=[schedule])
     assert await app.count() == 1
+
+
+async def test_an_open_transaction_on_one_child_holds_up_no_other_family(app, mongo, step):
+    parents = await step.push([{}] * 2)
+    held, free = [await step.options(after=[parent]).now() for parent in parents]
+    async with app.worker(exclude=["step"]) as worker:
+        with mongo.start_session() as session, session.start_transaction():
+            app.sync.disable(id=held.id, session=session)
+            worker.process("step")
+            await reaches(app, free, "succeeded")
+            session.abort_transaction()
+        await reaches(app, held, "succeeded")
+
+
+async def test_a_parent_that_succeeded_never_fails_its_child_by_going(app, mongo, step):
+    app.job("brief", keep=0.001)(lambda: 1)
+    expiring, removed = await app.now("brief"), await step.now()
+    cancelled = await step.options(after=[expiring]).now()
+    await app.cancel(id=cancelled.id)
+    async with app.worker():
+        await reaches(app, removed, "succeeded")
+        with mongo.start_session() as session, session.start_transaction():
+            child = app.sync.now("step", after=[removed], session=session)
+            app.sync.remove(id=removed.id, session=session)
+        await until(lambda: app.sync.get(expiring) is None)
+        await app.retry(id=cancelled.id)
+        assert await app.result(cancelled) == 1
+        await reaches(app, child, "succeeded")

@@ -8,7 +8,10 @@ from datetime import timedelta
 import pytest
 
 from scheduler import InvalidArguments, Limit, Rate, Retry, current_job
+from scheduler.store import lock as locks
+from scheduler.store import rates
 from tests.store.test_plans import examining
+from tests.support.processes import exit_code
 from tests.support.waiting import drain, reaches, until
 
 
@@ -206,3 +209,60 @@ async def test_quotas_are_apart_by_name_and_period_and_a_cancelled_wait_costs_no
     await app.throttle("a", Rate(1, "1 hour"))
     with pytest.raises(InvalidArguments, match="no per="):
         await app.throttle("a", Rate(1, 1, per="host"))
+
+
+async def test_a_childs_slow_start_does_not_bunch_a_rates_starts(deployment, app):
+    deployment.define("""
+        @app.job(run_in="process", rate_limit=Rate(2, 0.5), concurrency=4)
+        def crunch():
+            mark("start")
+    """)
+    await app.push("crunch", [{}] * 6)
+    assert await exit_code(deployment.worker("--drain")) == 0
+    starts = [mark["at"] for mark in deployment.marks("start")]
+    assert (len(starts), busiest(starts, 0.5) <= 2) == (6, True)
+
+
+async def test_an_open_transaction_on_a_held_job_starves_no_other_key(app, mongo, held):
+    ids = await held.push({"n": n // 30, "account": n // 30} for n in range(120))
+    with mongo.start_session() as session, session.start_transaction():
+        app.sync.cancel(id=ids[1], session=session)
+        async with app.worker():
+            await until(lambda: sorted(held.started) == [0, 1, 2, 3])
+
+
+async def test_a_permit_that_came_too_late_is_not_wasted(app, monkeypatch):
+    take, delays = rates.take, [timedelta(seconds=5)]
+
+    async def slowly(*args):
+        taken = await take(*args)
+        app.clock.advance(delays.pop() if delays else timedelta())
+        return taken
+
+    monkeypatch.setattr(rates, "take", slowly)
+    await asyncio.wait_for(app.throttle("daily", Rate(1, "1 day")), 30)
+    assert delays == []
+
+
+async def test_a_ledger_that_cannot_be_written_is_reported(app, db, caplog):
+    db.create_collection("jobs_rates", validator={"never": True})
+    app.job("fetch", rate_limit=Rate(1, 1))(lambda: None)
+    job = await app.now("fetch")
+    async with app.worker():
+        await until(lambda: "MongoDB refused" in caplog.text)
+        db.command("collMod", "jobs_rates", validator={})
+        await reaches(app, job, "succeeded")
+
+
+async def test_a_job_goes_back_if_an_earlier_one_of_its_key_turns_up(app, held, monkeypatch):
+    first, _ = await held.now(0), await held.now(1)
+    await app.disable(id=first.id)
+    lock = locks.lock_candidate
+
+    async def overtaken(*args):
+        await app.enable(id=first.id)
+        return await lock(*args)
+
+    monkeypatch.setattr(locks, "lock_candidate", overtaken)
+    async with app.worker():
+        assert await until(lambda: held.started) == [0]

@@ -86,6 +86,14 @@ class Child:
         ending: Succeeded | BaseException = await self._answered()
         return ending
 
+    async def started(self, seconds: float) -> bool:
+        """Wait a while for it to be ready, or to have failed."""
+        either = [self._answer, self.dead]
+        first = asyncio.FIRST_COMPLETED
+        return self.ready or bool(
+            (await asyncio.wait(either, timeout=seconds, return_when=first))[0]
+        )
+
     def hang_up(self) -> None:
         """Ask it to leave its lifespans and exit."""
         with suppress(OSError):

@@ -18,6 +18,7 @@ from scheduler.registry import Spec
 from scheduler.worker.processes import imports, records
 from scheduler.worker.processes.channel import Request, Setup
 from scheduler.worker.processes.child import Child, ProcessDied
+from scheduler.worker.run import Run
 
 IDLE_LIFETIME = 60.0
 START_PATIENCE = 60.0
@@ -31,14 +32,13 @@ class Processes:
         self._handlers: dict[str, imports.HandlerAddress] = {}
         self._children: set[Child] = set()
         self._idle: dict[Child, asyncio.TimerHandle] = {}
+        self._reserved: dict[JobContext, Child] = {}
 
     async def __call__(self, spec: Spec, job: JobContext) -> Any:
-        if spec.name not in self._handlers:
-            self._handlers[spec.name] = imports.locate_handler(spec)
-        handler = self._handlers[spec.name]
+        handler = self._handler(spec)
         request = Request(handler, job.locked.document, job.data, job.meta, job.notes.snapshot())
         while True:
-            idle = self._take_idle()
+            idle = self._reserved.pop(job, None) or self._take_idle()
             child = idle or self._start(handler)
             ending = await self._run(child, request, job)
             # What went wrong in a child before this job came to it is not this job's failure.
@@ -49,6 +49,29 @@ class Processes:
             raise ending
         # Middleware expects the handler's value. Otherwise it need not be encoded again.
         return ending.result if self._core.registry.middlewares and not ending.no_result else ending
+
+    async def warm_up(self, run: Run) -> None:
+        """A gate: a rate counts a start, so the slow start of a child has to come before."""
+        spec, task = run.spec, asyncio.current_task()
+        if spec.run_in != "process" or not (spec.limits and spec.limits.rate and task):
+            return
+        with suppress(Exception):  # The run meets the same error, and reports it.
+            child = self._reserved[run.context] = self._take_idle() or self._start(
+                self._handler(spec)
+            )
+            task.add_done_callback(lambda _: self._unreserve(run.context))
+            while not (run.stopped or await child.started(0.1)):
+                if time.monotonic() - child.born > START_PATIENCE:
+                    return
+
+    def _unreserve(self, job: JobContext) -> None:
+        if child := self._reserved.pop(job, None):
+            self._rest(child)
+
+    def _handler(self, spec: Spec) -> imports.HandlerAddress:
+        if spec.name not in self._handlers:
+            self._handlers[spec.name] = imports.locate_handler(spec)
+        return self._handlers[spec.name]
 
     async def close(self) -> None:
         while child := self._take_idle():
