@@ -8,7 +8,14 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from scheduler.arguments import Arguments
-from scheduler.checks import check_count, check_keywords, check_name, check_priority, is_generator
+from scheduler.checks import (
+    check_count,
+    check_flag,
+    check_keywords,
+    check_name,
+    check_priority,
+    is_generator,
+)
 from scheduler.declaration import Declaration, RepeatOptions, read_declaration
 from scheduler.errors import InvalidArguments
 from scheduler.hooks import Hooks
@@ -25,6 +32,7 @@ class DefinitionOptions(RepeatOptions, total=False):
 
     concurrency: int | None
     lock_limit: int | None
+    batch_lock: bool | None
     priority: int | str | None
     retry: Retry | int | None
     timeout: Duration | None
@@ -45,7 +53,8 @@ class Spec:
     arguments: Arguments
     run_in: str
     concurrency: int
-    lock_limit: int | None
+    lock_limit: int
+    batch_lock: bool
     priority: int
     retry: Retry | None
     timeout: timedelta | None
@@ -74,8 +83,17 @@ class Registry(Hooks):
         settings = self._settings
         arguments = Arguments(name, function)
         concurrency = given.get("concurrency", settings.default_concurrency)
-        lock_limit = given.get("lock_limit", settings.default_lock_limit)
+        check_count(concurrency, "concurrency")
+        batch_lock = check_flag(given.get("batch_lock", False), "batch_lock")
+        # By default, one round of jobs may start while the last one's outcomes are stored.
+        usual = settings.default_lock_limit or min(2 * concurrency, 2**31 - 1)
+        lock_limit = given.get("lock_limit", max(1000, concurrency) if batch_lock else usual)
         limits = read_limits(given.get("global_limit"), given.get("rate_limit"))
+        if limits and batch_lock:
+            raise InvalidArguments(
+                "batch_lock does not combine with global_limit or rate_limit, which admit jobs "
+                "one by one. Leave it out."
+            )
         if limits and limits.per:
             arguments.check_per(limits.per)
         self.specs[name] = Spec(
@@ -83,8 +101,9 @@ class Registry(Hooks):
             function=function,
             arguments=arguments,
             run_in=_place(function, given.get("run_in")),
-            concurrency=check_count(concurrency, "concurrency"),
-            lock_limit=None if lock_limit is None else check_count(lock_limit, "lock_limit"),
+            concurrency=concurrency,
+            lock_limit=check_count(lock_limit, "lock_limit"),
+            batch_lock=batch_lock,
             priority=check_priority(given.get("priority", 0)),
             retry=check_retry(given["retry"]) if "retry" in given else None,
             timeout=check_span(given["timeout"], "timeout") if "timeout" in given else None,

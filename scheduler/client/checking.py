@@ -34,7 +34,8 @@ class Checking(Calls):
             yield Finding("ok" if specs else "warning", "definitions", f"Jobs defined: {sound}.")
 
     async def _connection(self, store: Store) -> Finding:
-        version, kind = await store.describe_server()
+        await store.align_clock()
+        version, kind = await store.server_version(), store.topology
         where = f"{self._core.settings.database_name}.{store.jobs.name}"
         if int(version.partition(".")[0]) < 7:
             return Finding(

@@ -21,7 +21,7 @@ from scheduler.retry import Retry
 from scheduler.store import tasks
 from scheduler.store.driver import Document, Slow
 from scheduler.store.due import Candidate, candidate
-from scheduler.store.lock import Claim, lock_candidate
+from scheduler.store.lock import Claim, confirm, lock_candidate, lock_many
 from scheduler.store.release import Ending, release
 from scheduler.store.rescue import SUSPECT_LOSSES
 from scheduler.store.store import Store
@@ -92,7 +92,7 @@ class Taker(Calls):
 
     async def _lock(self, store: Store, rows: list[Document]) -> list[LockedJob]:
         token = ObjectId()
-        write = tasks.lock_rows(store, self.name, rows, token, self._claim())
+        write = lock_many(store, self.name, [row["_id"] for row in rows], token, self._claim())
         return await self._or_undo(store, token, write)
 
     async def _or_undo(self, store: Store, token: ObjectId, write: Coroutine[Any, Any, T]) -> T:
@@ -102,7 +102,7 @@ class Taker(Calls):
             # Cancelled or cut off, so the write may stand. What this misses expires.
             with suppress(SchedulerError):
                 report = Report(GIVEN_BACK, None, store.clock.now())
-                jobs = await tasks.locked_with(store, self.name, token)
+                jobs = await confirm(store, token, self._claim())
                 await release(store, [Ending(job, report, None) for job in jobs])
             raise
 

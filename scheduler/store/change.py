@@ -29,12 +29,18 @@ class Change:
     def operation(self, guard: Filter) -> UpdateOne | DeleteOne:
         if self.delete:
             return DeleteOne(guard)
-        update: Document = {"$set": {}, "$unset": {}}
-        for key, value in self.fields.items():
-            update["$unset" if value is None else "$set"][key] = value
+        return UpdateOne(guard, self.update(), hint="_id_")
+
+    def split(self) -> tuple[Document, list[str]]:
+        """The values to set, and the fields to remove."""
+        return present(self.fields), [key for key, value in self.fields.items() if value is None]
+
+    def update(self) -> Document:
+        values, removed = self.split()
+        update: Document = {"$set": values, "$unset": dict.fromkeys(removed)}
         if self.run:
             update["$push"] = {"runs": {"$each": [self.run], "$slice": -MAX_RUNS}}
-        return UpdateOne(guard, update)
+        return update
 
     def applied_to(self, document: Document) -> Document:
         after = present(document | self.fields)

@@ -7,7 +7,7 @@ by hand, with no event loop.
 import asyncio
 import inspect
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
@@ -138,6 +138,17 @@ class Driver:
         if fault := reply.get("writeConcernError"):
             raise self._unavailable(fault["errmsg"])
         return reply
+
+    async def changes(self, name: str, stages: Sequence[Filter]) -> AsyncGenerator[Document | None]:
+        """A collection's change stream: None once it is open, and after each quiet second."""
+        try:
+            opening = self.database[name].watch(stages, max_await_time_ms=1000)
+            async with await opening if inspect.isawaitable(opening) else opening as stream:
+                yield None
+                while stream.alive:
+                    yield await stream.try_next()
+        except errors.PyMongoError as error:
+            raise self._translate(error) from None
 
     def _translate(self, error: errors.PyMongoError) -> Exception:
         if self.session is not None and error.has_error_label("TransientTransactionError"):

@@ -1,7 +1,8 @@
 """Looks for due work without locking it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from datetime import datetime
 from typing import NamedTuple
 
@@ -41,9 +42,16 @@ def due(now: datetime) -> Document:
     return {**LOCKABLE, "nextRunAt": {"$lte": now}}
 
 
-def due_among(names: Sequence[str], now: datetime) -> Document:
+def due_among(names: Sequence[str], now: datetime, floor: Candidate = FIRST) -> Document:
+    """With a `floor`, only the jobs of its priority that are due no earlier.
+
+    That skips the index entries of jobs that were taken, which the server keeps for minutes.
+    """
     # The bound on `_id` leaves documents with another kind of id untouched.
-    return {**due(now), "name": {"$in": names}, "_id": {"$gte": LOWEST_ID}}
+    which = {**due(now), "name": {"$in": names}, "_id": {"$gte": LOWEST_ID}}
+    if floor is not FIRST:
+        which |= {"priority": -floor.rank, "nextRunAt": {"$gte": floor.due_at, "$lte": now}}
+    return which
 
 
 def still_due(now: datetime) -> Document:
@@ -73,10 +81,14 @@ async def due_names(store: Store, now: datetime) -> list[str]:
     return await store.jobs.distinct("name", {**due(now), "name": {"$gte": ""}})
 
 
-async def candidates(store: Store, names: Sequence[str], limit: int) -> list[Candidate]:
-    """The first due jobs of up to `MAX_MERGE` names."""
-    query = due_among(names, store.clock.now())
+async def candidates(
+    store: Store, names: Sequence[str], limit: int, floor: Candidate = FIRST
+) -> list[Candidate]:
+    """The first due jobs of up to `MAX_MERGE` names, from `floor` on if it has enough."""
+    query = due_among(names, store.clock.now(), floor)
     rows = await store.jobs.find(query, ORDER_FIELDS, sort=LOCK_ORDER, limit=limit, hint="lock")
+    if len(rows) < limit and floor is not FIRST:
+        return await candidates(store, names, limit)
     return [candidate(row) for row in rows]
 
 
@@ -111,3 +123,20 @@ async def job_names(store: Store) -> set[str]:
         if first and first.get("type") != "task":
             names.add(name)
     return names
+
+
+async def arrivals(store: Store, names: Sequence[str]) -> AsyncGenerator[Candidate | None]:
+    """Each job that is added from the first None on. It needs a replica set."""
+    new = {"fullDocument.name": {"$in": names}, "fullDocument.state": "queued"}
+    fields = {f"fullDocument.{field}": 1 for field in ("_id", *ORDER_FIELDS)}
+    usable = {
+        "fullDocument._id": {"$type": "objectId"},
+        "fullDocument.nextRunAt": {"$type": "date"},
+    }
+    stages: list[Document] = [
+        {"$match": {"operationType": "insert", **new, **usable}},
+        {"$project": fields},
+    ]
+    async with aclosing(store.driver.changes(store.jobs.name, stages)) as changes:
+        async for change in changes:
+            yield candidate(change["fullDocument"]) if change and "fullDocument" in change else None

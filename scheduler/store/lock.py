@@ -1,4 +1,4 @@
-"""queued → running: one `findAndModify` on `lockedAt` for each job."""
+"""queued → running: one `findAndModify` on `lockedAt` for each job, or one write for a batch."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -11,7 +11,7 @@ from scheduler.locked import LockedJob
 from scheduler.store.change import present
 from scheduler.store.documents import read_locked
 from scheduler.store.driver import Document, Duplicate
-from scheduler.store.due import Candidate, due, due_among, still_due
+from scheduler.store.due import FIRST, Candidate, candidate, due, due_among, still_due
 from scheduler.store.indexes import LOCK_ORDER
 from scheduler.store.store import Store
 
@@ -44,15 +44,33 @@ async def lock_candidate(
 
 
 async def lock_first(
-    store: Store, names: Sequence[str], token: ObjectId, claim: Claim
+    store: Store, names: Sequence[str], token: ObjectId, claim: Claim, floor: Candidate = FIRST
 ) -> LockedJob | None:
     """Lock the best due job of up to `MAX_MERGE` names."""
     now = store.clock.now()
-    query = due_among(names, now) | still_due(now)
+    query = due_among(names, now, floor) | still_due(now)
     return await _lock(store, {"query": query, "sort": LOCK_ORDER, "hint": "lock"}, token, claim)
 
 
-def lock_fields(now: datetime, token: ObjectId, claim: Claim) -> Document:
+async def lock_many(
+    store: Store,
+    name: str,
+    ids: Sequence[ObjectId],
+    token: ObjectId,
+    claim: Claim,
+    only: Document | None = None,
+) -> list[LockedJob]:
+    """Lock, in one write, those of these jobs that are still due and match `only`."""
+    now, which = store.clock.now(), {"_id": {"$in": ids}, "name": name}
+    change = {"$set": _lock_fields(now, token, claim)}
+    with store.driver.within(claim.patience):
+        won = await store.jobs.update_many(which | due(now) | (only or {}), change, hint="_id_")
+    if not won:
+        return []
+    return _in_order(await store.jobs.find(which | {"lockToken": token}, hint="_id_"))
+
+
+def _lock_fields(now: datetime, token: ObjectId, claim: Claim) -> Document:
     return {
         "state": "running",
         "lockedAt": now,
@@ -66,7 +84,7 @@ def lock_fields(now: datetime, token: ObjectId, claim: Claim) -> Document:
 async def _lock(
     store: Store, which: Document, token: ObjectId, claim: Claim, more: Document | None = None
 ) -> LockedJob | None:
-    fields = lock_fields(store.clock.now(), token, claim)
+    fields = _lock_fields(store.clock.now(), token, claim)
     change = more | {"$set": more["$set"] | fields} if more else {"$set": fields}
     command = {"findAndModify": store.jobs.name, **which, "update": change, "new": True}
     document = (await store.driver.write_once(command, claim.patience))["value"]
@@ -74,13 +92,19 @@ async def _lock(
     return read_locked(as_read(document)) if document else None
 
 
-async def confirm(store: Store, token: ObjectId, claim: Claim) -> LockedJob | None:
-    """Learn whether a lock whose reply was lost was taken.
+async def confirm(store: Store, token: ObjectId, claim: Claim) -> list[LockedJob]:
+    """Learn what a lock whose reply was lost has taken.
 
     By a write, because a read could show a lock that a failover then rolls back.
     """
     held = {"state": "running", "lockToken": token}
-    found = await store.jobs.find_one(held, {"name": 1}, hint="running")
+    if not (rows := await store.jobs.find(held, {"_id": 1}, hint="running")):
+        return []
+    held["_id"] = {"$in": [row["_id"] for row in rows]}
     renewal = {"$set": {"lockExpiresAt": store.clock.now() + claim.lifetime}}
-    document = found and await store.jobs.update(held | found, renewal)
-    return read_locked(document) if document else None
+    await store.jobs.update_many(held, renewal, hint="_id_")
+    return _in_order(await store.jobs.find(held, hint="_id_"))
+
+
+def _in_order(documents: list[Document]) -> list[LockedJob]:
+    return [read_locked(document) for document in sorted(documents, key=candidate)]

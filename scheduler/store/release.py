@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from bson import ObjectId
+from pymongo import DeleteMany, UpdateMany
 
 from scheduler.locked import LockedJob
 from scheduler.outcome import Failed, Interrupted, Lost, Report, Snoozed, Succeeded
 from scheduler.settle import Delete, End, NextRun, Requeue, Transition, settle
 from scheduler.store import query
 from scheduler.store.change import RUN_FIELDS, Change, end_fields, present, removal
+from scheduler.store.combine import combine
 from scheduler.store.documents import read_locked, sound
 from scheduler.store.driver import Document
 from scheduler.store.store import Store
@@ -57,23 +59,33 @@ async def release(
 ) -> list[Released]:
     """Write each ending whose lock still holds. Safe to repeat after an error."""
     done: list[Released] = []
+    together = expired_by is None
     while endings:
         now = store.clock.now()
         plans = [_plan(ending, now) for ending in endings]
-        written = await store.jobs.bulk(
-            [plan.change.operation(_guard(plan.job, expired_by)) for plan in plans]
+        combined = combine(
+            [
+                (p.job, p.change) if together and not (p.change.delete or p.job.fault) else None
+                for p in plans
+            ]
         )
+        shared = {position for one in combined for position in one.positions}
+        alone = {p: n for n, p in enumerate(p for p in range(len(plans)) if p not in shared)}
+        operations = [_operation(plans[position], expired_by) for position in alone]
+        written = await store.jobs.bulk(operations + [one.operation for one in combined])
         if written.matched == len(plans):
             return done + plans
         stored = await query.by_ids(store, [plan.job.id for plan in plans])
-        missed, endings = endings, []
-        for index, (ending, plan) in enumerate(zip(missed, plans, strict=True)):
+        missed, endings, together = endings, [], False
+        for position, (ending, plan) in enumerate(zip(missed, plans, strict=True)):
             document = stored.get(plan.job.id)
             if document is None or document.get("lockToken") != plan.job.token:
                 if _shows(document, plan):
                     done.append(plan)
-            elif index in written.refused:
-                reason = written.refused[index]["errmsg"]
+            elif position in shared:
+                endings.append(replace(ending, job=read_locked(document)))
+            elif alone[position] in written.refused:
+                reason = written.refused[alone[position]]["errmsg"]
                 log.error("MongoDB refused the outcome of job %s: %s", plan.job.id, reason)
                 if not ending.bare:
                     endings.append(replace(ending, bare=True))
@@ -86,6 +98,12 @@ async def expired(store: Store, now: datetime, limit: int) -> list[LockedJob]:
     overdue = {"state": "running", "lockExpiresAt": {"$lt": now}}
     rows = await store.jobs.find(overdue, {"data": 0, "result": 0}, limit=limit, hint="running")
     return [read_locked(row) for row in rows]
+
+
+def _operation(plan: Released, expired_by: datetime | None) -> UpdateMany | DeleteMany:
+    """Never `UpdateOne`, whose retry by the driver costs a replica set a second write."""
+    guard, change = _guard(plan.job, expired_by), plan.change
+    return DeleteMany(guard) if change.delete else UpdateMany(guard, change.update(), hint="_id_")
 
 
 def _guard(job: LockedJob, expired_by: datetime | None) -> Document:

@@ -47,3 +47,9 @@ async def standing(
         )
         for row in rows
     }
+
+
+async def revisions(collection: Collection, held: Sequence[Held]) -> dict[Any, object]:
+    """The latest edit of each job whose lock still holds."""
+    rows = await collection.find(_still(held), {"rev": 1}, hint="_id_")
+    return {row["_id"]: row.get("rev") for row in rows}

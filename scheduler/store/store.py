@@ -16,6 +16,8 @@ class Store:
         self.driver = driver
         self.clock = clock
         self.jobs = Collection(driver, collection)
+        self.topology = "standalone server"
+        """Or `replica set` or `sharded`, once the clock has been aligned."""
         self._shared: dict[str, Any] = {}
 
     def shared(self, name: str, make: Callable[[], T]) -> T:
@@ -34,12 +36,10 @@ class Store:
                 self.driver.database.command, "hello", codec_options=BSON
             )
             self.clock.align(reply["localTime"], sent, time.monotonic())
+        if reply.get("msg") == "isdbgrid":
+            self.topology = "sharded"
+        elif "setName" in reply:
+            self.topology = "replica set"
 
-    async def describe_server(self) -> tuple[str, str]:
-        """Its version, and whether it is a `standalone server`, a `replica set` or `sharded`."""
-        command = self.driver.database.command
-        hello = await self.driver.call(command, "hello", codec_options=BSON)
-        version = (await self.driver.call(command, "buildInfo"))["version"]
-        if hello.get("msg") == "isdbgrid":
-            return version, "sharded"
-        return version, "replica set" if "setName" in hello else "standalone server"
+    async def server_version(self) -> str:
+        return str((await self.driver.call(self.driver.database.command, "buildInfo"))["version"])

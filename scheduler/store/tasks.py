@@ -5,20 +5,17 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from bson import ObjectId
 from pymongo import InsertOne
 
 from scheduler.errors import Refused
 from scheduler.job import UNFINISHED, State
-from scheduler.locked import LockedJob
 from scheduler.options import Options
 from scheduler.selector import Selector
 from scheduler.store import enqueue, query
 from scheduler.store.documents import read_locked
 from scheduler.store.driver import Document
-from scheduler.store.due import Candidate, candidate, due
+from scheduler.store.due import Candidate, due
 from scheduler.store.indexes import LOCK_ORDER
-from scheduler.store.lock import Claim, lock_fields
 from scheduler.store.rescue import take_back
 from scheduler.store.store import Store
 
@@ -74,25 +71,6 @@ async def sample(store: Store, name: str, data: dict[str, Any], size: int) -> li
     with suppress(Refused):  # The server gives up when it draws the same documents too often.
         return await store.jobs.aggregate([*stages, {"$project": _ROW}])
     return []
-
-
-async def lock_rows(
-    store: Store, name: str, rows: Sequence[Document], token: ObjectId, claim: Claim
-) -> list[LockedJob]:
-    """Lock, in one write, those of `rows` that are still pending."""
-    now = store.clock.now()
-    which = {"_id": {"$in": [row["_id"] for row in rows]}, "name": name}
-    fields = lock_fields(now, token, claim)
-    if not await store.jobs.update_many(which | due(now), {"$set": fields}, hint="_id_"):
-        return []
-    locked = await store.jobs.find(which | {"lockToken": token}, hint="_id_")
-    return [read_locked(document) for document in sorted(locked, key=candidate)]
-
-
-async def locked_with(store: Store, name: str, token: ObjectId) -> list[LockedJob]:
-    """What a lock took whose reply never came."""
-    held = {**_of(name), "state": "running", "lockToken": token}
-    return [read_locked(document) for document in await store.jobs.find(held, hint="running")]
 
 
 async def rescue(store: Store, name: str, lifetime: timedelta) -> None:

@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 
 from bson import ObjectId
 
@@ -11,7 +11,9 @@ from scheduler.store import due
 from scheduler.store.due import FIRST, Candidate
 from scheduler.store.query import chunks
 from scheduler.store.store import Store
-from scheduler.worker.limiting import Limiting
+
+Source = Callable[[str, int, Collection[ObjectId]], Awaitable[list[Candidate]]]
+"""Offers up to so many of a name's jobs, but for some ids. The offer is good for one round."""
 
 _MAX_READ_AHEAD = 500
 # Only a flood is served from what was read before. After a pause, the worker looks again.
@@ -29,14 +31,19 @@ class Lane:
         """Any job of this name that is not in `seen` comes after this one."""
         self.complete = False
 
+    def forget(self) -> None:
+        """Keep only its place in the order."""
+        if self.seen:
+            self.horizon, self.complete = self.seen[0]._replace(ticket=None), False
+            self.seen.clear()
+
     def place(self) -> tuple[Candidate, bool]:
         return (self.seen[0], False) if self.seen else (self.horizon, True)
 
 
 class Backlog:
-    def __init__(self, store: Store, limited: Limiting) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
-        self.limited = limited
         self.lanes: dict[str, Lane] = {}
         """The names that may have due work."""
         self._taken = 0
@@ -47,6 +54,15 @@ class Backlog:
         for name in names:
             self.lanes[name] = Lane()
 
+    def note_job(self, job: Candidate) -> None:
+        """A job was just added. If no other work is known, it can be locked without a read."""
+        alone = not self.lanes
+        self.note([job.name])
+        if alone:
+            self.lanes[job.name].seen.append(job)
+            self.lanes[job.name].complete = True
+            self._taken, self._last_used = 0, time.monotonic()
+
     def drop(self, lanes: dict[str, Lane]) -> None:
         """Forget names that have nothing due, unless they were noted again since."""
         for name, lane in lanes.items():
@@ -54,13 +70,19 @@ class Backlog:
                 del self.lanes[name]
 
     async def choose(
-        self, rooms: dict[str, int], slots: int, shunned: Collection[ObjectId]
+        self,
+        rooms: dict[str, int],
+        slots: int,
+        shunned: Collection[ObjectId],
+        sources: Mapping[str, Source],
     ) -> list[Candidate]:
         """The best `slots` jobs in order, with no more of a name than it has room for."""
         if time.monotonic() - self._last_used > _FRESH_FOR:
             self.note(list(self.lanes))
             self._taken = 0
         lanes = {name: self.lanes[name] for name in rooms}
+        for name in sources.keys() & lanes.keys():
+            lanes[name].forget()
         chosen: list[Candidate] = []
         heap = [(lane.place(), name) for name, lane in lanes.items()]
         heapq.heapify(heap)
@@ -68,10 +90,12 @@ class Backlog:
             name = heap[0][1]
             lane = lanes[name]
             if not lane.seen:
-                if name in self.limited:
-                    await self._admit(name, lane, min(rooms[name], slots - len(chosen)), shunned)
+                if source := sources.get(name):
+                    lane.seen += await source(name, min(rooms[name], slots - len(chosen)), shunned)
+                    lane.complete = True
+                    self.drop({} if lane.seen else {name: lane})
                 else:
-                    unread = [n for _, n in heap if not lanes[n].seen and n not in self.limited]
+                    unread = [n for _, n in heap if not lanes[n].seen and n not in sources]
                     skip = {*shunned, *(job.id for job in chosen)}
                     for some in chunks(unread):
                         await self._read({name: lanes[name] for name in some}, slots, skip)
@@ -88,24 +112,17 @@ class Backlog:
                 heapq.heappop(heap)
             else:
                 heapq.heapreplace(heap, (lane.place(), name))
-        for lane in lanes.values():
-            if lane.seen and lane.seen[0].ticket:  # What limits allow is good for one round.
-                lane.horizon, lane.complete = lane.seen[0]._replace(ticket=None), False
-                lane.seen.clear()
         self._taken += len(chosen)
         self._last_used = time.monotonic()
         return chosen
 
-    async def _admit(self, name: str, lane: Lane, room: int, skip: Collection[ObjectId]) -> None:
-        lane.seen += await self.limited.admit(name, room, skip)
-        lane.complete = True
-        if not lane.seen:
-            self.drop({name: lane})
-
     async def _read(self, lanes: dict[str, Lane], slots: int, skip: set[ObjectId]) -> None:
         limit = max(slots + 1, min(self._taken, _MAX_READ_AHEAD)) + len(skip)
+        floor = min(lane.horizon for lane in lanes.values())
         while True:
-            found: Sequence[Candidate] = await due.candidates(self._store, list(lanes), limit)
+            found: Sequence[Candidate] = await due.candidates(
+                self._store, list(lanes), limit, floor
+            )
             usable = [job for job in found if job.id not in skip and job.name in lanes]
             if usable or len(found) < limit:
                 break

@@ -4,23 +4,27 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 from scheduler.client.core import Core
 from scheduler.heartbeat import Heartbeat
 from scheduler.registry import Spec
 from scheduler.settle import NextRun, Requeue
 from scheduler.store import due
+from scheduler.store.due import Candidate
 from scheduler.store.lock import Claim
 from scheduler.store.release import Released
 from scheduler.store.store import Store
 from scheduler.worker.announcer import Announcer
 from scheduler.worker.backlog import Backlog
+from scheduler.worker.bookmark import Bookmark
 from scheduler.worker.dispatcher import Dispatcher
 from scheduler.worker.executor import Executor
 from scheduler.worker.gates import Quarantine, drop_late_ticks
 from scheduler.worker.historian import Historian
-from scheduler.worker.journal import log_release
+from scheduler.worker.journal import Journal
 from scheduler.worker.limiting import Limiting
+from scheduler.worker.listener import Listener
 from scheduler.worker.locker import Locker
 from scheduler.worker.loops import Loops
 from scheduler.worker.pauses import Pauses
@@ -31,6 +35,8 @@ from scheduler.worker.relatives import Relatives
 from scheduler.worker.rescuer import Rescuer
 from scheduler.worker.runners import Runner, Threads, on_loop, wrapped
 from scheduler.worker.slots import Slots
+from scheduler.worker.stock import Stock
+from scheduler.worker.stocks import Stocks
 from scheduler.worker.watchdog import Watchdog
 
 _LOCK_PATIENCE = 0.5
@@ -66,12 +72,22 @@ class Crew:
         self.executor = Executor(store, self.heartbeat, self.slots, runners)
         self._limiting = Limiting(store, specs, self._expect, self.loops.missed)
         self._relatives = Relatives(store, settings.process_every.total_seconds(), self._expect)
-        backlog = Backlog(store, self._limiting)
-        self.dispatcher = Dispatcher(
-            backlog,
-            Locker(store, backlog, Claim(worker, settings.lock_lifetime, _LOCK_PATIENCE)),
+        bookmark = partial(Bookmark, settings.process_every.total_seconds() * 0.8)
+        locker = Locker(store, Claim(worker, settings.lock_lifetime, _LOCK_PATIENCE), bookmark())
+        self._stocks = Stocks(
+            specs,
+            self.slots,
+            self.loops,
+            lambda spec: Stock(spec, store, locker, self.executor, bookmark()),
+            lambda names: self.dispatcher.note_due(names),
+        )
+        self.dispatcher: Dispatcher = Dispatcher(
+            Backlog(store),
+            locker,
             self.slots,
             self.executor,
+            limiting=self._limiting,
+            stocks=self._stocks,
             specs=specs,
             defined=core.registry.specs,
         )
@@ -80,12 +96,15 @@ class Crew:
         self._poller = Poller(store, specs, settings.process_every, self.dispatcher.note_due)
         self._rescuer = Rescuer(core, store, self.executor.held, self._released)
         self.on_released: list[Callable[[Released], None]] = [
-            log_release,
+            Journal(core.registry.specs).released,
             announcer.released,
             self._limiting.released,
             self._relatives.released,
             self._historian.released,
+            self._stocks.released,
         ]
+        self._listener = Listener(store, specs, self._arrived, self._poll)
+        self.executor.on_started.append(self._listener.started)
         self.executor.on_started.append(announcer.started)
         self.executor.on_released.append(self._released)
         self.executor.gates.append(drop_late_ticks)
@@ -98,6 +117,7 @@ class Crew:
         self._core.wakers.add(self._wake)
         self._core.pausers.add(self._set_paused)
         self.loops.start("poller", self._poll, self._core.settings.process_every.total_seconds())
+        self.loops.start("listener", self._listener.listen, 0.5)
         self.loops.start("parker", self._limiting.park)
         self.loops.start("relatives", self._relatives.tend_and_wait)
         self.loops.start("dispatcher", self.dispatcher.dispatch)
@@ -129,7 +149,7 @@ class Crew:
         """Call once no handler is running."""
         self._core.wakers.discard(self._wake)
         self._core.pausers.discard(self._set_paused)
-        await self.loops.stop()
+        await self.loops.stop(*self._stocks.filling.values())
         self._poller.close()
         self.heartbeat.close()
         self._threads.close()
@@ -160,6 +180,12 @@ class Crew:
         self.loops.reached()
         await self._limiting.follow_code()
         await self._historian.save()
+
+    def _arrived(self, job: Candidate) -> None:
+        if job.due_at <= self._store.clock.now():
+            self.dispatcher.note_arrival(job)
+        else:
+            self._poller.expect(job.name, job.due_at)
 
     def _expect(self, name: str, at: datetime) -> None:
         self._poller.expect(name, at)

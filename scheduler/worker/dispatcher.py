@@ -2,14 +2,18 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
+from operator import itemgetter
 
-from scheduler.locked import LockedJob
-from scheduler.outcome import Stop
+from scheduler.errors import SchedulerError
 from scheduler.registry import Spec
-from scheduler.worker.backlog import Backlog
+from scheduler.store.due import Candidate
+from scheduler.worker.backlog import Backlog, Source
 from scheduler.worker.executor import Executor
-from scheduler.worker.locker import Locker
+from scheduler.worker.limiting import Limiting
+from scheduler.worker.locker import Locker, Won
+from scheduler.worker.run import Run
 from scheduler.worker.slots import Slots
+from scheduler.worker.stocks import Stocks
 
 
 class Dispatcher:
@@ -20,51 +24,127 @@ class Dispatcher:
         slots: Slots,
         executor: Executor,
         *,
+        limiting: Limiting,
+        stocks: Stocks,
         specs: Mapping[str, Spec],
         defined: Mapping[str, Spec],
     ) -> None:
         """`specs` are the definitions that the worker runs just now, out of all `defined`."""
-        self._slots = slots
-        self._executor = executor
-        self._specs = specs
-        self._defined = defined
         self._backlog = backlog
         self._locker = locker
+        self._slots = slots
+        self._executor = executor
+        self._limiting = limiting
+        self._stocks = stocks
+        self._specs = specs
+        self._defined = defined
+        self._limited: dict[str, Source] = {}
+        self._batched: set[str] = set()
         self._wakeup = asyncio.Event()
-        self._stopping = False
-        self.locking = False
+        self._stopping = self._in_round = False
         executor.on_room.append(self._wakeup.set)
 
+    @property
+    def locking(self) -> bool:
+        return self._in_round or bool(self._stocks.filling)
+
     def note_due(self, names: Iterable[str]) -> None:
-        self._backlog.note(name for name in names if name in self._specs)
+        for name in names:
+            if self._admits(name):
+                self._backlog.note([name])
         self._wakeup.set()
 
+    def note_arrival(self, job: Candidate) -> None:
+        if self._admits(job.name):
+            self._backlog.note_job(job)
+            self._wakeup.set()
+
     def stop(self) -> None:
-        """Lock no more, and give back what a lock in flight still wins."""
+        """Lock no more, and give back what has not started or a lock in flight still wins."""
         self._stopping = True
+        self._stocks.stop()
 
     async def dispatch(self) -> None:
-        """Wait for a change, and lock one round of jobs."""
+        """Wait for a change, and start one round of jobs."""
         await self._wakeup.wait()
         self._wakeup.clear()
-        self.locking = True
+        self._in_round = True
         try:
             await self._round()
         finally:
-            self.locking = False
+            self._in_round = False
+
+    def _admits(self, name: str) -> bool:
+        if spec := self._specs.get(name):
+            if spec.limits:
+                self._limited[name] = self._limiting.admit
+            elif spec.batch_lock:
+                self._batched.add(name)
+        return spec is not None
 
     async def _round(self) -> None:
         while self._locker.doubts:
-            if won := await self._locker.recover():
-                self._start(*won, Stop.LOCK_LOST)
-        slots = self._slots.free
-        if slots and not self._stopping and (rooms := self._slots.rooms(self._backlog.lanes)):
+            for run in self._hold(await self._locker.recover()):
+                self._executor.give_back(run)
+        stocked, slots = self._stocks.names(), self._slots.free
+        if (
+            slots
+            and not self._stopping
+            and (rooms := self._slots.rooms(self._backlog.lanes, stocked))
+        ):
             self._wakeup.set()
-            await self._locker.lock(rooms, slots, self._start)
+            plain = self._batched.isdisjoint(rooms) and self._limited.keys().isdisjoint(rooms)
+            if plain and self._locker.competes(len(rooms)):
+                return await self._let_the_server_choose(list(rooms))
+            sources = self._limited | dict.fromkeys(stocked, self._stocks.offer)
+            chosen = await self._backlog.choose(rooms, slots, self._locker.shunned, sources)
+            await self._lock_and_start(chosen, stocked)
+        self._stocks.top_up()
+        return None
 
-    def _start(self, job: LockedJob, locked_at: float, stop: Stop | None = None) -> None:
-        if not job.name:  # Its name is a list. The lock expires, and the rescuer fails it.
-            return
-        if self._stopping or job.name not in self._specs:
-            stop = Stop.SHUTDOWN
-        self._executor.start(job, self._defined[job.name], locked_at, stop)
+    async def _let_the_server_choose(self, names: list[str]) -> None:
+        self._backlog.note(names)  # What was read of them is out of date.
+        lanes = {name: self._backlog.lanes[name] for name in names}
+        if (won := await self._locker.lock_first(names)) == []:
+            self._backlog.drop(lanes)
+        for run in self._hold(won or []):
+            self._start(run)
+
+    async def _lock_and_start(self, chosen: list[Candidate], stocked: set[str]) -> None:
+        ready = [(job, self._stocks.take(job)) for job in chosen if job.name in stocked]
+        unlocked = [job for job in chosen if job.name not in stocked]
+        steps = [*ready, *self._locker.send(unlocked, self._batched)]
+        failure = None
+        for first, step in sorted(steps, key=itemgetter(0)) if unlocked else ready:
+            if isinstance(step, Run):
+                self._start(step)
+            elif step is not None:
+                try:
+                    won = await step
+                except SchedulerError as error:
+                    failure = error
+                    continue
+                for run in self._hold(won):
+                    self._start(run)
+                if first.name in self._batched:
+                    self._after_batch(first.name, bool(won))
+        if failure:
+            raise failure
+
+    def _after_batch(self, name: str, won: bool) -> None:
+        if won:
+            self._stocks.opened(name)
+        else:  # Another worker has probably taken the jobs that were read with these, too.
+            self._backlog.note([name])
+
+    def _hold(self, won: Won) -> list[Run]:
+        # One whose name is a list is left: its lock expires, and the rescuer fails it.
+        return [
+            self._executor.hold(job, self._defined[job.name], at) for job, at in won if job.name
+        ]
+
+    def _start(self, run: Run) -> None:
+        if self._stopping or run.job.name not in self._specs:
+            self._executor.give_back(run)
+        else:
+            self._executor.start(run)

@@ -39,14 +39,21 @@ class Executor:
         self.on_released: list[Callable[[Released], None]] = []
         self.on_lost: list[Callable[[LockedJob], None]] = []
 
-    def start(self, job: LockedJob, spec: Spec, locked_at: float, stop: Stop | None) -> None:
-        """Run a locked job, or with `stop` give it back."""
+    def hold(self, job: LockedJob, spec: Spec, locked_at: float) -> Run:
+        """Keep a job locked. The caller must then `start` it or `give_back`."""
         run = self.held[job.id, job.token] = Run(job, spec, locked_at)
-        self._slots.take(job.name)
+        self._slots.lock(job.name)
         self._heartbeat.hold(run.lease)
-        if stop:
-            run.stop(stop)
-        self.running[run] = asyncio.create_task(self._perform(run), name=f"job-{job.name}")
+        return run
+
+    def start(self, run: Run) -> None:
+        self._slots.start(run.job.name)
+        self.running[run] = asyncio.create_task(self._perform(run), name=f"job-{run.job.name}")
+
+    def give_back(self, run: Run) -> None:
+        run.report = Report(Interrupted(Stop.UNSTARTED), None, self._store.clock.now())
+        self._slots.finish(run.job.name, started=False)
+        self.writer.submit(Ending(run.job, run.report, run.spec.keep))
 
     def stop_all(self, reason: Stop) -> None:
         for run in list(self.running):
@@ -60,7 +67,7 @@ class Executor:
                 listener(run.job)
             run.report = await run.perform(self._runners[run.spec.run_in], self._store.clock)
         del self.running[run]
-        self._slots.finish(run.job.name)
+        self._slots.finish(run.job.name, started=True)
         self.writer.submit(Ending(run.job, run.report, run.spec.keep))
         self._tell_room()
 

@@ -1,16 +1,31 @@
 """The log line for each run that ends."""
 
 import logging
+from collections.abc import Mapping
 
 from scheduler.job import State
 from scheduler.outcome import Failed, Interrupted, Lost, Snoozed, Succeeded
+from scheduler.registry import Spec
 from scheduler.settle import End, NextRun, Requeue
 from scheduler.store.release import Released
 
 log = logging.getLogger("scheduler")
 
 
-def log_release(released: Released) -> None:
+class Journal:
+    def __init__(self, specs: Mapping[str, Spec]) -> None:
+        self._specs = specs
+
+    def released(self, released: Released) -> None:
+        """In a flood of tiny jobs, a line for each success would cost more than the jobs."""
+        spec, outcome = self._specs.get(released.job.name), released.report.outcome
+        if not (spec and spec.batch_lock and type(outcome) is Succeeded and not outcome.no_result):
+            log_release(released)
+        elif log.isEnabledFor(logging.DEBUG):
+            log_release(released, logging.DEBUG)
+
+
+def log_release(released: Released, success_level: int = logging.INFO) -> None:
     job, report = released.job, released.report
     if report.started_at is None:
         return
@@ -18,7 +33,7 @@ def log_release(released: Released) -> None:
     match report.outcome:
         case Succeeded(_, None):
             seconds = (report.finished_at - report.started_at).total_seconds()
-            level, message = logging.INFO, f"Succeeded in {seconds:.3f} s"
+            level, message = success_level, f"Succeeded in {seconds:.3f} s"
         case Succeeded(_, no_result):
             message = str(no_result).rstrip(".")
         case Failed(error):

@@ -1,4 +1,4 @@
-"""Locks due jobs, one `findAndModify` each, in whichever of two ways is faster just now.
+"""Locks due jobs in whichever way is fastest just now.
 
 Alone, a worker locks several candidates at once by id, which lets the writes share a journal
 flush. Workers that compete would pick the same candidates, so they let the server choose.
@@ -6,22 +6,23 @@ flush. Workers that compete would pick the same candidates, so they let the serv
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Container, Sequence
 
 from bson import ObjectId
 
 from scheduler.errors import SchedulerError
 from scheduler.locked import LockedJob
 from scheduler.store import lock
-from scheduler.store.driver import Slow
-from scheduler.store.due import Candidate
+from scheduler.store.driver import Document, Slow
+from scheduler.store.due import FIRST, Candidate, candidate
 from scheduler.store.indexes import MAX_MERGE
 from scheduler.store.lock import Claim
 from scheduler.store.store import Store
-from scheduler.worker.backlog import Backlog
+from scheduler.worker.bookmark import Bookmark
 
-Won = tuple[LockedJob, float]
-"""A locked job, and when its lock was sent."""
+Won = list[tuple[LockedJob, float]]
+"""Locked jobs, each with the time when its lock was sent."""
 
 _SAMPLE = 8
 _ENOUGH_WON = 0.75
@@ -30,93 +31,121 @@ _SHUN_FOR = 2.0
 
 
 class Locker:
-    def __init__(self, store: Store, backlog: Backlog, claim: Claim) -> None:
+    def __init__(self, store: Store, claim: Claim, bookmark: Bookmark) -> None:
         self._store = store
-        self._backlog = backlog
         self._claim = claim
+        self._bookmark = bookmark
+        self._bookmarked: list[str] = []
         self._tried = self._won = 0
-        self._competing_until = 0.0
+        self._competing_until = self._singly_until = 0.0
         self._shunned: dict[ObjectId, float] = {}
-        """Jobs that a caller's open transaction holds, and when to try them again."""
         self.doubts: list[ObjectId] = []
         """Tokens of locks that may have been taken though no reply came."""
 
-    async def lock(
-        self, rooms: dict[str, int], slots: int, start: Callable[[LockedJob, float], None]
-    ) -> None:
-        """Lock up to `slots` jobs, and hand each to `start`, in order."""
-        now = time.monotonic()
-        self._shunned = {job: until for job, until in self._shunned.items() if until > now}
-        if now < self._competing_until and self._server_can_choose(rooms):
-            if won := await self._lock_first(list(rooms)):
-                start(*won)
-            return
-        chosen = await self._backlog.choose(rooms, slots, self._shunned)
-        failure = None
-        attempts = [asyncio.create_task(self._lock_candidate(job)) for job in chosen]
-        for job, attempt in zip(chosen, attempts, strict=True):
-            try:
-                won = await attempt
-            except SchedulerError as error:
-                failure = error
-                continue
-            if job.ticket is None:
-                self._tally(won is not None)
-            if won:
-                start(*won)
-        if failure:
-            raise failure
+    @property
+    def shunned(self) -> Collection[ObjectId]:
+        """Jobs that a caller's open transaction holds."""
+        if self._shunned:
+            now = time.monotonic()
+            self._shunned = {job: until for job, until in self._shunned.items() if until > now}
+        return self._shunned
 
-    async def recover(self) -> Won | None:
-        """Settle one doubt."""
-        won = await self._confirm(self.doubts[-1])
-        self.doubts.pop()
-        return won
+    @property
+    def may_batch(self) -> bool:
+        return time.monotonic() > self._singly_until and not self.shunned
 
-    def _server_can_choose(self, names: Collection[str]) -> bool:
-        limited = any(name in self._backlog.limited for name in names)
-        return len(names) <= MAX_MERGE and not self._shunned and not limited
+    def competes(self, names: int) -> bool:
+        """Whether the server should choose among this many names. A router cannot."""
+        return (
+            time.monotonic() < self._competing_until
+            and names <= MAX_MERGE
+            and not self.shunned
+            and self._store.topology != "sharded"
+        )
 
-    async def _lock_first(self, names: list[str]) -> Won | None:
-        lanes = {name: self._backlog.lanes[name] for name in names}
+    def send(
+        self, jobs: Sequence[Candidate], batched: Container[str]
+    ) -> list[tuple[Candidate, "asyncio.Task[Won]"]]:
+        """Begin all the locks at once. Each comes with its first job."""
+        singles: list[Candidate] = []
+        batches: defaultdict[str, list[Candidate]] = defaultdict(list)
+        for job in jobs:
+            (batches[job.name] if job.name in batched and self.may_batch else singles).append(job)
+        return [
+            *((job, asyncio.create_task(self._lock_one(job))) for job in singles),
+            *((some[0], asyncio.create_task(self.lock_batch(some))) for some in batches.values()),
+        ]
+
+    async def lock_first(self, names: list[str]) -> Won | None:
+        """The best due job of these names, if there is one. None if that is not known."""
+        floor = self._bookmark.floor() if names == self._bookmarked else FIRST
         try:
-            won = await self._attempt(lambda t: lock.lock_first(self._store, names, t, self._claim))
+            won = await self._attempt(
+                lambda token: lock.lock_first(self._store, names, token, self._claim, floor)
+            )
         except Slow:
             self._competing_until = 0.0  # Only locking by id can go past a job that is held up.
             return None
-        if won is None:
-            self._backlog.drop(lanes)
-        return won
+        self._bookmarked = names
+        self._bookmark.move(candidate(won[0][0].document) if won else FIRST)
+        return won if won or floor is FIRST else None
 
-    async def _lock_candidate(self, job: Candidate) -> Won | None:
+    async def lock_batch(self, jobs: Sequence[Candidate], only: Document | None = None) -> Won:
+        name, ids = jobs[0].name, [job.id for job in jobs]
         try:
             return await self._attempt(
+                lambda token: lock.lock_many(self._store, name, ids, token, self._claim, only),
+                len(ids),
+            )
+        except Slow:
+            self._singly_until = time.monotonic() + _SHUN_FOR
+            return []
+
+    async def recover(self) -> Won:
+        """Settle one doubt."""
+        won = await self._confirm(self.doubts[0])
+        del self.doubts[0]
+        return won
+
+    async def _lock_one(self, job: Candidate) -> Won:
+        try:
+            won = await self._attempt(
                 lambda token: lock.lock_candidate(self._store, job, token, self._claim)
             )
         except Slow:
             self._shunned[job.id] = time.monotonic() + _SHUN_FOR
-            return None
+            return []
+        if job.ticket is None:
+            self._tally(bool(won))
+        return won
 
-    async def _attempt(self, send: Callable[[ObjectId], Awaitable[LockedJob | None]]) -> Won | None:
+    async def _attempt(
+        self,
+        send: Callable[[ObjectId], Awaitable[list[LockedJob] | LockedJob | None]],
+        count: int = 1,
+    ) -> Won:
         token, sent = ObjectId(), time.monotonic()
         try:
-            job = await send(token)
+            got = await send(token)
         except SchedulerError:
-            self.doubts.append(token)
-            won = await self._confirm(token)
-            self.doubts.remove(token)
-            if won is None:
+            try:
+                won = await self._confirm(token)
+            except SchedulerError:
+                self.doubts.append(token)
                 raise
-            # The write went through and its reply was late, so this cluster needs more time.
-            patience = min(self._claim.patience * 2, self._store.driver.timeout / 2)
-            self._claim = self._claim._replace(patience=patience)
+            if not won:
+                raise
+            if len(won) == count:  # Only the reply was late, so this cluster needs more time.
+                patience = min(self._claim.patience * 2, self._store.driver.timeout / 2)
+                self._claim = self._claim._replace(patience=patience)
             return won
-        return (job, sent) if job else None
+        return (
+            [(job, sent) for job in got] if isinstance(got, list) else [(got, sent)] if got else []
+        )
 
-    async def _confirm(self, token: ObjectId) -> Won | None:
+    async def _confirm(self, token: ObjectId) -> Won:
         sent = time.monotonic()
-        job = await lock.confirm(self._store, token, self._claim)
-        return (job, sent) if job else None
+        return [(job, sent) for job in await lock.confirm(self._store, token, self._claim)]
 
     def _tally(self, won: bool) -> None:
         self._tried += 1
@@ -124,5 +153,4 @@ class Locker:
         if self._tried == _SAMPLE:
             if self._won < _SAMPLE * _ENOUGH_WON:
                 self._competing_until = time.monotonic() + _COMPETE_FOR
-                self._backlog.note(list(self._backlog.lanes))
             self._tried = self._won = 0

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from scheduler.errors import SchedulerError, Unavailable
 
@@ -26,8 +27,8 @@ class Loops:
             asyncio.create_task(self._repeat(action, pause), name=f"scheduler-{name}")
         )
 
-    async def stop(self) -> None:
-        tasks, self._tasks = self._tasks, []
+    async def stop(self, *others: "asyncio.Task[Any]") -> None:
+        tasks, self._tasks = [*self._tasks, *others], []
         # Again and again, because the driver can swallow a cancellation as it closes a socket.
         while tasks := [task for task in tasks if task.cancel()]:
             await asyncio.wait(tasks, timeout=0.1)

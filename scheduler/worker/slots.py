@@ -1,12 +1,12 @@
 """How many more jobs a worker may take, in all and of each name."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 
 from scheduler.registry import Spec
 
 # Outcomes that may wait to be stored before locking stops. It bounds memory in an outage.
-MAX_UNSTORED = 500
+MAX_UNSTORED = 1000
 
 
 class Slots:
@@ -14,38 +14,47 @@ class Slots:
         self._paused = paused
         self._specs = specs
         self._size = size
-        self._running: Counter[str] = Counter()
-        self._locked: Counter[str] = Counter()
+        self._running: defaultdict[str, int] = defaultdict(int)
+        self._locked: defaultdict[str, int] = defaultdict(int)
+        self._unstored = 0
         self.running = 0
         self.locked = 0
-        """Jobs that are running, or whose outcome is not stored yet."""
+        """Jobs that are about to run, are running, or whose outcome is not stored yet."""
 
     @property
     def free(self) -> int:
-        return 0 if self.locked - self.running >= MAX_UNSTORED else self._size - self.running
+        return 0 if self._unstored >= MAX_UNSTORED else self._size - self.running
 
-    def rooms(self, names: Iterable[str]) -> dict[str, int]:
-        """The room of each of these names that has any."""
+    def rooms(self, names: Iterable[str], stocked: Container[str]) -> dict[str, int]:
+        """The room of each of these names that has any. Stocked jobs need no further lock."""
         rooms = {}
         for name in names:
             if (spec := self._specs.get(name)) and name not in self._paused:
-                # By default, one round of jobs may start while the last one's outcomes are stored.
-                locks = spec.lock_limit or 2 * spec.concurrency
-                room = min(spec.concurrency - self._running[name], locks - self._locked[name])
+                room = spec.concurrency - self._running[name]
+                if name not in stocked:
+                    room = min(room, spec.lock_limit - self._locked[name])
                 if room > 0:
                     rooms[name] = room
         return rooms
 
-    def take(self, name: str) -> None:
-        self._running[name] += 1
+    def locks_left(self, name: str) -> int:
+        spec = self._specs.get(name)
+        return spec.lock_limit - self._locked[name] if spec and name not in self._paused else 0
+
+    def lock(self, name: str) -> None:
         self._locked[name] += 1
-        self.running += 1
         self.locked += 1
 
-    def finish(self, name: str) -> None:
-        self._running[name] -= 1
-        self.running -= 1
+    def start(self, name: str) -> None:
+        self._running[name] += 1
+        self.running += 1
+
+    def finish(self, name: str, *, started: bool) -> None:
+        self._running[name] -= started
+        self.running -= started
+        self._unstored += 1
 
     def unlock(self, name: str) -> None:
         self._locked[name] -= 1
         self.locked -= 1
+        self._unstored -= 1

@@ -105,9 +105,9 @@ LIMITS = {"capped": Limit(5), "keyed": Limit(1, per="key")}
 RATE = Rate(30, 1)
 
 
-async def brief(key: int = 0):
+async def brief(key: int = 0, seconds: float = 0.02):
     with traced() as nonce:
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(seconds)
         return nonce
 
 
@@ -115,6 +115,7 @@ for name, limit in LIMITS.items():
     app.job(name, global_limit=limit)(brief)
 app.job("rated", rate_limit=RATE)(brief)
 app.job("child")(brief)
+app.job("batched", batch_lock=True)(brief)
 app.job("paused")(brief)
 
 
@@ -139,6 +140,7 @@ MIX = {
         lambda data: "failed" if data["failures"] == 3 else "succeeded",
     ),
     "snoozing": Workload(3, lambda random: {}),
+    "batched": Workload(40, lambda random: {"seconds": 0}),
     "capped": Workload(4, lambda random: {}),
     "keyed": Workload(6, lambda random: {"key": random.randint(0, 7)}),
     "rated": Workload(4, lambda random: {}),

@@ -1,0 +1,65 @@
+"""Hears of other processes' new jobs from a change stream, so that they need not await a poll."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import aclosing
+
+from scheduler.errors import SchedulerError
+from scheduler.registry import Spec
+from scheduler.store import due
+from scheduler.store.due import Candidate
+from scheduler.store.store import Store
+
+log = logging.getLogger("scheduler")
+
+# Beyond this many jobs a second, a stream costs the server more than it gains.
+_BUSY = 300
+
+
+class Listener:
+    def __init__(
+        self,
+        store: Store,
+        specs: Mapping[str, Spec],
+        arrived: Callable[[Candidate], None],
+        poll: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._store = store
+        self._specs = specs
+        self._arrived = arrived
+        self._poll = poll
+        self._started = self._heard = 0
+        self._since = time.monotonic()
+
+    def started(self, _: object) -> None:
+        self._started += 1
+
+    async def listen(self) -> None:
+        """Listen until the worker is busy or its names change. The poll covers all else."""
+        if self._store.topology == "standalone server" or self._busy():
+            return
+        names, opened = list(self._specs), False
+        try:
+            async with aclosing(due.arrivals(self._store, names)) as arrivals:
+                async for job in arrivals:
+                    if job:
+                        self._heard += 1
+                        self._arrived(job)
+                    elif not opened:
+                        opened = True
+                        await self._poll()
+                    if self._busy() or (not job and names != list(self._specs)):
+                        return
+        except SchedulerError as error:
+            log.debug("No change stream, so new jobs wait for the next poll. %s", error)
+            await asyncio.sleep(5)
+
+    def _busy(self) -> bool:
+        seconds = time.monotonic() - self._since
+        busy = max(self._started, self._heard) > _BUSY * max(seconds, 1)
+        if seconds > 1:
+            self._started = self._heard = 0
+            self._since += seconds
+        return busy

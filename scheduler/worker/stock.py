@@ -1,0 +1,118 @@
+"""Jobs of one `batch_lock` name that are locked ahead of a free slot.
+
+A stock holds only as many jobs as have just run quickly, so a name with slow jobs has none.
+"""
+
+import asyncio
+import time
+from collections import deque
+from itertools import islice
+from operator import itemgetter
+
+from scheduler.registry import Spec
+from scheduler.store import due, renew
+from scheduler.store.due import Candidate, candidate
+from scheduler.store.store import Store
+from scheduler.worker.bookmark import Bookmark
+from scheduler.worker.executor import Executor
+from scheduler.worker.locker import Locker
+from scheduler.worker.run import Run
+
+QUICK = 0.1
+"""Seconds: a run that counts as quick, and the window in which such runs are counted."""
+_FEWEST = 10
+_MAX_BATCH = 5000
+_MAX_WAIT = 0.5
+# After a pause this long, the next jobs are checked for edits before they start.
+_PAUSE = 0.01
+# A job that may be what kills workers must not lose its lock for having stood in a stock.
+_NO_SUSPECTS = {"losses": {"$not": {"$gte": 2}}}
+
+
+class Stock:
+    def __init__(
+        self, spec: Spec, store: Store, locker: Locker, executor: Executor, bookmark: Bookmark
+    ) -> None:
+        self._spec = spec
+        self._store = store
+        self._locker = locker
+        self._executor = executor
+        self._bookmark = bookmark
+        self.runs: deque[tuple[Candidate, Run]] = deque()
+        self._sorted = True
+        self._quick = self._quick_before = 0
+        self._window = self._moved_at = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self.dry = False
+        """Whether the last filling fell short. Then jobs are locked only for free slots."""
+
+    def ran_quickly(self) -> None:
+        self._quick += 1
+
+    def wanted(self, locks_left: int) -> int:
+        """How many to lock now: none until a batch is worth its round trips."""
+        if (age := time.monotonic() - self._window) > QUICK:
+            self._quick_before, self._quick = self._quick if age < 3 * QUICK else 0, 0
+            self._window += age
+        target = min(self._quick + self._quick_before, self._spec.lock_limit)
+        # Half, so that one batch is locked while the last one's outcomes are stored.
+        wanted = min(target - len(self.runs), locks_left, self._spec.lock_limit // 2, _MAX_BATCH)
+        worthwhile = wanted >= max(min(target // 3, _MAX_BATCH), _FEWEST)
+        return wanted if worthwhile and not self.dry and self._locker.may_batch else 0
+
+    async def fill(self, count: int) -> None:
+        self.dry, name = True, self._spec.name
+        found = await due.candidates(self._store, [name], count, self._bookmark.floor())
+        if not found:
+            return
+        self._bookmark.move(found[-1])
+        won = await self._locker.lock_batch(found, _NO_SUSPECTS)
+        new = [
+            (candidate(job.document), self._executor.hold(job, self._spec, at)) for job, at in won
+        ]
+        if new and self.runs:
+            self._sorted &= self.runs[-1][0] < new[0][0]
+        elif new:
+            self._moved_at = time.monotonic()
+        self.runs += new
+        self.dry = len(won) < count
+        self._watch()
+
+    async def offer(self, room: int) -> list[Candidate]:
+        if not self._sorted:
+            self.runs, self._sorted = deque(sorted(self.runs, key=itemgetter(0))), True
+        if self.runs and time.monotonic() - self._moved_at > _PAUSE:
+            await self._drop_edited()
+        return [job for job, _ in islice(self.runs, room)]
+
+    def take(self, job: Candidate) -> Run | None:
+        if not self.runs or self.runs[0][0] is not job:
+            return None
+        self._moved_at = time.monotonic()
+        return self.runs.popleft()[1]
+
+    def give_back(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        while self.runs:
+            self._executor.give_back(self.runs.popleft()[1])
+
+    async def _drop_edited(self) -> None:
+        """Give all back if any job has changed: a cancel or a new time then takes effect."""
+        jobs = [run.job for _, run in self.runs]
+        revs = await renew.revisions(self._store.jobs, jobs)
+        if any(revs.get(job.id, ...) != job.document.get("rev") for job in jobs):
+            self.give_back()
+
+    def _watch(self) -> None:
+        """Jobs that wait too long go back, for workers that have room."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        if self.runs:
+            left = min(run.lease.taken for _, run in self.runs) + _MAX_WAIT - time.monotonic()
+            if left > 0:
+                self._timer = asyncio.get_running_loop().call_later(left, self._watch)
+            else:
+                self.give_back()
