@@ -1,6 +1,7 @@
 """`Scheduler`: the object that an application holds."""
 
 from collections.abc import Callable, Iterable
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from pydantic import SecretStr
@@ -10,11 +11,15 @@ from scheduler.client.client import Client
 from scheduler.client.core import Core
 from scheduler.client.definition import Definition
 from scheduler.clock import Clock
+from scheduler.errors import InvalidSettings
 from scheduler.registry import DefinitionOptions
 from scheduler.settings import Settings, load_settings
 from scheduler.store.kinds import database_blocks
 
 if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+    from scheduler.web import Auth
     from scheduler.worker.worker import Worker
 
 P = ParamSpec("P")
@@ -35,10 +40,11 @@ class Scheduler(Client):
     def __init__(
         self, mongo: Any = None, /, *, clock: Clock | None = None, **settings: Any
     ) -> None:
+        self._database_blocks = False
         if isinstance(mongo, str | SecretStr):
             mongo, settings["mongo_url"] = None, mongo
         elif mongo is not None:
-            database_blocks(mongo)
+            self._database_blocks = database_blocks(mongo)
             settings["database"] = mongo.name
         super().__init__(Core(load_settings(**settings), clock or Clock(), mongo), blocking=False)
         self.sync = BlockingClient(Client(self._core, blocking=True))
@@ -74,3 +80,20 @@ class Scheduler(Client):
         from scheduler.worker.worker import Worker  # A web app that only schedules never loads it.
 
         return Worker(self._core, names, exclude)
+
+    def dashboard(
+        self, *, auth: "Auth | None" = None, read_only: bool = False, hosts: Iterable[str] = ()
+    ) -> "ASGIApp":
+        """The web page and the HTTP API, as an ASGI app to mount under any prefix.
+
+        `auth` must be given: "token" for the `dashboard_token` setting, a function of the request
+        that returns True to admit it, or "none". `hosts` are the names that it is reached by,
+        besides localhost and addresses.
+        """
+        if not all(map(find_spec, ("fastapi", "jinja2", "uvicorn"))):
+            raise InvalidSettings(
+                'The dashboard is an extra. In a clone, install it with: pip install ".[dashboard]"'
+            )
+        from scheduler.web import build
+
+        return build(self, auth, read_only=read_only, hosts=hosts, blocking=self._database_blocks)

@@ -1,0 +1,141 @@
+"""What the API takes. The library checks the values, so these give only their shape."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from scheduler.client.querying import MAX_PAGE
+from scheduler.job import State
+from scheduler.web import search
+
+MAX_ITEMS = 10_000
+Duration = str | float
+Data = dict[str, Any]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+
+class RetryPolicy(Body):
+    attempts: int
+    """The first run included."""
+    backoff: Literal["exponential", "linear", "constant"] = "exponential"
+    delay: Duration = "5 seconds"
+    max_delay: Duration | None = None
+    jitter: float = 0.1
+
+
+class Debouncing(Body):
+    """Calls in quick succession become one run with the latest data."""
+
+    key: str
+    wait: Duration
+    max_wait: Duration | None = None
+    leading: bool = False
+
+
+class _New(Body):
+    name: str = Field(examples=["send-welcome"])
+    priority: int | str | None = None
+    """-100 to 100, or lowest, low, normal, high or highest. Default: the definition's."""
+    retry: int | RetryPolicy | None = None
+    """A number of attempts, or a policy. Default: the definition's."""
+    timeout: Duration | None = None
+    """The longest one run may take."""
+    meta: Data | None = None
+    """Context that travels beside the arguments."""
+
+
+class NewJob(_New):
+    data: Data | None = Field(None, examples=[{"user_id": "u1"}])
+    """The handler's arguments, by name."""
+    when: str | None = Field(None, examples=["in 20 minutes"])
+    """The moment at which it is due. Default: now."""
+    timezone: str | None = None
+    """The IANA zone in which a phrase is read."""
+    unique: str | None = None
+    """While a job of this name and key is unfinished, return that one and add nothing."""
+    key: str | None = None
+    """Like `unique`, for as long as the job is kept. This makes a request safe to repeat."""
+    debounce: Debouncing | None = None
+    after: list[str] | None = None
+    """Run once the jobs with these ids have succeeded."""
+
+
+class NewJobs(_New):
+    items: list[Data] = Field(max_length=MAX_ITEMS)
+    """The arguments of each job, in order."""
+    after: list[str] | None = None
+    """Run once the jobs with these ids have succeeded."""
+
+
+class NewSchedule(_New):
+    every: Duration = Field(examples=["5 minutes", "0 3 * * *", "monday at 9am"])
+    """An interval, a cron line or a time of day."""
+    data: Data | None = None
+    """The handler's arguments, by name."""
+    key: str | None = None
+    """Tells several schedules of one name apart."""
+    timezone: str | None = None
+    """An IANA name."""
+    run_now: bool = False
+    """Also run once when the schedule is first created."""
+    missed: Literal["once", "all", "skip"] = "once"
+    """Which of the ticks that were missed run."""
+    spread: Duration | None = None
+    """Delay each key by its own fixed share of this duration."""
+    start: str | None = None
+    end: str | None = None
+    times: int | None = None
+    """End after this many runs."""
+    skip_days: list[str] | None = Field(None, examples=[["saturday", "sunday"]])
+
+
+class _Selectors(Body):
+    name: str | None = None
+    key: str | None = None
+    """Also finds `unique` and debounce keys."""
+    state: list[Annotated[State, Field(strict=False)]] | None = None
+    """Any of these."""
+    failing: bool | None = None
+    """Whether the latest run failed."""
+    recurring: bool | None = None
+    """Whether it is a schedule."""
+
+
+class Target(_Selectors):
+    """The jobs that fit all the selectors given. None, or a null or empty one, is an error."""
+
+    id: str | None = None
+    ids: list[str] | None = Field(None, max_length=MAX_PAGE)
+    """Any of these. It excludes `id`."""
+    data: Data | None = None
+    """Arguments that must be equal. It needs `name`, and takes no query operators."""
+    q: str | None = Field(None, description=search.HELP)
+
+
+class Move(Target):
+    when: str
+    """The moment of the next run."""
+    timezone: str | None = None
+    """The IANA zone in which a phrase is read."""
+
+
+class Name(Body):
+    name: str
+
+
+class Listing(_Selectors):
+    model_config = ConfigDict(strict=False)  # A query string holds only text.
+
+    q: str | None = Field(None, description=search.HELP)
+    limit: int = Field(50, ge=1, le=MAX_PAGE)
+    after_id: str | None = None
+    """The `next_id` of the page before."""
+    newest_first: bool = False
+    brief: bool = True
+    """Leave out meta, result, runs, logs, parents, and data of over 2 kB."""

@@ -1,0 +1,87 @@
+"""Each failure as one answer: JSON for the API, a page for people."""
+
+import json
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from scheduler.errors import (
+    InvalidArguments,
+    InvalidSchedule,
+    Refused,
+    SchedulerError,
+    Unavailable,
+)
+from scheduler.redact import redact
+from scheduler.web.render import render, route_of
+from scheduler.web.replies import ErrorReply
+
+_OURS: dict[type[Exception], tuple[int, str]] = {
+    InvalidArguments: (422, "invalid_arguments"),
+    InvalidSchedule: (422, "invalid_schedule"),
+    Refused: (502, "refused"),
+    Unavailable: (503, "unavailable"),
+}
+_MEANINGS = {
+    400: "`unknown_host`, or `bad_request` for a body that cannot be read.",
+    401: "`unauthorized`: the token is missing or wrong.",
+    403: "`forbidden`, `read_only` or `cross_site`.",
+    413: "`too_large`.",
+    422: "`invalid_arguments` or `invalid_schedule`.",
+    502: "`refused`: MongoDB said no, as it does for a missing role.",
+    503: "`unavailable`: MongoDB did not answer in time. A write may have been applied.",
+}
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    status: {"model": ErrorReply, "description": text} for status, text in _MEANINGS.items()
+}
+
+
+class Refusal(HTTPException):
+    def __init__(
+        self, status: int, code: str, message: str, headers: dict[str, str] | None = None
+    ) -> None:
+        super().__init__(status, message, headers)
+        self.code = code
+
+
+async def answer(request: Request, error: Exception) -> Response:
+    status, code, message = _describe(error)
+    route = route_of(request)
+    response: Response
+    if route.startswith(("/api/", "/openapi")):
+        # With escapes, since the message may quote text that UTF-8 cannot hold.
+        body = json.dumps({"error": {"code": code, "message": message}})
+        response = Response(body, status, media_type="application/json")
+    elif code == "unauthorized" and isinstance(error, Refusal):
+        query = request.scope["query_string"].decode("latin-1")
+        response = render(request, "login.html", status, target=f"{route}?{query}".rstrip("?"))
+    else:
+        title = HTTPStatus(status).phrase
+        response = render(request, "error.html", status, title=title, message=message)
+    if isinstance(error, HTTPException):
+        response.headers.update(error.headers or {})
+    return response
+
+
+def _describe(error: Exception) -> tuple[int, str, str]:
+    if isinstance(error, HTTPException):
+        usual = HTTPStatus(error.status_code).name.lower()
+        return error.status_code, getattr(error, "code", usual), str(error.detail)
+    if isinstance(error, RequestValidationError):
+        return 422, "invalid_arguments", " ".join(map(_sentence, error.errors()[:5]))
+    status, code = _OURS.get(type(error), (500, "server_error"))
+    return status, code, redact(str(error))
+
+
+def _sentence(fault: dict[str, Any]) -> str:
+    if fault["type"] == "json_invalid" or fault["loc"] == ("body",):
+        return "The body must be a JSON object, sent as Content-Type: application/json."
+    return f"{'.'.join(map(str, fault['loc'][1:])):.100}: {fault['msg']}."
+
+
+HANDLERS: dict[Any, Any] = dict.fromkeys(
+    (HTTPException, RequestValidationError, SchedulerError), answer
+)

@@ -1,0 +1,136 @@
+"""The pages. They only read: their buttons call the API."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response
+
+from scheduler.errors import InvalidArguments, InvalidSchedule
+from scheduler.job import Job, Page, State
+from scheduler.stats import Stats, Tally
+from scheduler.web.backend import Backend, WithBackend
+from scheduler.web.render import render
+from scheduler.web.search import with_search
+from scheduler.when import next_runs
+
+ROWS = 50
+MAX_NAMES = 500
+_MAX_PARENTS = 20
+
+router = APIRouter()
+
+
+async def _filters(
+    name: str = "", state: str = "", q: str = "", failing: bool = False
+) -> dict[str, Any]:
+    """A form sends its empty fields, too."""
+    given = {"name": name, "state": state, "q": q.strip(), "failing": failing}
+    return {word: value for word, value in given.items() if value}
+
+
+Filters = Annotated[dict[str, Any], Depends(_filters)]
+
+
+@router.get("/")
+async def overview(request: Request, backend: WithBackend) -> Response:
+    app, counts = backend.app, await backend.counts()
+    workers = await app.workers()
+    ages = [(s.oldest_due_age, name) for name, s in counts.names.items() if s.oldest_due_age]
+    busiest = sorted(counts.names, key=lambda name: -_open_work(counts.names[name]))
+    return render(
+        request,
+        "overview.html",
+        counts=counts,
+        names=sorted(busiest[:MAX_NAMES]),
+        totals=_totals(counts.names.values()),
+        oldest=max(ages, default=None),
+        workers=workers,
+        served={name for worker in workers for name in worker.names},
+        hour=_chart(await app.history("1 hour", "1 minute")),
+        day=_chart(await app.history("1 day", "30 minutes")),
+    )
+
+
+@router.get("/jobs")
+async def jobs(
+    request: Request, backend: WithBackend, filters: Filters, after: str = "", oldest: bool = False
+) -> Response:
+    listing = await _listing(backend, filters, after, newest_first=not oldest)
+    names = (await backend.counts()).names
+    chosen = [names.get(filters["name"], Stats())] if "name" in filters else names.values()
+    return render(
+        request, "jobs.html", **listing, oldest=oldest, names=list(names), totals=_totals(chosen)
+    )
+
+
+@router.get("/schedules")
+async def schedules(
+    request: Request, backend: WithBackend, filters: Filters, after: str = ""
+) -> Response:
+    listing = await _listing(backend, filters, after, recurring=True)
+    later = {job.id: _later_ticks(job, 1) for job in listing["page"].jobs}
+    return render(request, "schedules.html", **listing, later=later)
+
+
+@router.get("/jobs/{id}")
+async def job(request: Request, id: str, backend: WithBackend) -> Response:
+    found = await backend.job(id)
+    return render(
+        request,
+        "job.html",
+        job=found,
+        reasons=await backend.app.explain(found),
+        parents=await backend.parents(id, _MAX_PARENTS) if found.parents else [],
+        later=_later_ticks(found, 4),
+    )
+
+
+@router.get("/workers")
+async def workers(request: Request, backend: WithBackend) -> Response:
+    return render(request, "workers.html", workers=await backend.app.workers())
+
+
+async def _listing(
+    backend: Backend, filters: dict[str, Any], after: str, **more: Any
+) -> dict[str, Any]:
+    """A mistake in the search is shown under the form that made it."""
+    target = filters | ({"state": [filters["state"]]} if "state" in filters else {})
+    if more.get("recurring"):
+        target["recurring"] = True
+    values = {"filters": filters, "after": after, "target": target}
+    try:
+        selection = with_search(target) | more
+        page = await backend.app.page(limit=ROWS, after_id=after or None, brief=True, **selection)
+    except InvalidArguments as error:
+        return values | {"page": Page([], None), "problem": str(error), "status": 422}
+    return values | {"page": page, "paused": await backend.app.paused(), "rows": ROWS}
+
+
+def _later_ticks(job: Job, count: int) -> list[datetime]:
+    if not (job.every and job.next_run_at):
+        return []
+    try:
+        return next_runs(job.every, job.timezone or "UTC", job.next_run_at, count)
+    except InvalidSchedule:
+        return []
+
+
+def _open_work(stats: Stats) -> int:
+    return stats.waiting + stats.queued + stats.running + stats.failed + stats.paused
+
+
+def _totals(names: Iterable[Stats]) -> dict[str, int]:
+    rows = list(names)
+    return {state.value: sum(getattr(row, state) for row in rows) for state in State}
+
+
+def _chart(tallies: list[Tally]) -> dict[str, Any]:
+    peak = max(tally.succeeded + tally.failed for tally in tallies)
+    step = max(2, 10 ** (len(str(peak)) - 1) // 5)  # Even, so that the middle line is whole.
+    return {
+        "tallies": tallies,
+        "top": max(1, -(-peak // step)) * step,
+        "succeeded": sum(tally.succeeded for tally in tallies),
+        "failed": sum(tally.failed for tally in tallies),
+    }

@@ -1,0 +1,110 @@
+"""Fills the templates, which escape every value."""
+
+import hashlib
+import json
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, FileSystemLoader
+
+from scheduler.codec import to_json
+from scheduler.job import State
+
+_HERE = Path(__file__).parent
+_KINDS = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+MAX_SHOWN = 50_000
+
+ASSETS = {
+    path.name: (path.read_bytes(), _KINDS[path.suffix])
+    for path in sorted((_HERE / "static").iterdir())
+    if path.suffix in _KINDS
+}
+_VERSION = hashlib.sha256(b"".join(content for content, _ in ASSETS.values())).hexdigest()[:10]
+
+
+def base_of(request: Request) -> str:
+    """The path that the browser sees before each of ours."""
+    return quote(request.scope.get("root_path", "").rstrip("/"))
+
+
+def route_of(request: Request) -> str:
+    path: str = request.scope["path"]
+    rest = path.removeprefix(request.scope.get("root_path", ""))
+    return rest if rest.startswith("/") else path
+
+
+def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    base, state = base_of(request), request.app.state
+
+    def url(path: str, query: dict[str, Any] | None = None, **changes: Any) -> str:
+        pairs = {word: value for word, value in ((query or {}) | changes).items() if value}
+        return f"{base}{path}?{urlencode(pairs)}" if pairs else base + path
+
+    text = _templates.get_template(template).render(
+        url=url,
+        route=route_of(request),
+        now=state.backend.app.clock.now(),
+        writable=not state.access.read_only,
+        has_session=bool(state.access.token),
+        **values,
+    )
+    return HTMLResponse(text.encode(errors="replace"), status)
+
+
+def span(length: timedelta) -> str:
+    """A duration in its two largest units."""
+    seconds = abs(length.total_seconds())
+    if seconds < 1:
+        return f"{seconds * 1000:.0f}ms"
+    parts: list[str] = []
+    left = int(seconds)
+    for unit, size in _UNITS:
+        count, left = divmod(left, size)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return " ".join(parts[:2]).strip()
+
+
+def relative(moment: datetime, now: datetime) -> str:
+    if abs(moment - now) < timedelta(seconds=1):
+        return "now"
+    return f"in {span(moment - now)}" if moment > now else f"{span(now - moment)} ago"
+
+
+def _pretty(value: Any) -> str:
+    return _cut(json.dumps(to_json(value), indent=2, ensure_ascii=False), MAX_SHOWN)
+
+
+def _one_line(data: Any) -> str:
+    pairs = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in to_json(data).items())
+    return _cut("  ".join(pairs), 160)
+
+
+def _cut(text: object, most: int) -> str:
+    text = str(text)
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
+_templates = Environment(
+    loader=FileSystemLoader(_HERE / "templates"),
+    autoescape=True,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(version=_VERSION, states=[state.value for state in State])
+_templates.filters.update(
+    span=span,
+    relative=relative,
+    pretty=_pretty,
+    one_line=_one_line,
+    cut=_cut,
+    number="{:,}".format,
+    utc=lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
+)
+_templates.tests["moment"] = lambda value: isinstance(value, datetime)
