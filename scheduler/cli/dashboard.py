@@ -2,6 +2,7 @@
 
 import ipaddress
 import logging
+import signal
 import socket
 from contextlib import suppress
 from typing import Annotated
@@ -47,6 +48,8 @@ def dashboard(
     config = uvicorn.Config(
         site, log_config=None, log_level="warning", access_log=False, timeout_graceful_shutdown=5
     )
+    # Uvicorn raises its signal again once it has stopped. Either one then ends with status 0.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with _listen(host, port) as listener, suppress(KeyboardInterrupt):
         shown = f"[{host}]" if ":" in host else host
         log.info("The dashboard is at http://%s:%d/", shown, listener.getsockname()[1])

@@ -72,7 +72,7 @@ def span(length: timedelta) -> str:
 
 def relative(moment: datetime, now: datetime) -> str:
     if abs(moment - now) < timedelta(seconds=1):
-        return "now"
+        return "just now"
     return f"in {span(moment - now)}" if moment > now else f"{span(now - moment)} ago"
 
 

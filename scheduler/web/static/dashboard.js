@@ -42,12 +42,14 @@ function patch(old, fresh) {
 let live = sessionStorage.getItem("scheduler-live") !== "off";
 let stale = "";
 let latest = 0;
+let aimedAt = -Infinity;
 
 /** Rows must not move while someone chooses among them. */
-const busy = () => $("dialog[open], [name=id]:checked, .jobs :is(.act, .pick):hover") || String(getSelection());
+const held = () => $("[name=id]:checked") || getSelection().type === "Range";
+const busy = () => held() || $("dialog[open]") || performance.now() - aimedAt < 1500;
 
 function showStatus() {
-  const status = stale ? "Stale" : !live ? "Stopped" : $("[name=id]:checked") ? "Held" : "Live";
+  const status = stale ? "Stale" : !live ? "Stopped" : held() ? "Held" : "Live";
   Object.assign($("#live"), { textContent: status, title: stale || "Stop or start refreshing" });
   $("#live").dataset.status = status;
 }
@@ -230,5 +232,9 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
 });
 
+document.addEventListener("pointermove", ({ target }) => {
+  if (target.closest?.(".jobs")) aimedAt = performance.now();
+});
+document.addEventListener("selectionchange", showStatus);
 addEventListener("pageshow", showPicked); // Going back restores ticked boxes.
 keepFresh();
