@@ -24,6 +24,10 @@ class Hooks:
         self.listeners: list[Listener] = []
         self.middlewares: list[Middleware] = []
         self.lifespans: list[Lifespan] = []
+        self.child_middlewares: list[Middleware] = []
+        """Around each run inside a child process, where the others do not reach."""
+        self.ambient_meta: Callable[[], dict[str, Any]] | None = None
+        """What the caller's context adds to the `meta` of a one-off job."""
 
     def on(self, type: EventType, *, name: str | None = None) -> Callable[[OnEvent], OnEvent]:
         """Call a function in the worker after each such event, for every job or for one name."""

@@ -1,12 +1,19 @@
 """`scheduler worker`."""
 
+import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
+from scheduler.app import Scheduler
 from scheduler.cli.common import AppOption, load_app
 from scheduler.logs import configure_logging
+from scheduler.worker.monitoring.server import Server, parse_address
+from scheduler.worker.monitoring.status import Monitor, Status
 from scheduler.worker.service import Service
+from scheduler.worker.supervision.link import OPTION, Link
+from scheduler.worker.supervision.supervisor import Supervisor
 
 
 def worker(
@@ -17,17 +24,60 @@ def worker(
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="A,B*", help="Leave out the jobs with these names.")
     ] = None,
+    processes: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, max=256, help="Run N worker processes, and replace one that dies."
+        ),
+    ] = None,
+    http: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics here."),
+    ] = None,
     drain: Annotated[
         bool, typer.Option("--drain", help="Exit once nothing is due or running.")
     ] = False,
+    supervised: Annotated[str | None, typer.Option(OPTION, hidden=True)] = None,
 ) -> None:
     """Run jobs until SIGTERM or Ctrl-C. A second signal skips the wait for running jobs."""
+    link = Link(supervised) if supervised else None
+    address = None if http is None else parse_address(http)
     scheduler = load_app(app)
     configure_logging(scheduler.settings)
     try:
-        Service(scheduler.worker(_split(names), _split(exclude)), drain=drain).run()
+        # A parent makes one too, so that a wrong name is reported once.
+        chosen = scheduler.worker(_split(names), _split(exclude))
+        if processes:
+            command = _child_command(app, names, exclude, drain)
+            supervisor = Supervisor(command, processes, scheduler.settings, drain=drain)
+            if address:
+                _serve(address, scheduler, supervisor.status, runs_jobs=False)
+            raise typer.Exit(supervisor.run())
+        service = Service(chosen, drain=drain)
+        if link:
+            link.attach(service)
+        if address:
+            _serve(address, scheduler, Monitor(service).status, runs_jobs=True)
+        service.run()
     finally:
         scheduler.sync.close()
+
+
+def _serve(
+    address: tuple[str, int], app: Scheduler, status: Callable[[], Status], *, runs_jobs: bool
+) -> None:
+    from scheduler.worker.monitoring.metrics import Metrics  # No other command needs Prometheus.
+
+    metrics = Metrics(status, lambda: app.sync.stats(ended=False), with_default=runs_jobs)
+    Server(address, status, metrics.render).start()
+
+
+def _child_command(
+    app: str | None, names: list[str] | None, exclude: list[str] | None, drain: bool
+) -> list[str]:
+    options = {"app": [app] if app else [], "names": names or [], "exclude": exclude or []}
+    given = [f"--{option}={value}" for option, values in options.items() for value in values]
+    return [sys.executable, "-m", "scheduler", "worker", *given, *(["--drain"] if drain else [])]
 
 
 def _split(lists: list[str] | None) -> list[str] | None:

@@ -1,6 +1,7 @@
 """Calls that add jobs."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, Unpack
 
 from scheduler.arguments import encode_data
@@ -11,7 +12,7 @@ from scheduler.codec import as_read
 from scheduler.declaration import Declaration, EveryOptions, ScheduleOptions, read_declaration
 from scheduler.errors import InvalidArguments, InvalidSchedule, SchedulerError
 from scheduler.job import Job
-from scheduler.options import JobOptions, PushOptions, read_options
+from scheduler.options import JobOptions, Options, PushOptions, read_options
 from scheduler.repeat import Every
 from scheduler.store import debouncing, declare, enqueue, family, query
 from scheduler.store.documents import read_job
@@ -84,7 +85,7 @@ class Scheduling(Calls):
         If it fails partway, the error says how many were added, and has their ids in `stored`.
         """
         core, name = self._core, check_name(name)
-        checked = read_options(options, PushOptions.__optional_keys__)
+        checked = self._in_context(read_options(options, PushOptions.__optional_keys__))
         ids: list[str] = []
         unsure = 0
         try:
@@ -112,7 +113,7 @@ class Scheduling(Calls):
         self, when: Moment | None, name: str, data: Data | None, options: JobOptions
     ) -> Job:
         core, name = self._core, check_name(name)
-        checked = read_options(options, JobOptions.__optional_keys__)
+        checked = self._in_context(read_options(options, JobOptions.__optional_keys__))
         stored = self._encoder(name)(data)
         zone = checked.timezone or core.settings.timezone
         if when is not None and core.clock.stale:  # Refuse a bad time before any connecting.
@@ -138,6 +139,12 @@ class Scheduling(Calls):
         job = read_job(result, created=created)
         core.wake(name, job.next_run_at or at)
         return job
+
+    def _in_context(self, options: Options) -> Options:
+        """Not for a schedule, where a new `meta` would make each declaration an edit."""
+        if (ambient := self._core.registry.ambient_meta) and (more := ambient()):
+            return replace(options, meta=(options.meta or {}) | more)
+        return options
 
     async def _priority_of(self, name: str) -> int | None:
         return await self._core.priority_of(await self._reader(), name)

@@ -23,7 +23,7 @@ from scheduler.worker.processes.channel import Channel, Reply, Request, Setup, u
 from scheduler.worker.processes.imports import HandlerAddress, Imported
 from scheduler.worker.processes.raised import Raised
 from scheduler.worker.processes.records import Forwarder
-from scheduler.worker.runners import Threads, on_loop
+from scheduler.worker.runners import Threads, on_loop, wrapped
 
 log = logging.getLogger("scheduler")
 
@@ -146,7 +146,8 @@ class _Server:
         job.notes = self._notes = _SentNotes(self._channel, request.notes)
         active.set(job)
         runner = on_loop if inspect.iscoroutinefunction(spec.function) else self._threads
-        return await runner(spec, job)
+        around = [one for core in self._app.cores for one in core.registry.child_middlewares]
+        return await wrapped(runner, around)(spec, job)
 
     async def _spec(self, handler: HandlerAddress) -> Spec:
         if not self._app.knows(handler):

@@ -1,0 +1,100 @@
+"""Carries an OpenTelemetry trace from the call that adds a job into its run.
+
+Nothing in the package imports this module, so an app that does not trace pays nothing.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from scheduler.context import JobContext
+from scheduler.hooks import CallNext, Hooks
+from scheduler.outcome import Failed
+from scheduler.retry import Snooze
+
+try:
+    from opentelemetry import context, propagate, trace
+except ModuleNotFoundError as error:
+    error.add_note('Tracing needs an extra: pip install "mongo-scheduler[otel]"')
+    raise
+
+META_KEY = "otel"
+
+_tracer = trace.get_tracer("scheduler")
+
+
+class _App(Protocol):
+    _core: Any
+
+
+def instrument(app: _App) -> None:
+    """Trace an app's jobs with the global tracer provider. Call it before a worker starts."""
+    hooks: Hooks = app._core.registry
+    if _in_span not in hooks.middlewares:
+        hooks.ambient_meta = _current_trace
+        hooks.middlewares.insert(0, _in_span)
+        hooks.child_middlewares.append(_under_workers_span)
+
+
+def _current_trace() -> dict[str, Any]:
+    carrier: dict[str, str] = {}
+    propagate.inject(carrier)
+    return {META_KEY: carrier} if carrier else {}
+
+
+@contextmanager
+def _continuing(job: JobContext) -> Iterator[None]:
+    stored = job.meta.get(META_KEY)
+    pairs = stored.items() if isinstance(stored, dict) else ()
+    carrier = {key: value for key, value in pairs if isinstance(value, str)}
+    # From an empty context, or a job without a trace would join the one that started the worker.
+    token = context.attach(propagate.extract(carrier, context.Context()))
+    try:
+        yield
+    finally:
+        context.detach(token)
+
+
+async def _in_span(job: JobContext, call_next: CallNext) -> Any:
+    attributes: dict[str, str | int] = {
+        "messaging.system": "mongo-scheduler",
+        "messaging.operation.type": "process",
+        "messaging.destination.name": job.name,
+        "messaging.message.id": job.id,
+        "scheduler.attempt": job.attempt,
+    }
+    with (
+        _continuing(job),
+        _tracer.start_as_current_span(
+            f"process {job.name}",
+            kind=trace.SpanKind.CONSUMER,
+            attributes=attributes,
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span,
+    ):
+        job.meta = job.meta | _current_trace()  # The one way into a child process.
+        try:
+            return await call_next()
+        except BaseException as error:
+            if not job.cancelled and not isinstance(error, Snooze):
+                _record(span, error)
+            raise
+        finally:
+            if job.cancelled:
+                why = "The run was stopped by a timeout, a cancel, a shutdown or a lost lock."
+                span.set_status(trace.StatusCode.ERROR, why)
+
+
+def _record(span: trace.Span, error: BaseException) -> None:
+    """As `record_exception` does, but with passwords masked."""
+    failed, kind = Failed.raising(error), type(error).__name__
+    details = {"type": kind, "message": failed.error, "stacktrace": failed.traceback or ""}
+    span.add_event("exception", {f"exception.{key}": value for key, value in details.items()})
+    span.set_attribute("error.type", kind)
+    span.set_status(trace.StatusCode.ERROR, failed.error)
+
+
+async def _under_workers_span(job: JobContext, call_next: CallNext) -> Any:
+    with _continuing(job):
+        return await call_next()

@@ -1,0 +1,1 @@
+"""Health, readiness and Prometheus metrics for `scheduler worker --http`."""

@@ -1,0 +1,1 @@
+"""`scheduler worker --processes`: one parent that keeps several workers running."""

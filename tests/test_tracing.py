@@ -1,0 +1,129 @@
+import asyncio
+
+import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from scheduler import Snooze
+from scheduler.tracing import instrument
+from tests.support.processes import exit_code
+from tests.support.waiting import drain
+
+tracer = trace.get_tracer("shop")
+
+
+@pytest.fixture(scope="module")
+def exporter():
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    trace.set_tracer_provider(provider)
+    return exporter
+
+
+@pytest.fixture
+def spans(app, exporter):
+    instrument(app)
+    instrument(app)
+    exporter.clear()
+    return lambda name: [span for span in exporter.get_finished_spans() if span.name == name]
+
+
+async def test_each_way_of_adding_a_job_carries_the_trace_into_the_handler(app, spans):
+    @app.job
+    async def on_loop():
+        tracer.start_span("inside").end()
+
+    @app.job
+    def on_thread():
+        tracer.start_span("inside").end()
+
+    with tracer.start_as_current_span("request") as request:
+        job = await on_loop.options(meta={"tenant": "a"}).now()
+        await app.schedule(app.clock.now(), "on_thread")
+        await on_loop.push([{}])
+        await asyncio.to_thread(on_thread.sync.now)
+        await asyncio.to_thread(app.sync.push, "on_loop", [{}])
+    await drain(app)
+    runs = spans("process on_loop") + spans("process on_thread")
+    assert [run.parent.span_id for run in runs] == [request.context.span_id] * 5
+    assert {one.parent.span_id for one in spans("inside")} == {run.context.span_id for run in runs}
+    assert job.id in {run.attributes["messaging.message.id"] for run in runs}
+    assert (await app.get(job.id)).meta == {"tenant": "a", "otel": job.meta["otel"]}
+
+
+async def test_a_schedule_stays_unchanged_and_a_run_without_a_trace_starts_its_own(app, db, spans):
+    app.job("tick")(lambda: None)
+    stored = []
+    for _ in range(2):
+        with tracer.start_as_current_span("request"):
+            await app.every("1 hour", "tick", run_now=True)
+        stored.append(db.jobs.find_one())
+    assert stored[0] == stored[1]
+    assert (await app.now("tick")).meta == {}
+    for junk in ("text", {"traceparent": 7}, {"traceparent": "wrong"}):
+        await app.now("tick", meta={"otel": junk})
+    with tracer.start_as_current_span("startup"):
+        await drain(app)
+    assert [run.parent for run in spans("process tick")] == [None] * 5
+    assert await app.count(state="succeeded") == 4
+
+
+async def test_failures_and_timeouts_are_errors_without_passwords_but_a_snooze_is_none(app, spans):
+    @app.job
+    def fails():
+        raise OSError("No route to mongodb://shop:hunter2@db/shop")
+
+    @app.job(timeout=0.01)
+    async def hangs():
+        await asyncio.Event().wait()
+
+    @app.job
+    def snoozes():
+        raise Snooze("1 hour")
+
+    for job in (fails, hangs, snoozes):
+        await job.now()
+    await drain(app)
+    runs = [spans(f"process {name}")[0] for name in ("fails", "hangs", "snoozes")]
+    assert [run.status.is_ok for run in runs] == [False, False, True]
+    assert "No route" in runs[0].events[0].attributes["exception.message"]
+    assert "hunter2" not in runs[0].to_json()
+
+
+async def test_a_handler_in_a_child_process_runs_under_the_workers_span(app, deployment, spans):
+    deployment.define("""
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+        from scheduler.tracing import instrument
+
+        class Marks(SpanProcessor):
+            def on_end(self, span):
+                mark(span.name, id=span.context.span_id, parent=span.parent.span_id)
+
+        trace.set_tracer_provider(provider := TracerProvider())
+        provider.add_span_processor(Marks())
+        instrument(app)
+
+        @app.job(run_in="process")
+        def crunch():
+            trace.get_tracer("shop").start_span("inside").end()
+    """)
+    with tracer.start_as_current_span("request") as request:
+        await app.now("crunch")
+    assert await exit_code(deployment.worker("--drain")) == 0
+    (run,), (inside,) = deployment.marks("process crunch"), deployment.marks("inside")
+    assert (run["parent"], inside["parent"]) == (request.context.span_id, run["id"])
+    assert run["pid"] != inside["pid"]
+
+
+async def test_a_worker_that_does_not_trace_never_imports_opentelemetry(app, deployment):
+    deployment.define("""
+        @app.job
+        def look():
+            return [name for name in sys.modules if name.startswith("opentelemetry")]
+    """)
+    job = await app.now("look")
+    assert await exit_code(deployment.worker("--drain")) == 0
+    assert await app.result(job.id) == []
