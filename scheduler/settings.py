@@ -29,6 +29,8 @@ from scheduler.redact import redact
 from scheduler.when import parse_duration, parse_zone
 
 _TOML_FILE = Path("config/scheduler.toml")
+_ENV_FILE = Path(".env")
+FILES = (_TOML_FILE, _ENV_FILE)
 _CONTAINER_SECRETS = Path("/run/secrets")
 _URL_EXAMPLE = "mongodb://host:27017/database"
 
@@ -222,7 +224,7 @@ def _sources() -> dict[str, dict[str, Any]]:
     secrets = _secrets_dir()
     readers: dict[str, Callable[[], dict[str, Any]]] = {
         "the environment": EnvSettingsSource(Settings),
-        ".env": lambda: DotEnvSettingsSource(Settings, env_file=".env")(),
+        ".env": lambda: DotEnvSettingsSource(Settings, env_file=_ENV_FILE)(),
         f"the secrets in {secrets}": lambda: _read_secrets(secrets),
         str(_TOML_FILE): _read_toml,
     }

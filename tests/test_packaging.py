@@ -27,6 +27,9 @@ def test_the_wheel_holds_the_whole_typed_package_and_nothing_else(tmp_path):
     assert {name.split("/")[0] for name in names} == {"scheduler"}
     assert "scheduler/py.typed" in names
     assert names >= {path.relative_to(ROOT).as_posix() for path in ROOT.glob("scheduler/**/*.py")}
+    templates = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("scheduler/**/*.tmpl")}
+    assert "scheduler/cli/templates/.gitignore.tmpl" in templates
+    assert names >= templates
 
 
 @pytest.mark.parametrize(

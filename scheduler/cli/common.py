@@ -1,7 +1,8 @@
-"""Finds the app that a command works on."""
+"""What the commands share: above all, the app that they work on."""
 
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Annotated
 
 import typer
@@ -42,3 +43,16 @@ def open_app(spec: str | None) -> Scheduler:
             return Scheduler()
     with redirect_stdout(sys.stderr):  # What the jobs print on import must not spoil --json.
         return load_app(spec)
+
+
+@contextmanager
+def connected(spec: str | None) -> Iterator[Scheduler]:
+    """`open_app`, closed after the command."""
+    app = open_app(spec)
+    yield app
+    app.sync.close()  # Not after an error: it would wait once more for a MongoDB that is down.
+
+
+def split_commas(values: Iterable[str] | None) -> list[str]:
+    """The values of an option that may be repeated, or given as a,b."""
+    return [part.strip() for value in values or () for part in value.split(",")]

@@ -1,11 +1,11 @@
 """`scheduler next`."""
 
-import json
 from datetime import datetime
 from typing import Annotated
 
 import typer
 
+from scheduler.cli.output import JsonOption, print_json, say
 from scheduler.settings import load_settings
 from scheduler.when import next_runs, parse_zone
 
@@ -21,18 +21,18 @@ def show_next(
     after: Annotated[
         str | None, typer.Option(metavar="MOMENT", help="Where to start. Default: now.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Show when a schedule would run, in its zone and in UTC. Needs no database."""
     zone = parse_zone(load_settings().timezone if timezone is None else timezone)
     runs = [(tick.astimezone(zone), tick) for tick in next_runs(when, zone.key, after, count)]
     if as_json:
-        print(json.dumps([{"local": at.isoformat(), "utc": utc.isoformat()} for at, utc in runs]))
+        print_json([{"local": at.isoformat(), "utc": utc.isoformat()} for at, utc in runs])
         return
     rows = [(zone.key, "UTC"), *((f"{_written(at)} {at:%z}", _written(utc)) for at, utc in runs)]
     width = max(len(local) for local, _ in rows)
     for local, utc in rows:
-        print(f"{local:{width}}  {utc}")
+        say(f"{local:{width}}  {utc}")
 
 
 def _written(moment: datetime) -> str:

@@ -1,12 +1,15 @@
 """`scheduler dev` as a real process, in a project of a user's."""
 
 import os
+import re
 import signal
+import socket
 import subprocess
 import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
@@ -29,6 +32,7 @@ def held():
         time.sleep(0.02)
     return "done"
 """
+QUIET = ("--app", "mine:app", "--no-dashboard")
 
 
 class Project:
@@ -39,7 +43,7 @@ class Project:
         self.processes = []
         (directory / "mine.py").write_text(JOBS)
 
-    def dev(self, **environment):
+    def dev(self, *flags, **environment):
         environment = {
             **os.environ,
             "HOME": str(self.data),
@@ -50,7 +54,7 @@ class Project:
         }
         with self.log.open("w") as log:
             process = subprocess.Popen(
-                [sys.executable, "-m", "scheduler", "dev", "--app", "mine:app"],
+                [sys.executable, "-m", "scheduler", "dev", *(flags or QUIET)],
                 cwd=self.directory,
                 env=environment,
                 stdout=log,
@@ -81,6 +85,9 @@ class Project:
     def results(self, url=None):
         with closing(Scheduler(url or self.url).sync) as client:
             return [job.result for job in client.jobs(name="held")]
+
+    def said(self, text):
+        self.wait_for(lambda: text in self.log.read_text())
 
     def release(self):
         (self.directory / "go").touch()
@@ -160,3 +167,48 @@ def test_a_mongod_that_cannot_run_is_a_plain_error(project):
     assert dev.wait(60) != 0
     assert "SCHEDULER_MONGOD is" in project.log.read_text()
     assert "Traceback" not in project.log.read_text()
+
+
+def test_init_then_dev_runs_a_job_and_serves_the_dashboard_beside_a_taken_port(project):
+    subprocess.run([sys.executable, "-m", "scheduler", "init"], cwd=project.directory, check=True)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        dev = project.dev("--port", str(taken.getsockname()[1]))
+        project.said("The scheduler is running")
+        project.said("The dashboard is at")
+    port = int(re.search(r"the dashboard uses (\d+)", project.log.read_text())[1])
+    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/") as page:
+        assert "pulse" in page.read().decode()
+
+    dev.terminate()
+    assert dev.wait(60) == 0
+    assert project.servers() == []
+    socket.create_server(("127.0.0.1", port)).close()  # The dashboard has let go of it.
+
+
+def test_a_save_reloads_and_broken_code_or_settings_wait_for_the_next(project, own_mongod):
+    code, env = project.directory / "mine.py", project.directory / ".env"
+    dev = project.dev(SCHEDULER_MONGO_URL=own_mongod.url)
+    project.start_job(own_mongod.url)
+
+    code.write_text("def broken(:\n")
+    project.said("mine.py, line 1: SyntaxError")
+    env.write_text("SCHEDULER_MAX_CONCURRENCY=many\n")
+    code.write_text(JOBS.replace('"done"', "app.settings.max_concurrency"))
+    project.said("Wrong setting max_concurrency")
+    project.release()
+    env.write_text("SCHEDULER_MAX_CONCURRENCY=7\n")
+
+    # The run that the reload interrupted is taken up by the new code.
+    project.wait_for(lambda: project.results(own_mongod.url) == [7])
+    assert dev.poll() is None
+    assert "Traceback" not in project.log.read_text()
+
+
+def test_jobs_that_are_broken_from_the_start_are_one_error_and_start_no_server(project):
+    (project.directory / "mine.py").write_text("\nimport nowhere\n")
+    assert project.dev().wait(60) == 1
+    assert project.log.read_text() == (
+        "Error: Cannot import mine:app. mine.py, line 2: "
+        "ModuleNotFoundError: No module named 'nowhere'\n"
+    )
+    assert not list(project.data.rglob("mongod.lock"))

@@ -1,0 +1,77 @@
+"""Reads a JSON object from the command line, a file or standard input."""
+
+import json
+import math
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from scheduler.codec import MAX_DATA, MAX_DEPTH
+from scheduler.errors import InvalidArguments
+
+# JSON's escapes and indentation take more room than the stored data.
+MAX_BYTES = 8 * MAX_DATA
+_EXAMPLE = """Type an object such as '{"user_id": "u1"}', @file.json, or - for standard input."""
+
+
+def read_object(given: str, label: str = "data") -> dict[str, Any]:
+    """`given` is JSON, a file's name with or without "@" before it, or "-"."""
+    source: str | bytes = given
+    if given in ("-", "@-"):
+        label, source = "standard input", sys.stdin.buffer.read(MAX_BYTES + 1)
+    elif given.startswith("@") or (not given.lstrip().startswith("{") and os.path.exists(given)):
+        label = given.removeprefix("@")
+        source = _read_file(label)
+    try:
+        return _parse(source)
+    except json.JSONDecodeError as error:
+        fault = f"{error.msg} (line {error.lineno}, column {error.colno}). {_EXAMPLE}"
+    except UnicodeError:
+        fault = "It is not UTF-8 text. Save it as UTF-8."
+    except RecursionError:
+        fault = f"It is nested more than {MAX_DEPTH} deep."
+    except ValueError as error:
+        fault = str(error)
+    raise InvalidArguments(f"Cannot read {label} as JSON: {fault}")
+
+
+def read_objects(givens: Iterable[str]) -> dict[str, Any]:
+    """Several objects as one."""
+    pairs = [pair for given in givens for pair in read_object(given).items()]
+    return _without_repeats(pairs)
+
+
+def _read_file(name: str) -> bytes:
+    try:
+        with Path(os.path.expanduser(name)).open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InvalidArguments(f"Cannot read the file {name!r}: {error.strerror}.") from None
+
+
+def _parse(source: str | bytes) -> dict[str, Any]:
+    if len(source) > MAX_BYTES:
+        raise ValueError(f"It is over {MAX_BYTES:,} bytes. Keep it elsewhere and pass its id.")
+    value = json.loads(
+        source, object_pairs_hook=_without_repeats, parse_constant=_finite, parse_float=_finite
+    )
+    if not isinstance(value, dict):
+        raise ValueError(f"Arguments go by name. {_EXAMPLE}")
+    return value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    document = dict(pairs)
+    if len(document) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise InvalidArguments(f"The key {key!r:.80} is given twice. Keep one.")
+    return document
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text:.80} is not a finite number. Type null, or put it in quotes.")
+    return number

@@ -1,0 +1,114 @@
+"""What commands print. Results go to standard output, and all else to standard error."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from scheduler.codec import to_json
+from scheduler.when import parse_zone
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+
+Cell = str | tuple[str, str]
+"""Text, or text and its style."""
+
+STYLES = {
+    "running": "cyan",
+    "succeeded": "green",
+    "ok": "green",
+    "failed": "red",
+    "lost": "red",
+    "error": "red",
+    "warning": "yellow",
+    "cancelled": "dim",
+}
+_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
+_ANY_WIDTH = 100_000
+
+
+def plain(text: str) -> str:
+    """One line that a terminal shows and does not obey."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(line: str) -> None:
+    typer.echo(plain(line))
+
+
+def note(text: str) -> None:
+    typer.echo("\n".join(map(plain, text.split("\n"))), err=True)
+
+
+def print_json(value: object) -> None:
+    typer.echo(json.dumps(value))
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, numbers: Sequence[str] = ()
+) -> None:
+    """The first column stays whole, to be copied. In a pipe, each row is one line."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for index, header in enumerate(headers):
+        table.add_column(
+            header,
+            justify="right" if header in numbers else "left",
+            no_wrap=not index,
+            overflow="fold",
+        )
+    for row in rows:
+        cells = ((cell, "") if isinstance(cell, str) else cell for cell in row)
+        table.add_row(*(Text(plain(text), style) for text, style in cells))
+    console = Console(width=None if sys.stdout.isatty() else _ANY_WIDTH)
+    with console.capture() as drawn:
+        console.print(table)
+    typer.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+
+
+def styled(word: str) -> Cell:
+    return word, STYLES.get(word, "")
+
+
+def as_text(value: object) -> str:
+    return json.dumps(to_json(value), ensure_ascii=False)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def counted(count: int, noun: str = "job") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def span(length: timedelta) -> str:
+    """In its two largest units, such as "3h 5m"."""
+    left, parts = round(abs(length.total_seconds())), list[str]()
+    for unit, size in _UNITS:
+        count, left = divmod(left, size)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return " ".join(parts[:2]).strip() or "0s"
+
+
+def relative(moment: datetime | None, now: datetime) -> str:
+    if moment is None:
+        return ""
+    text = span(moment - now)
+    return "now" if text == "0s" else f"in {text}" if moment > now else f"{text} ago"
+
+
+def dated(moment: datetime | None, now: datetime, timezone: str) -> str:
+    if moment is None:
+        return ""
+    zone = parse_zone(timezone) if 1 < moment.year < 9999 else UTC  # An offset could overflow.
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S %Z} ({relative(moment, now)})"

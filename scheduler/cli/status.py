@@ -1,0 +1,105 @@
+"""`scheduler stats`, `workers` and `check`: how the whole deployment stands."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from scheduler.cli.common import AppOption, connected, open_app
+from scheduler.cli.output import (
+    STYLES,
+    Cell,
+    JsonOption,
+    note,
+    print_json,
+    print_table,
+    relative,
+    span,
+    styled,
+)
+from scheduler.cli.progress import working
+from scheduler.errors import SchedulerError
+from scheduler.job import UNFINISHED, State
+from scheduler.settings import load_settings
+from scheduler.stats import Finding, Stats
+
+
+def stats(
+    unfinished: Annotated[
+        bool, typer.Option("--unfinished", help="Leave out ended jobs, which is faster.")
+    ] = False,
+    as_json: JsonOption = False,
+    app: AppOption = None,
+) -> None:
+    """Count the jobs of each name by state."""
+    with connected(app) as scheduler, working("Counting"):
+        by_name = scheduler.sync.stats(ended=not unfinished)
+    if as_json:
+        print_json({name: one.to_dict() for name, one in by_name.items()})
+    elif not by_name:
+        note("No jobs found.")
+    else:
+        states, now = UNFINISHED if unfinished else tuple(State), scheduler.clock.now()
+        counts = [state.upper() for state in states]
+        rows = (_stats_row(name, one, states, now) for name, one in by_name.items())
+        print_table(("NAME", *counts, "OLDEST DUE", "LAST SUCCESS"), rows, numbers=counts)
+
+
+def _stats_row(name: str, one: Stats, states: tuple[State, ...], now: datetime) -> list[Cell]:
+    counts = [(state, getattr(one, state)) for state in states]
+    return [
+        (f"{name} (paused)", "yellow") if one.paused else name,
+        *((f"{count:,}", STYLES.get(state, "") if count else "dim") for state, count in counts),
+        "" if one.oldest_due_age is None else span(one.oldest_due_age),
+        relative(one.last_success_at, now),
+    ]
+
+
+def workers(as_json: JsonOption = False, app: AppOption = None) -> None:
+    """List the live workers, with their names and load."""
+    with connected(app) as scheduler:
+        live, now = scheduler.sync.workers(), scheduler.clock.now()
+    if as_json:
+        print_json([worker.to_dict() for worker in live])
+    elif not live:
+        note("No worker is live. Start one with: scheduler worker")
+    else:
+        rows = (
+            (
+                worker.id,
+                f"{worker.running}/{worker.max_concurrency}",
+                span(now - worker.started_at),
+                relative(worker.seen_at, now),
+                ", ".join(worker.names),
+            )
+            for worker in live
+        )
+        print_table(("ID", "RUNNING", "UP", "SEEN", "NAMES"), rows, numbers=["RUNNING"])
+
+
+def check(
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on a warning too.")] = False,
+    as_json: JsonOption = False,
+    app: AppOption = None,
+) -> None:
+    """Check settings, definitions, connection, indexes and workers. Exits with 1 on an error."""
+    with working("Checking"):
+        findings = _findings(app)
+    if as_json:
+        print_json([finding.to_dict() for finding in findings])
+    else:
+        rows = ((styled(one.level), one.topic, one.message) for one in findings)
+        print_table(("RESULT", "TOPIC", "FINDING"), rows)
+    if any(one.level == "error" or (strict and one.level == "warning") for one in findings):
+        raise typer.Exit(1)
+
+
+def _findings(spec: str | None) -> list[Finding]:
+    topic = "settings"
+    try:
+        load_settings()
+        topic = "definitions"
+        app = open_app(spec)
+    except SchedulerError as error:
+        return [Finding("error", topic, " ".join(str(error).split("\n")))]
+    return [Finding("ok", "settings", "All are valid."), *app.sync.check()]

@@ -1,0 +1,113 @@
+from datetime import datetime, timedelta
+
+import pytest
+
+from scheduler import Retry
+from scheduler.cli import data
+from tests.support.waiting import drain
+
+
+@pytest.mark.parametrize("form", ["""'{"n": "é"}'""", """--data '{"n": "é"}'""", "@d", "d", "-d -"])
+def test_data_comes_as_an_argument_a_flag_a_file_or_standard_input(command, app, tmp_path, form):
+    (tmp_path / "d").write_text('{"n": "é"}\r\n', "utf-16")
+    job = command(f"now greet {form} --json", stdin='{"n": "é"}'.encode("utf-8-sig")).json
+    assert app.sync.get(job["id"]).data == {"n": "é"}
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("now a '{n: 1}'", "line 1, column 2"),
+        ("now a [1]", "by name"),
+        ("now a @missing", "'missing': No such file"),
+        ("now a ''", "Expecting value"),
+        ("""now a '{"n": 1, "n": 2}'""", "'n' is given twice"),
+        ("""now a '{"n": 1}' --data '{"n": 2}'""", "'n' is given twice"),
+        ("""now a '{"n": 1e999}'""", "not a finite number"),
+        pytest.param("now a " + "[" * 100_000, "nested", id="deep"),
+        ("now a --priority urgent", "priority must be"),
+        ("now a --retry 0", "attempts must be"),
+        ("now a --unique ''", "unique must be"),
+        ("now a --unique k --key k", "exclude each other"),
+        ("now a --backoff linear", "--backoff needs --retry"),
+        ("now a --debounce k", "--debounce-wait"),
+        ("schedule whenever a", '"whenever"'),
+        ("every 5m a --times 0", "times must be"),
+        ("every 5m a --timezone Mars", "Mars"),
+    ],
+)
+def test_a_mistake_is_named_and_adds_nothing(command, app, line, cause):
+    ran = command(line)
+    assert ran.code != 0
+    assert cause in ran.err
+    assert (ran.out, app.sync.count()) == ("", 0)
+
+
+def test_input_past_the_limit_is_refused(command, monkeypatch):
+    monkeypatch.setattr(data, "MAX_BYTES", 10)
+    assert "over 10 bytes" in command("now a -", stdin=b'{"n": "0123456789"}').err
+
+
+async def test_arguments_are_checked_against_the_definition_and_take_its_types(command, app):
+    @app.job
+    def remind(at: datetime):
+        return at.year
+
+    assert command("""now remind '{"when": 1}'""").code == 1
+    command("""now remind '{"at": "2030-01-01T00:00:00Z"}'""")
+    await drain(app)
+    assert [job.result for job in app.sync.jobs()] == [2030]
+
+
+def stored(db, job_name):
+    own = ("_id", "name", "createdAt", "nextRunAt", "rev")
+    return {k: v for k, v in db.jobs.find_one({"name": job_name}).items() if k not in own}
+
+
+def test_job_flags_store_what_the_keywords_do(command, app, db):
+    parent = app.sync.now("parent")
+    command(
+        "now flags --priority -5 --retry 4 --backoff linear --retry-delay 2s --max-delay 1m "
+        f"""--timeout 90 --meta '{{"t": 1}}' --unique k --after {parent.id}"""
+    )
+    retry = Retry(4, "linear", 2, 60)
+    app.sync.now(
+        "call", priority=-5, retry=retry, timeout=90, meta={"t": 1}, unique="k", after=parent
+    )
+    assert stored(db, "flags") == stored(db, "call")
+    assert command("now flags --unique k").out.startswith("Already there: flags ")
+
+
+def test_debounced_calls_become_one_job(command, app):
+    for n in (1, 2):
+        command(f"""now a '{{"n": {n}}}' --debounce k --debounce-wait 1h --max-wait 10m""")
+    (job,) = app.sync.jobs()
+    assert job.data == {"n": 2}
+    assert timedelta(minutes=9) < job.next_run_at - job.created_at < timedelta(minutes=11)
+
+
+def test_a_moment_is_read_in_the_zone(command):
+    job = command("schedule '2090-01-01 09:00' a --timezone Asia/Tokyo --json").json
+    assert job["next_run_at"] == "2090-01-01T00:00:00+00:00"
+
+
+def test_repeat_flags_declare_the_schedule_that_the_keywords_do(command, app, db):
+    command(
+        "every 'day at 9am' a --key k --tz Asia/Tokyo --start 2090-01-01 --end 2091-01-01 "
+        "--times 3 --skip-days sat,sun --missed all --spread 1h --run-now"
+    )
+    before = db.jobs.find_one()
+    app.sync.every(
+        "day at 9am",
+        "a",
+        key="k",
+        timezone="Asia/Tokyo",
+        start="2090-01-01",
+        end="2091-01-01",
+        times=3,
+        skip_days=["sat", "sun"],
+        missed="all",
+        spread="1h",
+    )
+    assert list(db.jobs.find()) == [before]
+    assert command("every 1h b --run-now --json").json["next_run_at"] <= app.clock.now().isoformat()

@@ -1,0 +1,98 @@
+import json
+
+from scheduler import current_job
+from scheduler.cli import listing
+from scheduler.store import query
+from tests.support.waiting import drain, until
+
+HOSTILE = "[red]x[/blue] :smile: \x1b[2J\x9b\r\u202e"
+
+
+def ids(ran):
+    return [job["id"] for job in ran.json]
+
+
+def test_a_list_goes_on_page_by_page_in_either_order(command, app, monkeypatch):
+    monkeypatch.setattr(listing, "_PAGE", 2)
+    assert command("list --json").json == []
+    added = app.sync.push("a", [{}] * 5)
+    app.sync.now("b")
+
+    first = command("list a --limit 3 --json")
+    assert ids(first) == added[:1:-1]
+    assert f"--after-id {added[2]}" in first.err
+    last = command(f"list --name a --after-id {added[2]} --json")
+    assert (ids(last), last.err) == (added[1::-1], "")
+    assert ids(command("list a -n 1 --all --oldest-first --json")) == added
+
+
+def test_a_search_says_where_it_stopped_and_all_goes_on(command, app, monkeypatch):
+    monkeypatch.setattr(query, "MAX_SCAN", 3)
+    added = app.sync.push("a", ({"n": n} for n in range(9)))
+    short = command("""list --data '{"n": 0}' --json""")
+    assert short.json == []
+    assert "There may be more" in short.err
+    assert ids(command("""list --data '{"n": 0}' --all --json""")) == added[:1]
+
+
+async def test_a_failed_job_shows_its_log_and_traceback_as_text(command, app):
+    @app.job("[bold]odd[/x]")
+    def odd(text):
+        current_job().log(f"logged {text}")
+        raise ValueError(text)
+
+    job = await odd.now(text=HOSTILE)
+    await drain(app)
+
+    shown, listed = command(f"show {job.id}").out, command("list --state FAILED").out
+    assert "| logged [red]x[/blue] :smile: \\x1b[2J" in shown
+    assert "raise ValueError(text)" in shown
+    assert "ValueError: [red]x[/blue] :smile: \\x1b[2J" in listed
+    assert len(listed.splitlines()) == 2
+    for text in (shown, listed, command("stats").out, command("list --json").out):
+        assert "[bold]odd[/x]" in text
+        assert text.replace("\n", "").isprintable()
+    assert command(f"show --id {job.id} --json").json["data"] == {"text": HOSTILE}
+
+
+def test_show_explains_a_wait_and_finds_a_schedule_by_name(command, app):
+    parent = app.sync.now("parent")
+    child = app.sync.now("child", after=parent)
+    schedule = app.sync.every("1 hour", "tick")
+    app.sync.now("tick")
+
+    assert f"  {parent.id} parent queued\n" in command("show child").out
+    assert "waits for its parents" in command(f"show {child.id} --json").json["reasons"][0]
+    assert command("show tick --json").json["id"] == schedule.id
+    assert ids(command(f"show {child.id} {parent.id} --json")) == [child.id, parent.id]
+    assert command("show nothing") == (1, "", "Error: There is no job with name 'nothing'.\n")
+
+
+def test_stats_count_each_name_by_state(command, app):
+    app.sync.cancel(id=app.sync.push("a", [{}] * 3)[0])
+    app.sync.pause("a")
+    counts = command("stats --json").json["a"]
+    assert (counts["queued"], counts["cancelled"], counts["paused"]) == (2, 1, True)
+    row = command("stats").out.splitlines()[1]
+    assert " ".join(row.split()).startswith("a (paused) 0 2 0 0 0 1")
+
+
+async def test_workers_are_listed_with_their_names(command, app):
+    app.job("a")(lambda: None)
+    assert command("workers --json").json == []
+    async with app.worker():
+        (worker,) = await until(app.workers)
+        assert command("workers --json").json[0]["names"] == ["a"]
+        assert command("workers").out.splitlines()[1].split()[:2] == [worker.id, "0/100"]
+
+
+def test_check_fails_on_errors_and_only_if_strict_on_warnings(command, app, monkeypatch):
+    assert (command("check").code, command("check --strict").code) == (0, 1)
+    app.sync.now("orphan")
+    ran = command("check")
+    assert ran.code == 1
+    assert '"orphan" has due jobs' in ran.out
+
+    monkeypatch.setenv("SCHEDULER_KEEP", "a while")
+    ran = command("check --json")
+    assert (ran.code, [one["topic"] for one in json.loads(ran.out)]) == (1, ["settings"])
