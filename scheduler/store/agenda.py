@@ -1,0 +1,197 @@
+"""Reads an Agenda collection, and writes its jobs here, each at most once.
+
+A job may expire or be removed, so the helper collection `imports` remembers what was copied. A copy
+is held back until it is remembered there: wherever an import dies, the next one repeats no run.
+"""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+from bson import ObjectId
+from bson.codec_options import TypeRegistry
+from pymongo import InsertOne, ReplaceOne
+from pymongo.errors import InvalidName
+
+from scheduler.clock import Clock
+from scheduler.codec import BSON
+from scheduler.errors import InvalidArguments, InvalidSettings
+from scheduler.settings import Settings, load_settings
+from scheduler.store.connections import Connections
+from scheduler.store.driver import DUPLICATE_KEY, Collection, Document, Driver
+from scheduler.store.schedules import SCOPE
+from scheduler.store.store import Store
+
+PAGE = 1000
+
+_HELD = "importing"
+# Whatever runs, edits or depends on a job here sets one of these.
+_UNTOUCHED = dict.fromkeys(("rev", "runs", "lockToken", "awaited"))
+# Decimals stay as BSON has them, so that a document can be encoded again.
+_AS_STORED = BSON.with_options(type_registry=TypeRegistry())
+
+
+@asynccontextmanager
+async def connect(settings: Settings, url: str, *, blocking: bool) -> AsyncIterator[Store]:
+    """A connection to another server, in the URL's database or else one named as the app's."""
+    try:
+        checked = load_settings(mongo_url=url).mongo_url  # Its errors quote no password.
+    except InvalidSettings as error:
+        raise InvalidArguments(f"The URL of Agenda's server cannot be used. {error}") from None
+    in_url = url.strip().partition("://")[2].partition("?")[0].partition("/")[2]
+    where = {"mongo_url": checked, "database": None if in_url else settings.database_name}
+    connections = Connections(settings.model_copy(update=where), Clock())
+    try:
+        yield await connections.store(blocking=blocking)
+    finally:
+        await connections.close(blocking=blocking)
+
+
+class Source:
+    """Agenda's collection. Nothing here writes to it."""
+
+    def __init__(self, beside: Store, database: str | None, collection: str) -> None:
+        """It is on the connection of `beside`, and by default in its database."""
+        driver = beside.driver
+        try:
+            self._driver = Driver(
+                driver.database if database is None else driver.database.client[database],
+                blocking=driver.blocking,
+                timeout=driver.timeout,
+                write_concern=driver.write_concern,
+            )
+            self._jobs = Collection(self._driver, collection)
+        except (InvalidName, TypeError) as error:
+            raise InvalidArguments(f"That cannot be where Agenda's jobs are: {error}.") from None
+
+    async def check_against(self, target: Store) -> None:
+        identity = await _identity(self._jobs, self._driver)
+        database = self._driver.database
+        if identity is None:
+            names = await self._driver.call(
+                database.list_collection_names, authorizedCollections=True
+            )
+            raise InvalidArguments(
+                f"The database {database.name!r} has no collection {self._jobs.name!r}. It has "
+                f"{', '.join(map(repr, sorted(names)[:20])) or 'none'}. "
+                "Say where Agenda's jobs are with --from, --from-database or --from-url."
+            )
+        # By the collection's UUID, since one server has many URLs.
+        same_database = database.name == target.driver.database.name
+        if same_database and identity == await _identity(target.jobs, target.driver):
+            raise InvalidArguments(
+                f"{self._jobs.name!r} is the scheduler's own collection. Import from Agenda's, "
+                "or give the scheduler another with SCHEDULER_COLLECTION."
+            )
+
+    async def size(self) -> int:
+        reply = await self._driver.call(self._driver.database.command, "count", self._jobs.name)
+        return int(reply["n"])
+
+    async def pages(self) -> AsyncIterator[list[Document]]:
+        """Every document in the order of ids, at most 16 MB at a time."""
+        find: Document = {"find": self._jobs.name, "sort": {"_id": 1}, "hint": {"_id": 1}}
+        find |= {"limit": PAGE, "batchSize": PAGE, "singleBatch": True}
+        rest: Document = {}
+        while True:
+            reply = await self._driver.call(
+                self._driver.database.command, find | rest, codec_options=_AS_STORED
+            )
+            if not (page := reply["cursor"]["firstBatch"]):
+                return
+            yield page
+            # `$gt` would stop at the first id of another type.
+            last = page[-1]["_id"]
+            rest = {"min": {"_id": last}, "filter": {"_id": {"$ne": last}}}
+
+    async def repeats_once(self, name: str) -> bool:
+        """Whether at most one job of this name repeats."""
+        either = [{field: {"$ne": None}} for field in ("repeatInterval", "repeatAt")]
+        return await self._jobs.count({"name": name, "$or": either}, limit=2) < 2
+
+
+async def _identity(collection: Collection, driver: Driver) -> Document | None:
+    rows = await driver.rows(driver.database.list_collections, filter={"name": collection.name})
+    return {"uuid": rows[0].get("info", {}).get("uuid")} if rows else None
+
+
+class Earlier(NamedTuple):
+    """What is known here of one of Agenda's ids."""
+
+    name: str
+    fingerprint: bytes | None
+    """Of Agenda's document when it was copied. None if that import died before noting it."""
+    replaceable: bool
+    held: bool
+
+
+class Copy(NamedTuple):
+    document: Document
+    fingerprint: bytes
+    replaces: bool
+
+
+class Noted(NamedTuple):
+    id: ObjectId
+    name: str
+    fingerprint: bytes
+    again: bool
+
+
+async def earlier(store: Store, ids: Sequence[ObjectId]) -> dict[ObjectId, Earlier]:
+    which = {"_id": {"$in": ids}}
+    noted = {row["_id"]: row for row in await store.helper("imports").find(which)}
+    fields = dict.fromkeys(("name", "disabled", "rev", "lockToken", "awaited", "runs.attempt"), 1)
+    found = {key: Earlier(row["name"], row["print"], False, False) for key, row in noted.items()}
+    for job in await store.jobs.find(which, fields):
+        found[job["_id"]] = Earlier(
+            job.get("name", ""),
+            noted.get(job["_id"], {}).get("print"),
+            replaceable=not job.keys() & _UNTOUCHED.keys(),
+            held=job.get("disabled") == _HELD,
+        )
+    return found
+
+
+async def schedule_ids(store: Store, jobs: Sequence[Document]) -> dict[tuple[str, str], ObjectId]:
+    """The schedules here that have the name and key of any of these."""
+    keys: dict[str, list[str]] = {}
+    for job in jobs:
+        keys.setdefault(job["name"], []).append(job["key"])
+    either = [{"name": n, "key": {"$in": some}, "keyScope": SCOPE} for n, some in keys.items()]
+    rows = await store.jobs.find({"$or": either}, {"name": 1, "key": 1}) if either else []
+    return {(row["name"], row["key"]): row["_id"] for row in rows}
+
+
+async def write(store: Store, copies: Sequence[Copy]) -> dict[int, str]:
+    """Add the copies, held back. Return the positions of those refused, each with the reason."""
+    operations: list[Any] = []
+    for document, _, replaces in copies:
+        if document["state"] == "queued" and "disabled" not in document:
+            document = document | {"disabled": _HELD}
+        if replaces:  # As an upsert, so that a miss is refused, and can be told from a match.
+            guard = {"_id": document["_id"], "name": document["name"], **_UNTOUCHED}
+            operations.append(ReplaceOne(guard, document, upsert=True))
+        else:
+            operations.append(InsertOne(document))
+    refused = (await store.jobs.bulk(operations)).refused if operations else {}
+    raced = "Another process wrote this job at the same moment. Repeat the import."
+    return {
+        index: raced if fault["code"] == DUPLICATE_KEY else f"MongoDB refused: {fault['errmsg']}"
+        for index, fault in refused.items()
+    }
+
+
+async def remember(store: Store, copied: Sequence[Noted]) -> None:
+    operations: list[Any] = []
+    for job_id, name, fingerprint, again in copied:
+        row = {"_id": job_id, "name": name, "print": fingerprint}
+        operations.append(ReplaceOne({"_id": job_id}, row) if again else InsertOne(row))
+    if operations:
+        (await store.helper("imports").bulk(operations)).duplicates()
+
+
+async def let_run(store: Store, ids: Sequence[ObjectId]) -> None:
+    if ids:
+        held = {"_id": {"$in": ids}, "disabled": _HELD}
+        await store.jobs.update_many(held, {"$unset": {"disabled": ""}}, hint="_id_")
