@@ -17,5 +17,9 @@ COPY config config
 COPY jobs jobs
 
 USER 10001
+EXPOSE 8081
+# Not urllib, which would go through the proxy that Docker may put in the environment.
+HEALTHCHECK --interval=15s --timeout=10s --start-period=60s CMD ["python", "-c", \
+    "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8081); c.request('GET', '/healthz'); r = c.getresponse(); print(r.read().decode()); raise SystemExit(r.status != 200)"]
 # No shell stands in between, so SIGTERM reaches the worker.
-CMD ["scheduler", "worker"]
+CMD ["scheduler", "worker", "--http", "0.0.0.0:8081"]

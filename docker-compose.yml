@@ -40,6 +40,33 @@ services:
     # Above shutdown_timeout, with time left to give back the jobs that did not finish.
     stop_grace_period: 45s
 
+  # Its token: docker compose exec dashboard cat /home/scheduler/secrets/scheduler_dashboard_token
+  dashboard:
+    build: .
+    # Makes a random token at the first start. SCHEDULER_DASHBOARD_TOKEN in .env goes before it.
+    command:
+      - sh
+      - -ec
+      - |
+        umask 077
+        mkdir -p "$$SCHEDULER_SECRETS_DIR"
+        token="$$SCHEDULER_SECRETS_DIR/scheduler_dashboard_token"
+        test -s "$$token" || python -c 'import secrets; print(secrets.token_hex(24))' > "$$token"
+        exec scheduler dashboard --host 0.0.0.0 --port 8081
+    env_file:
+      - path: .env
+        required: false
+    environment:
+      SCHEDULER_MONGO_URL: mongodb://mongo:27017/?replicaSet=rs0
+      SCHEDULER_SECRETS_DIR: /home/scheduler/secrets
+    # Inside, it has the port that the image's health check asks.
+    ports: ["127.0.0.1:${DASHBOARD_PORT:-8000}:8081"]
+    depends_on:
+      mongo:
+        condition: service_healthy
+    init: true
+    restart: unless-stopped
+
 volumes:
   exports:
   mongo:
