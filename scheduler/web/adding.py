@@ -31,7 +31,7 @@ async def add_job(body: bodies.NewJob, backend: WithBackend) -> Response:
 async def add_jobs(body: bodies.NewJobs, backend: WithBackend) -> replies.Ids:
     """Add a job for each item. If it fails partway, the error says how many were added."""
     ids = await backend.app.push(**_arguments(body))
-    backend.changed()
+    backend.counter.changed()
     return replies.Ids(ids=ids)
 
 
@@ -51,5 +51,5 @@ def _arguments(body: bodies.Body) -> dict[str, Any]:
 
 
 def _added(backend: Backend, job: Job) -> Response:
-    backend.changed()
+    backend.counter.changed()
     return JSONResponse(job.to_dict(), 201 if job.created else 200)

@@ -98,7 +98,7 @@ async def _apply(
     backend: Backend, call: Callable[..., Awaitable[int]], given: dict[str, Any]
 ) -> Changed:
     changed = sum([await call(**selection) for selection in _selections(with_search(given))])
-    backend.changed()
+    backend.counter.changed()
     return Changed(changed=changed)
 
 

@@ -34,16 +34,18 @@ Filters = Annotated[dict[str, Any], Depends(_filters)]
 
 @router.get("/")
 async def overview(request: Request, backend: WithBackend) -> Response:
-    app, counts = backend.app, await backend.counts()
+    app, counts = backend.app, await backend.counter.at_hand()
+    names = counts.names if counts else {}
     workers = await app.workers()
-    ages = [(s.oldest_due_age, name) for name, s in counts.names.items() if s.oldest_due_age]
-    busiest = sorted(counts.names, key=lambda name: -_open_work(counts.names[name]))
+    ages = [(s.oldest_due_age, name) for name, s in names.items() if s.oldest_due_age]
+    busiest = sorted(names, key=lambda name: -_open_work(names[name]))
     return render(
         request,
         "overview.html",
         counts=counts,
         names=sorted(busiest[:MAX_NAMES]),
-        totals=_totals(counts.names.values()),
+        totals=counts and _totals(names.values()),
+        count_error=backend.counter.error,
         oldest=max(ages, default=None),
         workers=workers,
         served={name for worker in workers for name in worker.names},
@@ -57,10 +59,16 @@ async def jobs(
     request: Request, backend: WithBackend, filters: Filters, after: str = "", oldest: bool = False
 ) -> Response:
     listing = await _listing(backend, filters, after, newest_first=not oldest)
-    names = (await backend.counts()).names
+    counts = await backend.counter.at_hand()
+    names = counts.names if counts else {}
     chosen = [names.get(filters["name"], Stats())] if "name" in filters else names.values()
     return render(
-        request, "jobs.html", **listing, oldest=oldest, names=list(names), totals=_totals(chosen)
+        request,
+        "jobs.html",
+        **listing,
+        oldest=oldest,
+        names=list(names),
+        totals=counts and _totals(chosen),
     )
 
 

@@ -68,7 +68,7 @@ async def count_jobs(
 @router.get("/stats", response_model=replies.Stats)
 async def get_stats(backend: WithBackend) -> Any:
     """For each name, its counts by state and the age of its oldest due job."""
-    counts = await backend.counts()
+    counts = await backend.counter.current()
     names = {name: stats.to_dict() for name, stats in counts.names.items()}
     return {"names": names, "counted_at": counts.counted_at}
 

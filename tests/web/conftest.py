@@ -1,6 +1,14 @@
 import httpx
 import pytest
 
+from scheduler.web import counting
+from tests.support.waiting import PATIENCE
+
+
+@pytest.fixture(autouse=True)
+def _pages_wait_for_their_counts_on_a_busy_machine(monkeypatch):
+    monkeypatch.setattr(counting, "PATIENCE", PATIENCE)
+
 
 @pytest.fixture
 async def connect():

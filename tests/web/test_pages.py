@@ -1,8 +1,11 @@
+import asyncio
 import html
 import re
+from datetime import timedelta
 
-from scheduler import current_job
+from scheduler import Unavailable, current_job
 from scheduler.store import query
+from scheduler.web import counting
 from tests.support.waiting import drain
 
 
@@ -53,6 +56,26 @@ async def test_a_search_that_stops_short_offers_to_go_on(app, web, monkeypatch):
     assert "No match in this stretch of jobs. Search further" in await text_of(web, "/jobs?q=n=0")
     link = re.search(r'rel="next"[^>]*href="([^"]+)', (await web.get("/jobs?q=n=0")).text)[1]
     assert "a n=0 queued" in await text_of(web, html.unescape(link))
+
+
+async def test_pages_outlast_a_count_that_is_slow_or_fails(app, web, monkeypatch):
+    await app.now("a", {"n": 1})
+    give_up = asyncio.Event()
+
+    async def too_slow():
+        await give_up.wait()
+        raise Unavailable("It took too long.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(app, "stats", too_slow)
+        patch.setattr(counting, "PATIENCE", 0)
+        assert "a n=1 queued" in await text_of(web, "/jobs")
+        assert "Counting…" in await text_of(web, "/")
+        give_up.set()
+        assert (await web.get("/api/stats")).status_code == 503
+        assert "It took too long." in await text_of(web, "/")
+    app.clock.advance(timedelta(minutes=1))
+    assert "Queued 1 Waiting 0" in await text_of(web, "/")
 
 
 async def test_mistakes_get_a_message(web):

@@ -1,0 +1,95 @@
+"""`stats()` reads a whole index, so requests share one reading of it."""
+
+import asyncio
+import time
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from scheduler.app import Scheduler
+from scheduler.errors import SchedulerError
+from scheduler.stats import Stats
+
+PATIENCE = 1.0
+"""The seconds that a page waits for a reading."""
+# A reading serves for this many times what it took, so that counting stays a small load.
+_REST = 20
+_SHORTEST, _LONGEST = 1.0, 60.0
+_CHEAP = 0.25
+
+
+@dataclass(frozen=True)
+class Counts:
+    names: dict[str, Stats]
+    counted_at: datetime
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    outcome: Counts | SchedulerError
+    ended_at: datetime
+    seconds: float
+
+
+class Counter:
+    def __init__(self, app: Scheduler) -> None:
+        self._app = app
+        self._counts: Counts | None = None
+        self._last: _Attempt | None = None
+        self._task: asyncio.Task[_Attempt] | None = None
+
+    @property
+    def error(self) -> SchedulerError | None:
+        """Why the latest attempt failed."""
+        outcome = self._last and self._last.outcome
+        return outcome if isinstance(outcome, SchedulerError) else None
+
+    async def current(self) -> Counts:
+        """A recent reading, however long it takes."""
+        last = self._last
+        if not last or self.error or self._expired(last):
+            last = await asyncio.shield(self._counting())
+        if isinstance(last.outcome, SchedulerError):
+            raise last.outcome
+        return await self._with_pauses(last.outcome)
+
+    async def at_hand(self) -> Counts | None:
+        """The latest reading, if any. A slow one goes on behind the page, for a later refresh."""
+        last = self._last
+        if not last or self._expired(last):
+            slow = last and last.seconds > PATIENCE
+            await asyncio.wait([self._counting()], timeout=0 if slow else PATIENCE)
+        return await self._with_pauses(self._counts) if self._counts else None
+
+    def changed(self) -> None:
+        """Have the counts show a write at once, where counting is cheap."""
+        if self._last and self._last.seconds < _CHEAP:
+            self._last = self._task = None
+
+    def _expired(self, last: _Attempt) -> bool:
+        age = abs((self._app.clock.now() - last.ended_at).total_seconds())
+        return age >= min(max(last.seconds * _REST, _SHORTEST), _LONGEST)
+
+    def _counting(self) -> asyncio.Task[_Attempt]:
+        task = self._task
+        if task is None or task.done() or task.get_loop() is not asyncio.get_running_loop():
+            task = self._task = asyncio.create_task(self._count())
+        return task
+
+    async def _count(self) -> _Attempt:
+        started, clock = time.monotonic(), self._app.clock
+        outcome: Counts | SchedulerError
+        try:
+            outcome = self._counts = Counts(await self._app.stats(), clock.now())
+        except SchedulerError as error:
+            outcome = error
+        self._last = _Attempt(outcome, clock.now(), time.monotonic() - started)
+        return self._last
+
+    async def _with_pauses(self, counts: Counts) -> Counts:
+        """They cost little, and a button must show its effect."""
+        paused = set(await self._app.paused())
+        names = {
+            name: replace(counts.names.get(name, Stats()), paused=name in paused)
+            for name in sorted({*counts.names, *paused})
+        }
+        return replace(counts, names=names)
