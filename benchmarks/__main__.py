@@ -3,10 +3,18 @@
 import argparse
 from statistics import median
 
-from benchmarks import drain, enqueue, limits, recurring
+from benchmarks import drain, enqueue, fleet, limits, recurring, scale, wide
 from benchmarks.servers import KINDS, server
 
-SUITES = {"drain": drain, "enqueue": enqueue, "recurring": recurring, "limits": limits}
+SUITES = {
+    "drain": drain,
+    "enqueue": enqueue,
+    "recurring": recurring,
+    "limits": limits,
+    "scale": scale,
+    "fleet": fleet,
+    "wide": wide,
+}
 
 
 def main() -> None:
@@ -15,15 +23,18 @@ def main() -> None:
     parser.add_argument("--server", choices=KINDS, action="append", help="default: both")
     parser.add_argument("--jobs", type=int, default=25_000)
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--only", default="", help="the measures with this in their name")
     args = parser.parse_args()
-    print(f"{'measure':<34}{'server':<14}{'ours/s':>10}{'baseline/s':>12}{'ratio':>8}")
+    print(f"{'measure':<40}{'server':<14}{'ours/s':>10}{'baseline/s':>12}{'ratio':>8}")
     for kind in args.server or KINDS:
         for suite in args.suite or SUITES:
             with server(kind) as url:
                 for name, pair in SUITES[suite].measures(url, args.jobs).items():
+                    if args.only not in name:
+                        continue
                     turns = [[measure() for measure in pair] for _ in range(args.runs)]
                     ours, baseline = map(median, zip(*turns, strict=True))
-                    row = f"{name:<34}{kind:<14}{ours:>10,.0f}{baseline:>12,.0f}"
+                    row = f"{name:<40}{kind:<14}{ours:>10,.0f}{baseline:>12,.0f}"
                     print(f"{row}{ours / baseline:>8.2f}", flush=True)
 
 

@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import pymongo
+
 from scheduler import Scheduler
 from scheduler.local import Mongod, initiate
+from scheduler.store.connections import DURABLE
 
 Measures = dict[str, tuple[Callable[[], float], Callable[[], float]]]
 """By name: ours and its baseline, each of which gives a rate."""
@@ -37,3 +40,14 @@ def timed(count: int, work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return count / (time.perf_counter() - started)
+
+
+@contextmanager
+def collection(app: Scheduler) -> Iterator[Any]:
+    """An app's jobs through bare pymongo, with the same write concern."""
+    with pymongo.MongoClient(app.settings.mongo_url.get_secret_value()) as client:
+        yield client[app.settings.database_name].get_collection("jobs", write_concern=DURABLE)
+
+
+async def noop() -> None:
+    pass

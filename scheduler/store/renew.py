@@ -50,6 +50,8 @@ async def standing(
 
 
 async def revisions(collection: Collection, held: Sequence[Held]) -> dict[Any, object]:
-    """The latest edit of each job whose lock still holds."""
-    rows = await collection.find(_still(held), {"rev": 1}, hint="_id_")
-    return {row["_id"]: row.get("rev") for row in rows}
+    """The latest edit of each of these jobs that has had one."""
+    edited = {"_id": {"$in": [one.id for one in held]}, "rev": {"$exists": True}}
+    return {
+        row["_id"]: row["rev"] for row in await collection.find(edited, {"rev": 1}, hint="_id_")
+    }

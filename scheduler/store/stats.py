@@ -6,24 +6,17 @@ from datetime import datetime
 from scheduler.job import UNFINISHED, State
 from scheduler.stats import Stats
 from scheduler.store import due, history, pauses
-from scheduler.store.driver import Document
 from scheduler.store.indexes import LOCK_ORDER
 from scheduler.store.store import Store
 
-_STATES = tuple(State)
-
 
 async def by_name(store: Store, *, ended: bool) -> dict[str, Stats]:
-    group = {"_id": {"name": "$name", "state": "$state"}, "count": {"$sum": 1}}
+    # Each count is a plain walk along the index, many times faster than one `$group`.
     counts: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    stages: list[Document] = [{"$group": group}]
-    if not ended:
-        names = await store.jobs.distinct("name", {})
-        stages.insert(0, {"$match": {"name": {"$in": names}, "state": {"$in": UNFINISHED}}})
-    for row in await store.jobs.aggregate(stages, hint="listing"):
-        name, state = row["_id"].get("name"), row["_id"].get("state")
-        if isinstance(name, str) and state in _STATES:
-            counts[name][state] = row["count"]
+    for state in State if ended else UNFINISHED:
+        for name in await store.jobs.distinct("name", {"name": {"$gte": ""}, "state": state}):
+            which = {"name": name, "state": state}
+            counts[name][state] = await store.jobs.count(which, hint="listing")
     now = store.clock.now()
     oldest = {name: await _oldest_due(store, name, now) for name in await due.due_names(store, now)}
     paused = await pauses.paused(store)

@@ -23,8 +23,10 @@ QUICK = 0.1
 _FEWEST = 10
 _MAX_BATCH = 5000
 _MAX_WAIT = 0.5
-# After a pause this long, the next jobs are checked for edits before they start.
-_PAUSE = 0.01
+# Before the next jobs start, the stock is checked for edits if it has stood still or not been
+# checked for this long.
+_PAUSE = 0.002
+_CHECK_EVERY = 0.05
 # A job that may be what kills workers must not lose its lock for having stood in a stock.
 _NO_SUSPECTS = {"losses": {"$not": {"$gte": 2}}}
 
@@ -41,7 +43,7 @@ class Stock:
         self.runs: deque[tuple[Candidate, Run]] = deque()
         self._sorted = True
         self._quick = self._quick_before = 0
-        self._window = self._moved_at = 0.0
+        self._window = self._moved_at = self._checked_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self.dry = False
         """Whether the last filling fell short. Then jobs are locked only for free slots."""
@@ -73,7 +75,7 @@ class Stock:
         if new and self.runs:
             self._sorted &= self.runs[-1][0] < new[0][0]
         elif new:
-            self._moved_at = time.monotonic()
+            self._moved_at = self._checked_at = time.monotonic()
         self.runs += new
         self.dry = len(won) < count
         self._watch()
@@ -81,7 +83,9 @@ class Stock:
     async def offer(self, room: int) -> list[Candidate]:
         if not self._sorted:
             self.runs, self._sorted = deque(sorted(self.runs, key=itemgetter(0))), True
-        if self.runs and time.monotonic() - self._moved_at > _PAUSE:
+        now = time.monotonic()
+        if self.runs and (now - self._moved_at > _PAUSE or now - self._checked_at > _CHECK_EVERY):
+            self._checked_at = now
             await self._drop_edited()
         return [job for job, _ in islice(self.runs, room)]
 
@@ -102,7 +106,7 @@ class Stock:
         """Give all back if any job has changed: a cancel or a new time then takes effect."""
         jobs = [run.job for _, run in self.runs]
         revs = await renew.revisions(self._store.jobs, jobs)
-        if any(revs.get(job.id, ...) != job.document.get("rev") for job in jobs):
+        if revs and any(revs.get(job.id) != job.document.get("rev") for job in jobs):
             self.give_back()
 
     def _watch(self) -> None:

@@ -4,6 +4,7 @@ import signal
 import pytest
 
 from scheduler import InvalidArguments, Rate, Retry, current_job
+from scheduler.worker import stock
 from tests.support.waiting import drain, reaches, until
 
 
@@ -50,9 +51,9 @@ async def stalled(make_app):
     @app.job(batch_lock=True, lock_limit=40)
     async def tiny(n: int):
         ran.append(n)
-        stock = worker._crew._stocks._stocks["tiny"]
-        if not gate.is_set() and len(stock.runs) > 2:
-            stocked.set_result([run.job for _, run in stock.runs])
+        runs = worker._crew._stocks._stocks["tiny"].runs
+        if not gate.is_set() and len(runs) > 2:
+            stocked.set_result([run.job for _, run in runs])
             await gate.wait()
 
     app.job("urgent", priority="high")(lambda: ran.append("urgent"))
@@ -63,8 +64,9 @@ async def stalled(make_app):
 
 
 @pytest.mark.parametrize("edit", ["cancel", "disable", "remove"])
-async def test_a_job_that_is_edited_while_it_is_stocked_does_not_start(stalled, edit):
+async def test_a_job_that_is_edited_while_it_is_stocked_does_not_start(stalled, edit, monkeypatch):
     app, worker, ran, gate, (job, *_) = stalled
+    monkeypatch.setattr(stock, "_PAUSE", 0)  # An edit can take less than the usual pause.
     assert await getattr(app, edit)(id=job.id) == 1
     gate.set()
     await worker.drain()
