@@ -11,7 +11,7 @@ from operator import itemgetter
 
 from scheduler.registry import Spec
 from scheduler.store import due, renew
-from scheduler.store.due import Candidate, candidate
+from scheduler.store.due import FIRST, Candidate, candidate
 from scheduler.store.store import Store
 from scheduler.worker.bookmark import Bookmark
 from scheduler.worker.executor import Executor
@@ -42,6 +42,7 @@ class Stock:
         self._bookmark = bookmark
         self.runs: deque[tuple[Candidate, Run]] = deque()
         self._sorted = True
+        self._overdue = False
         self._quick = self._quick_before = 0
         self._window = self._moved_at = self._checked_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
@@ -63,7 +64,7 @@ class Stock:
         return wanted if worthwhile and not self.dry and self._locker.may_batch else 0
 
     async def fill(self, count: int) -> None:
-        self.dry, name = True, self._spec.name
+        self.dry, self._overdue, name = True, False, self._spec.name
         found = await due.candidates(self._store, [name], count, self._bookmark.floor())
         if not found:
             return
@@ -96,6 +97,9 @@ class Stock:
         return self.runs.popleft()[1]
 
     def give_back(self) -> None:
+        """All of it, and what a filling under way brings, so that no later job goes ahead."""
+        self._overdue = self.dry = True
+        self._bookmark.move(FIRST)
         if self._timer:
             self._timer.cancel()
             self._timer = None
@@ -103,11 +107,12 @@ class Stock:
             self._executor.give_back(self.runs.popleft()[1])
 
     async def _drop_edited(self) -> None:
-        """Give all back if any job has changed: a cancel or a new time then takes effect."""
-        jobs = [run.job for _, run in self.runs]
-        revs = await renew.revisions(self._store.jobs, jobs)
-        if revs and any(revs.get(job.id) != job.document.get("rev") for job in jobs):
-            self.give_back()
+        """Give back the jobs that have changed: a cancel or a new time then takes effect."""
+        if revs := await renew.revisions(self._store.jobs, [run.job for _, run in self.runs]):
+            for job, run in list(self.runs):
+                if revs.get(job.id) not in (None, run.job.document.get("rev")):
+                    self.runs.remove((job, run))
+                    self._executor.give_back(run)
 
     def _watch(self) -> None:
         """Jobs that wait too long go back, for workers that have room."""
@@ -116,7 +121,7 @@ class Stock:
         self._timer = None
         if self.runs:
             left = min(run.lease.taken for _, run in self.runs) + _MAX_WAIT - time.monotonic()
-            if left > 0:
+            if left > 0 and not self._overdue:
                 self._timer = asyncio.get_running_loop().call_later(left, self._watch)
             else:
                 self.give_back()
