@@ -39,12 +39,12 @@ async def check_parents(store: Store, ids: Sequence[ObjectId]) -> None:
             raise InvalidArguments(f"after takes one-off jobs, and {one} is {what}.")
     # Those that have succeeded must not vanish unnoticed before the child is first tended.
     done = [
-        k
-        for k, one in found.items()
+        one
+        for one in found.values()
         if one.get("state") == State.SUCCEEDED and "awaited" not in one
     ]
     for some in query.chunks(done, _PAGE):
-        await store.jobs.update_many({"_id": {"$in": some}}, _marking(), hint="_id_")
+        await _update_by_name(store, some, _marking())
 
 
 async def tend(store: Store, wake: Wake, only: Sequence[ObjectId] | None = None) -> bool:
@@ -84,7 +84,7 @@ async def _as_children(store: Store, jobs: list[Document], now: datetime) -> dic
     ids = list({one for job in jobs for one in parents_of(job)})
     parents = await _read(store, ids)
     if unmarked := [one for one, parent in parents.items() if not parent.get("awaited")]:
-        await _update(store, unmarked, _marking())
+        await _update(store, [parents[one] for one in unmarked], _marking())
         for one in unmarked:
             del parents[one]
         parents |= await _read(store, unmarked)
@@ -119,11 +119,11 @@ async def _tell_children(
         {"parents": gone},
     ]
     which = {"parents": those(*State), "awaits": {"$exists": True}, "$or": concerned}
-    children = await store.jobs.find(which, {"_id": 1}, hint="parents")
+    children = await store.jobs.find(which, {"name": 1}, hint="parents")
     change: Document = {"$set": {"rev": ObjectId()}, "$min": {"tendAt": now}}
     if gone["$in"]:  # They have done their part, so their absence must not fail a child.
         change["$pull"] = {"parents": gone}
-    await _update(store, [child["_id"] for child in children], change)
+    await _update(store, children, change)
 
 
 async def _needed(store: Store, ids: Collection[ObjectId]) -> set[ObjectId]:
@@ -160,7 +160,17 @@ async def _read(store: Store, ids: Sequence[ObjectId]) -> dict[ObjectId, Documen
     return found
 
 
-async def _update(store: Store, ids: Sequence[ObjectId], change: object) -> None:
-    for some in query.chunks(ids, _PAGE):
+async def _update(store: Store, jobs: Sequence[Document], change: object) -> None:
+    for some in query.chunks(jobs, _PAGE):
         with store.driver.within(PATIENCE):
-            await store.jobs.update_many({"_id": {"$in": some}}, change, hint="_id_")
+            await _update_by_name(store, some, change)
+
+
+async def _update_by_name(store: Store, jobs: Sequence[Document], change: object) -> None:
+    """A write that names no shard can miss a job that is moving between two."""
+    groups: dict[str, Document] = {}
+    for job in jobs:
+        name = job.get("name")  # Of any type, in a damaged document.
+        which = groups.setdefault(repr(name), {"name": {"$eq": name}, "_id": {"$in": []}})
+        which["_id"]["$in"].append(job["_id"])
+    await store.jobs.update_each([(which, change) for which in groups.values()])

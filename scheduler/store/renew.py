@@ -23,7 +23,11 @@ def _still(held: Sequence[Held]) -> Document:
 
 
 async def renew(collection: Collection, held: Sequence[Held], until: datetime) -> None:
-    await collection.update_many(_still(held), {"$max": {"lockExpiresAt": until}}, hint="_id_")
+    change = {"$max": {"lockExpiresAt": until}}
+    # Twice at most. A write that names no shard can miss a job that is moving between two.
+    for _ in range(2):
+        if await collection.update_many(_still(held), change, hint="_id_") >= len(held):
+            return
 
 
 async def save_notes(collection: Collection, notes: Sequence[tuple[Held, Document]]) -> None:
