@@ -7,7 +7,11 @@ import pytest
 from scheduler import Scheduler
 from scheduler.codec import BSON
 
-pytest_plugins = ["tests.support.servers", "tests.support.processes"]
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.cluster import spread  # noqa: E402
+
+pytest_plugins = ["tests.support.servers", "tests.support.cluster", "tests.support.processes"]
 
 _numbers = itertools.count()
 
@@ -26,9 +30,11 @@ def mongo(replica_set):
 
 
 @pytest.fixture
-def db(mongo):
+def db(mongo, pytestconfig):
     """An empty database for this test."""
     database = mongo.get_database(f"test{next(_numbers)}", codec_options=BSON)
+    if pytestconfig.getoption("sharded"):
+        spread(database)
     yield database
     mongo.drop_database(database.name)
 

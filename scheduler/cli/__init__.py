@@ -16,6 +16,7 @@ from scheduler.cli.init import init
 from scheduler.cli.listing import list_jobs
 from scheduler.cli.next import show_next
 from scheduler.cli.output import note, say
+from scheduler.cli.shard import shard
 from scheduler.cli.show import show
 from scheduler.cli.worker import worker
 from scheduler.errors import SchedulerError
@@ -27,6 +28,7 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "worker": worker,
         "dashboard": dashboard,
         "import-agenda": import_agenda,
+        "shard": shard,
     },
     "Add jobs": {"now": adding.now, "schedule": adding.schedule, "every": adding.every},
     "Look": {

@@ -25,6 +25,7 @@ class BlockingClient(Blocking[Client]):
     history = blocking(Client.history)
     explain = blocking(Client.explain)
     check = blocking(Client.check)
+    shard = blocking(Client.shard)
 
     cancel = blocking(Client.cancel)
     retry = blocking(Client.retry)

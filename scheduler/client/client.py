@@ -8,6 +8,7 @@ from scheduler.client.pausing import Pausing
 from scheduler.client.querying import Querying
 from scheduler.client.quotas import Throttling
 from scheduler.client.scheduling import Scheduling
+from scheduler.client.sharding import Sharding
 from scheduler.client.tasks import Tasks
 from scheduler.client.watching import Watching
 
@@ -23,6 +24,7 @@ class Client(
     Tasks,
     Inspecting,
     Checking,
+    Sharding,
 ):
     async def close(self) -> None:
         """Close the connections that the scheduler opened. A later call opens new ones.

@@ -37,8 +37,11 @@ def throwaway_mongod(replica_set=None):
 
 
 @pytest.fixture(scope="session")
-def replica_set():
-    """A one-node replica set that tests share."""
+def replica_set(request):
+    """A one-node replica set that tests share, or with `--sharded` a cluster's router."""
+    if request.config.getoption("sharded"):
+        yield request.getfixturevalue("cluster")
+        return
     with throwaway_mongod("test") as server:
         initiate(server)
         yield server

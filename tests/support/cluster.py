@@ -1,0 +1,85 @@
+"""A real cluster: two shards behind `mongos`. `pytest --sharded` runs any test through it."""
+
+from contextlib import ExitStack
+from itertools import cycle, pairwise
+from pathlib import Path
+
+import pymongo
+import pytest
+from bson import MaxKey, MinKey
+
+from scheduler.local import Mongod, find_mongod, initiate
+from scheduler.local.mongod import HOST
+from scheduler.store.indexes import JOB_INDEXES
+from tests.support.servers import TEST_ARGS, data_directory
+
+SHARDS = ("config", "second")
+# Names go to the two shards in turn: "a" to the first, "b" to "e" to the second, and so on.
+BOUNDS = (MinKey(), "b", "f", "m", "r", "t", MaxKey())
+# Only 7.0 needs this to let the config server hold data, which saves a process.
+CONFIG_SHARD = "--setParameter=featureFlagTransitionToCatalogShard=true"
+
+
+class Mongos(Mongod):
+    def _command(self):
+        program = find_mongod().resolve().with_stem("mongos")
+        return [program, f"--bind_ip={HOST}", f"--port={self.port}", "--nounixsocket", *self._args]
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """The router of a cluster that tests share. Its balancer is off."""
+    with data_directory() as directory, ExitStack() as running:
+
+        def start(kind, name, *args, **more):
+            server = kind(Path(directory, name), args=args, **more)
+            running.callback(server.kill)
+            server.start()
+            return server
+
+        config = start(
+            Mongod, "config", "--configsvr", CONFIG_SHARD, *TEST_ARGS, replica_set="config"
+        )
+        second = start(Mongod, "second", "--shardsvr", *TEST_ARGS, replica_set="second")
+        initiate(config)
+        initiate(second)
+        router = start(
+            Mongos, "router", f"--configdb=config/{config.address}", CONFIG_SHARD, *TEST_ARGS[:2]
+        )
+        router.shards = dict(zip(SHARDS, (config, second), strict=True))
+        with pymongo.MongoClient(router.url) as client:
+            client.admin.command("balancerStop")
+            client.admin.command("transitionFromDedicatedConfigServer")
+            client.admin.command("addShard", f"second/{second.address}", name="second")
+            for shard in SHARDS:
+                client.admin.command("addShardToZone", shard, zone=shard)
+        yield router
+
+
+def spread(db):
+    """Shard the empty jobs collection. Zones lay its ranges out with no slow migration."""
+    admin, jobs = db.client.admin, db.jobs.full_name
+    db.jobs.create_indexes(JOB_INDEXES)
+    for (low, high), zone in zip(pairwise(BOUNDS), cycle(SHARDS)):
+        admin.command("updateZoneKeyRange", jobs, min={"name": low}, max={"name": high}, zone=zone)
+    admin.command("shardCollection", jobs, key={"name": 1})
+
+
+def names_on(cluster, shard, db):
+    """The names that a shard itself stores, with any copies that a migration has left there."""
+    with pymongo.MongoClient(cluster.shards[shard].url, directConnection=True) as client:
+        return set(client[db.name].jobs.distinct("name"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sharded", action="store_true", help="Use two shards behind mongos.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except pymongo.errors.OperationFailure as error:
+        if item.config.getoption("sharded") and "Profiling is not supported" in str(error):
+            pytest.skip("mongos has no profiler")
+        raise
