@@ -16,6 +16,8 @@ async def fill() -> None:
     queue = RedisQueue.from_url(URL)
     for chunk in chunks(20):
         await asyncio.gather(*(queue.enqueue("noop", n=n, ttl=-1, timeout=0) for n in chunk))
+    # A sweep at the worker's start can abort jobs that it has just taken. This holds sweeps off.
+    await queue.sweep(lock=3600)
     await queue.disconnect()
 
 
