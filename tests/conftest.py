@@ -7,7 +7,7 @@ import pytest
 from scheduler import Scheduler
 from scheduler.codec import BSON
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support")  # Plugins that are imported before they load.
 
 from tests.support.cluster import spread  # noqa: E402
 

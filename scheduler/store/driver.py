@@ -26,9 +26,10 @@ T = TypeVar("T")
 
 DUPLICATE_KEY = 11000
 _TIME_LIMIT = 50
-# The codes of a server that is shutting down, stepping down or out of a router's reach,
-# and 175, which ends a write to many jobs partway when their name moves to another shard.
-_PASSING = {6, 7, 89, 91, 133, 134, 175, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
+# The codes of a server that is shutting down, stepping down or out of a router's reach.
+_PASSING = {6, 7, 89, 91, 133, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
+# A shard is too busy to move a name, is moving another, or has cut a write short for a move.
+_PASSING |= {24, 117, 175}
 
 
 def step(call: Coroutine[Any, Any, T]) -> T:

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 
-from scheduler.errors import InvalidArguments, Refused
-from scheduler.store.driver import Collection, Driver
+from scheduler.errors import InvalidArguments, Refused, Unavailable
+from scheduler.store.driver import Collection, Driver, Slow
 from scheduler.store.indexes import ensure_indexes
 from scheduler.store.store import Store
 
 SHARD_KEY = {"name": 1}
 # Building an index or moving a name takes as long as there are jobs.
 _PATIENCE = 3600.0
+_TRIES = 20
 
 
 async def shard(store: Store, place: Mapping[str, str]) -> bool:
@@ -30,10 +31,21 @@ async def shard(store: Store, place: Mapping[str, str]) -> bool:
     if not sharded:
         await admin.call(admin.database.command, "shardCollection", namespace, key=SHARD_KEY)
     for name, target in place.items():
-        # No text sorts between these two, so the range holds this name alone.
-        bounds = {"min": {"name": name}, "max": {"name": name + "\0"}}
-        await admin.call(admin.database.command, "moveRange", namespace, toShard=target, **bounds)
+        await _move(admin, namespace, name, target)
     return not sharded
+
+
+async def _move(admin: Driver, namespace: str, name: str, target: str) -> None:
+    # No text sorts between these two, so the range holds this name alone.
+    how = {"min": {"name": name}, "max": {"name": name + "\0"}, "toShard": target}
+    for tries in range(1, _TRIES + 1):
+        try:
+            await admin.call(admin.database.command, "moveRange", namespace, **how)
+            return
+        except Unavailable as error:  # A busy shard gives a move up within milliseconds.
+            if isinstance(error, Slow) or tries == _TRIES:
+                raise
+            await admin.sleep(tries / 10)
 
 
 def _patient(store: Store, database: str) -> Driver:

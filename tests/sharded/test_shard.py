@@ -60,3 +60,11 @@ async def test_another_shard_key_is_refused_and_left_alone(app, db):
 async def test_a_server_that_is_no_router_is_refused(make_app, standalone):
     with pytest.raises(Refused, match=r"is a standalone server. Set mongo_url to .* mongos"):
         await make_app(standalone.url).shard()
+
+
+async def test_a_move_that_a_busy_shard_gives_up_is_tried_again(app, db, cluster):
+    await app.now("mail")
+    busy = {"failCommands": ["moveRange"], "errorCode": 24}
+    db.client.admin.command("configureFailPoint", "failCommand", mode={"times": 2}, data=busy)
+    await app.shard(place={"mail": "second"})
+    assert names_on(cluster, "second", db) == {"mail"}

@@ -19,6 +19,17 @@ BOUNDS = (MinKey(), "b", "f", "m", "r", "t", MaxKey())
 # Only 7.0 needs this to let the config server hold data, which saves a process.
 CONFIG_SHARD = "--setParameter=featureFlagTransitionToCatalogShard=true"
 
+# The starts of the names of tests that `--sharded` cannot run, and what each needs.
+NEEDS = {
+    "test_jobs_share_the_fate_of_the_callers_transaction": "no collection yet",
+    "test_check_names_orphans_and_missing_indexes": "no collection yet",
+    "test_a_caller_cancelled_during_its_write": "one server's currentOp",
+    "test_mongodb_removes_jobs_after_their_keep": "one server's TTL switch",
+    "test_another_process_s_jobs_start_with_no_poll": "a prompt change stream",
+    "test_a_worker_rescues_a_task_as_a_task": "its own update without the shard key, on 7.0",
+    "test_a_flood_closes_the_stream": "a prompt change stream",
+}
+
 
 class Mongos(Mongod):
     def _command(self):
@@ -75,11 +86,17 @@ def pytest_addoption(parser):
     parser.addoption("--sharded", action="store_true", help="Use two shards behind mongos.")
 
 
+def pytest_runtest_setup(item):
+    for name, need in NEEDS.items():
+        if item.config.getoption("sharded") and item.name.startswith(name):
+            pytest.skip(f"needs {need}")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
     try:
         return (yield)
     except pymongo.errors.OperationFailure as error:
-        if item.config.getoption("sharded") and "Profiling is not supported" in str(error):
+        if item.config.getoption("sharded") and "Profiling is not permitted" in str(error):
             pytest.skip("mongos has no profiler")
         raise
