@@ -2,7 +2,9 @@
 
 import argparse
 import asyncio
+import logging
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -85,6 +87,7 @@ def fill(app: Scheduler, db: Database[Any], count: int) -> dict[str, str]:
 def measure(url: str, db: Database[Any], line: str, folder: str) -> str:
     """Seconds from start to exit, milliseconds in MongoDB, and documents and keys examined."""
     settings = {"MONGO_URL": url, "DATABASE": db.name, "APP": "bare:app"}
+    settings["OPERATION_TIMEOUT"] = "2 minutes"  # So that a slow call gives a figure.
     environment = os.environ | {f"SCHEDULER_{name}": value for name, value in settings.items()}
     db.create_collection("system.profile", capped=True, size=200_000_000)
     db.command("profile", 2)
@@ -105,7 +108,10 @@ def measure(url: str, db: Database[Any], line: str, folder: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.commands", description=__doc__)
     parser.add_argument("--jobs", type=int, default=1_000_000, help="in the large collection")
-    sizes = 1000, max(1000, parser.parse_args().jobs)
+    parser.add_argument("--match", default="", help="only commands that match this pattern")
+    logging.disable()  # One job fails on purpose.
+    args = parser.parse_args()
+    sizes = 1000, max(1000, args.jobs)
     with server("standalone") as url, tempfile.TemporaryDirectory() as folder:
         with open(os.path.join(folder, "bare.py"), "w") as module:
             module.write("from scheduler import Scheduler\napp = Scheduler()\n")
@@ -117,7 +123,7 @@ def main() -> None:
                 filled.append((db, fill(app, db, size)))
             print(f"{'':<50}" + "".join(f"{size:>29,} jobs" for size in sizes))
             print(f"{'command':<50}" + f"{'s':>7}{'db ms':>7}{'docs':>9}{'keys':>11}" * 2)
-            for line in COMMANDS:
+            for line in filter(re.compile(args.match).search, COMMANDS):
                 costs = (measure(url, db, line.format(**ids), folder) for db, ids in filled)
                 print(f"{line:<50}{''.join(costs)}", flush=True)
 

@@ -259,7 +259,10 @@ def _read(source: str, reader: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         if isinstance(cause, UnicodeError):
             fault = "it is not UTF-8 text. Save it as UTF-8."
         elif isinstance(error, tomllib.TOMLDecodeError):
-            fault = f'{error}. Write each setting once, with text in quotes: keep = "7 days"'
+            fault = (
+                f"{error}. Text that was pasted may hold no-break spaces or curly quotes. "
+                'Write each setting once, with text in quotes: keep = "7 days"'
+            )
         else:
             fault = str(cause)
     raise InvalidSettings(f"Cannot read {source}: {fault}")

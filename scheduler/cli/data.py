@@ -28,7 +28,7 @@ def read_object(given: str, label: str = "data") -> dict[str, Any]:
     try:
         return _parse(source)
     except json.JSONDecodeError as error:
-        fault = f"{error.msg} (line {error.lineno}, column {error.colno}). {_EXAMPLE}"
+        fault = _syntax_fault(error)
     except UnicodeError:
         fault = "It is not UTF-8 text. Save it as UTF-8."
     except RecursionError:
@@ -61,6 +61,15 @@ def _parse(source: str | bytes) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError(f"Arguments go by name. {_EXAMPLE}")
     return value
+
+
+def _syntax_fault(error: json.JSONDecodeError) -> str:
+    if not error.doc.strip():
+        return f"It is empty. {_EXAMPLE}"
+    near = error.doc[error.pos : error.pos + 1]
+    place = f"line {error.lineno}, column {error.colno}, at {repr(near) if near else 'the end'}"
+    rules = "JSON takes straight double quotes, no comments and no comma before a closing bracket."
+    return f"{error.msg} ({place}). {rules} {_EXAMPLE}"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`scheduler init`."""
 
 import os
-import secrets
 from pathlib import Path
 from typing import Annotated
 
@@ -24,10 +23,6 @@ def init(
         path.relative_to(TEMPLATES).as_posix().removesuffix(".tmpl"): path.read_bytes()
         for path in sorted(TEMPLATES.rglob("*.tmpl"))
     }
-    token = secrets.token_urlsafe(32)
-    files[".env"] = (
-        f"# The token of the compose file's dashboard.\nDASHBOARD_TOKEN={token}\n".encode()
-    )
     wheel, content = pack_installed()
     files[f"vendor/{wheel}"] = content
     # A new package would hide a jobs.py, and an example would start to run among real jobs.
@@ -52,8 +47,8 @@ def _create(path: Path, content: bytes) -> bool:
         return False
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(0o600 if path.name == ".env" else 0o666, exist_ok=False)
-        path.write_bytes(content)
+        with path.open("xb") as file:
+            file.write(content)
     except OSError as error:
         raise SchedulerError(f"Cannot write {path}: {error}") from None
     return True

@@ -60,7 +60,8 @@ def list_jobs(
             _print_array(listing.pages())
         else:
             for page in listing.pages():
-                print_table(_HEADERS, (_row(job, scheduler.clock.now()) for job in page))
+                rows = (_row(job, scheduler.clock.now()) for job in page)
+                print_table(_HEADERS, rows, crop=True)
     if listing.after_id:
         note(f"There may be more: add --after-id {listing.after_id}, or --all.")
     elif not listing.found and not as_json:

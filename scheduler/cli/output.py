@@ -28,6 +28,7 @@ STYLES = {
 }
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 _ANY_WIDTH = 100_000
+_GAP = 2
 
 
 def plain(text: str) -> str:
@@ -50,25 +51,39 @@ def print_json(value: object) -> None:
 
 
 def print_table(
-    headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, numbers: Sequence[str] = ()
+    headers: Sequence[str],
+    rows: Iterable[Sequence[Cell]],
+    *,
+    numbers: Sequence[str] = (),
+    crop: bool = False,
 ) -> None:
-    """The first column stays whole, to be copied. In a pipe, each row is one line."""
+    """On a narrow terminal only the last column gives way. In a pipe, each row is one line."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
+    pairs = ((((cell, "") if isinstance(cell, str) else cell) for cell in row) for row in rows)
+    texts = [[Text(plain(text), style) for text, style in row] for row in pairs]
+    widths = [
+        max([len(header), *(row[index].cell_len for row in texts)])
+        for index, header in enumerate(headers)
+    ]
+    console = Console(width=None if sys.stdout.isatty() else _ANY_WIDTH)
+    taken = sum(widths[:-1]) + _GAP * (len(widths) - 1)
+    widths[-1] = min(widths[-1], max(console.width - taken, len(headers[-1])))
+    console.width = taken + widths[-1]
+
     table = Table(box=None, pad_edge=False, header_style="bold")
-    for index, header in enumerate(headers):
+    for header, width in zip(headers, widths, strict=True):
         table.add_column(
             header,
+            width=width,
             justify="right" if header in numbers else "left",
-            no_wrap=not index,
-            overflow="fold",
+            no_wrap=crop,
+            overflow="ellipsis" if crop else "fold",
         )
-    for row in rows:
-        cells = ((cell, "") if isinstance(cell, str) else cell for cell in row)
-        table.add_row(*(Text(plain(text), style) for text, style in cells))
-    console = Console(width=None if sys.stdout.isatty() else _ANY_WIDTH)
+    for row in texts:
+        table.add_row(*row)
     with console.capture() as drawn:
         console.print(table)
     typer.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))

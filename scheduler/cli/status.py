@@ -18,10 +18,12 @@ from scheduler.cli.output import (
     styled,
 )
 from scheduler.cli.progress import working
-from scheduler.errors import SchedulerError
+from scheduler.errors import SchedulerError, Unavailable
 from scheduler.job import UNFINISHED, State
 from scheduler.settings import load_settings
 from scheduler.stats import Finding, Stats
+
+_RARE = (State.WAITING, State.CANCELLED)  # Left out while empty, so that a table fits a terminal.
 
 
 def stats(
@@ -33,13 +35,24 @@ def stats(
 ) -> None:
     """Count the jobs of each name by state."""
     with connected(app) as scheduler, working("Counting"):
-        by_name = scheduler.sync.stats(ended=not unfinished)
+        try:
+            by_name = scheduler.sync.stats(ended=not unfinished)
+        except Unavailable as error:
+            raise Unavailable(
+                f"{error}\nIf it is up and holds millions of jobs, add --unfinished, "
+                "or raise SCHEDULER_OPERATION_TIMEOUT."
+            ) from None
     if as_json:
         print_json({name: one.to_dict() for name, one in by_name.items()})
     elif not by_name:
         note("No jobs found.")
     else:
-        states, now = UNFINISHED if unfinished else tuple(State), scheduler.clock.now()
+        now = scheduler.clock.now()
+        states = tuple(
+            state
+            for state in (UNFINISHED if unfinished else State)
+            if state not in _RARE or any(getattr(one, state) for one in by_name.values())
+        )
         counts = [state.upper() for state in states]
         rows = (_stats_row(name, one, states, now) for name, one in by_name.items())
         print_table(("NAME", *counts, "OLDEST DUE", "LAST SUCCESS"), rows, numbers=counts)

@@ -46,11 +46,9 @@ def test_the_image_and_the_services_find_what_they_need(command, tmp_path):
     copied = re.findall(r"^COPY (\S+)", (project / "Dockerfile").read_text(), re.M)
     assert [name for name in copied if not (project / name).exists()] == []
     services = yaml.safe_load((project / "docker-compose.yml").read_text())["services"]
-    token = re.match(
-        r"\$\{(\w+)", services["dashboard"]["environment"]["SCHEDULER_DASHBOARD_TOKEN"]
-    )
-    assert re.search(rf"^{token[1]}=\S{{32,}}$", (project / ".env").read_text(), re.M)
-    assert (project / ".env").stat().st_mode & 0o077 == 0
+    assert set(services) == {"mongo", "worker", "dashboard"}
+    ports = [port for service in services.values() for port in service.get("ports", ())]
+    assert [port.partition(":")[0] for port in ports] == ["127.0.0.1"] * 2
 
 
 def test_the_packed_wheel_installs_and_can_start_a_project_itself(command, tmp_path):

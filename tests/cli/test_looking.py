@@ -74,7 +74,7 @@ def test_stats_count_each_name_by_state(command, app):
     counts = command("stats --json").json["a"]
     assert (counts["queued"], counts["cancelled"], counts["paused"]) == (2, 1, True)
     row = command("stats").out.splitlines()[1]
-    assert " ".join(row.split()).startswith("a (paused) 0 2 0 0 0 1")
+    assert " ".join(row.split()).startswith("a (paused) 2 0 0 0 1")
 
 
 async def test_workers_are_listed_with_their_names(command, app):
