@@ -12,6 +12,7 @@ from scheduler.agenda.translate import Rules
 from scheduler.app import Scheduler
 from scheduler.checks import check_flag, check_keywords, check_name
 from scheduler.client.core import Calls
+from scheduler.errors import InvalidArguments
 from scheduler.store import agenda, catalog
 from scheduler.store.driver import Document, step
 from scheduler.store.store import Store
@@ -63,6 +64,11 @@ class _Import(Calls):
         self._alone: dict[str, bool] = {}
 
     async def run(self, collection: str) -> ImportReport:
+        if "://" in f"{collection} {self._options.get('database')}":  # It may hold a password.
+            raise InvalidArguments(
+                "A URL goes in --from-url (url= in Python). --from takes the collection's name, "
+                "and --from-database the database's."
+            )
         core, report = self._core, self._report
         store = await self._timed_reader()
         async with self._open(store, collection) as source:

@@ -36,3 +36,9 @@ async def test_a_mistake_is_one_line(deployment):
         1,
         "Error: --rename takes OLD=NEW, not 'old'.\n",
     )
+
+
+async def test_a_url_given_as_the_collection_is_refused_without_its_password(deployment):
+    code, output = await run(deployment, "--from", "mongodb://ada:s3cret@db/shop")
+    assert (code, "s3cret" in output) == (1, False)
+    assert "A URL goes in --from-url" in output
