@@ -39,7 +39,9 @@ Timeout = Annotated[str | None, _flag(_JOB, "DURATION", "The longest that one ru
 Meta = Annotated[str | None, _flag(_JOB, "JSON", "Context that travels beside the arguments.")]
 Timezone = Annotated[
     str | None,
-    typer.Option("--timezone", "--tz", metavar="ZONE", help="The IANA zone of WHEN."),
+    typer.Option(
+        "--timezone", "--tz", metavar="ZONE", help="The IANA zone of WHEN. Default: the setting."
+    ),
 ]
 
 Unique = Annotated[

@@ -34,6 +34,7 @@ def list_jobs(
     words: Annotated[
         list[str] | None, typer.Argument(metavar="NAME", help="The same as --name.")
     ] = None,
+    ids: selecting.Ids = None,
     names: selecting.Names = None,
     key: selecting.Key = None,
     states: selecting.States = None,
@@ -52,7 +53,7 @@ def list_jobs(
     """List jobs, the newest first."""
     selection, *others = selecting.read_selections(context)
     if others:
-        context.fail("List one name at a time.")
+        context.fail("List one name or id at a time.")
     with connected(app) as scheduler:
         most = None if everything else limit
         listing = _Listing(scheduler, selection, most, after_id, newest_first, brief=not as_json)

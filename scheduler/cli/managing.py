@@ -60,6 +60,7 @@ ACTIONS = (
         tuple(State),
     ),
 )
+_EXACT = "Check its spelling: a name is matched whole, with no * or comma list."
 _RESCHEDULE = Action("reschedule", "Rescheduled", "unfinished jobs", "")
 
 
@@ -96,6 +97,7 @@ def reschedule(
     failing: selecting.Failing = False,
     recurring: selecting.Recurring = False,
     timezone: Timezone = None,
+    yes: Yes = False,
     as_json: JsonOption = False,
     app: AppOption = None,
 ) -> None:
@@ -181,8 +183,13 @@ def _account_for(app: Scheduler, action: Action, untouched: list[Selection], by_
                 note(f"Left {job.id} as it is ({job.state}): {action.call} is for {scope}.")
             else:
                 unknown.append(job_id)
-        elif by_word and not _has_jobs(app, str(selection["name"])):
-            unknown.append(selection["name"])
+        elif (name := selection.get("name")) and not _has_jobs(app, str(name)):
+            if by_word:
+                unknown.append(name)
+            else:  # A script may name jobs that have all expired.
+                note(f"No job has the name {name!r}. {_EXACT}")
+        elif name and len(selection) == 1:
+            note(f"Left {name} as it is: {action.call} is for {action.touches}.")
     if unknown:
         raise InvalidArguments(f"There is no job {', '.join(map(repr, unknown))}.")
 
@@ -200,7 +207,7 @@ def _set_paused(paused: bool, names: list[str], as_json: bool, spec: str | None)
         for name in changed:
             changed[name] = (app.sync.pause if paused else app.sync.resume)(name)
             if paused and name not in served and not _has_jobs(app, name):
-                note(f'No job or live worker has the name "{name}". Check its spelling.')
+                note(f'No job or live worker has the name "{name}". {_EXACT}')
     if as_json:
         print_json({"changed": sum(changed.values())})
         return

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from scheduler.cli.flags import Timezone
 from scheduler.cli.output import JsonOption, print_json, say
 from scheduler.settings import load_settings
 from scheduler.when import next_runs, parse_zone
@@ -14,10 +15,8 @@ def show_next(
     when: Annotated[
         str, typer.Argument(help='A schedule in quotes: "30 2 * * *", "weekday at 9am", "5 min".')
     ],
-    timezone: Annotated[
-        str | None, typer.Option(metavar="ZONE", help="An IANA name. Default: the setting.")
-    ] = None,
-    count: Annotated[int, typer.Option(help="How many runs to show.")] = 5,
+    timezone: Timezone = None,
+    count: Annotated[int, typer.Option("--count", "-n", help="How many runs to show.")] = 5,
     after: Annotated[
         str | None, typer.Option(metavar="MOMENT", help="Where to start. Default: now.")
     ] = None,

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from scheduler.codec import to_json
+from scheduler.redact import redact
 from scheduler.when import parse_zone
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
@@ -43,7 +44,7 @@ def say(line: str) -> None:
 
 
 def note(text: str) -> None:
-    typer.echo("\n".join(map(plain, text.split("\n"))), err=True)
+    typer.echo("\n".join(map(plain, redact(text).split("\n"))), err=True)
 
 
 def print_json(value: object) -> None:

@@ -96,3 +96,8 @@ def test_check_fails_on_errors_and_only_if_strict_on_warnings(command, app, monk
     monkeypatch.setenv("SCHEDULER_KEEP", "a while")
     ran = command("check --json")
     assert (ran.code, [one["topic"] for one in json.loads(ran.out)]) == (1, ["settings"])
+
+
+def test_list_selects_by_id_as_the_other_commands_do(command, app):
+    first, _ = app.sync.push("a", [{}] * 2)
+    assert [job["id"] for job in command(f"list --id {first} --json").json] == [first]

@@ -78,7 +78,7 @@ def test_a_schedule_is_held_freed_and_triggered_by_name(command, app):
     assert app.sync.get(job.id).next_run_at <= app.clock.now()
 
 
-@pytest.mark.parametrize("form", ["{when} {id}", "{id} {when}", "{when} --name a"])
+@pytest.mark.parametrize("form", ["{when} {id}", "{id} {when}", "{when} --name a --yes"])
 def test_reschedule_takes_the_time_before_or_after_the_id(command, app, form):
     job = app.sync.now("a")
     command(f"reschedule {form.format(id=job.id, when='2090-01-01T09:00')} --tz Asia/Tokyo")
@@ -89,6 +89,23 @@ def test_names_are_paused_and_resumed_and_an_unknown_one_is_pointed_out(command,
     app.sync.now("a")
     ran = command("pause a tpyo")
     assert app.sync.paused() == ["a", "tpyo"]
-    assert ran.err == 'No job or live worker has the name "tpyo". Check its spelling.\n'
+    assert ran.err.startswith('No job or live worker has the name "tpyo". Check its spelling')
     assert command("resume --name a --name b --json").json == {"changed": 1}
     assert app.sync.paused() == ["tpyo"]
+
+
+def test_a_name_that_changes_nothing_is_explained(command, app):
+    app.sync.now("send-mail")
+    assert command("trigger send-mail") == (
+        0,
+        "Triggered 0 jobs.\n",
+        "Left send-mail as it is: trigger is for live schedules.\n",
+    )
+    pattern = command("cancel --name send-*")
+    assert (pattern.code, states(app)) == (0, ["queued"])
+    assert pattern.err.startswith("No job has the name 'send-*'.")
+
+
+def test_an_error_masks_the_password_of_a_url_that_was_typed(command):
+    ran = command("cancel mongodb://ada:s3cret@db/shop")
+    assert ran.err == "Error: There is no job 'mongodb://ada:***@db/shop'.\n"

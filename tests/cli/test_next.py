@@ -40,3 +40,8 @@ def test_a_wrong_schedule_is_one_line_of_error(run):
     result = run("evry day")
     assert (result.returncode, result.stdout) == (1, "")
     assert re.fullmatch(r'Error: Cannot read the schedule "evry day"\. Try .*\n', result.stderr)
+
+
+def test_it_takes_the_short_flags_of_the_other_commands(command):
+    ran = command("next 9am --after 2027-01-01 --tz Asia/Tokyo -n 1 --json")
+    assert [run["local"] for run in ran.json] == ["2027-01-01T09:00:00+09:00"]
