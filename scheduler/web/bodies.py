@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from scheduler.client.querying import MAX_PAGE
 from scheduler.job import State
@@ -11,6 +11,17 @@ from scheduler.web import search
 MAX_ITEMS = 10_000
 Duration = str | float
 Data = dict[str, Any]
+
+
+def _split(given: object) -> object:
+    """As on the command line: one state, or several with commas between them."""
+    words = [given] if isinstance(given, str) else given
+    if isinstance(words, list) and all(isinstance(word, str) for word in words):
+        return [state for word in words for state in word.split(",")]
+    return given
+
+
+States = Annotated[list[Annotated[State, Field(strict=False)]], BeforeValidator(_split)]
 
 
 class Body(BaseModel):
@@ -99,7 +110,7 @@ class _Selectors(Body):
     name: str | None = None
     key: str | None = None
     """Also finds `unique` and debounce keys."""
-    state: list[Annotated[State, Field(strict=False)]] | None = None
+    state: States | None = None
     """Any of these."""
     failing: bool | None = None
     """Whether the latest run failed."""
@@ -127,6 +138,12 @@ class Move(Target):
 
 class Name(Body):
     name: str
+
+
+class Counting(Body):
+    name: str | None = None
+    state: States | None = None
+    """Any of these."""
 
 
 class Listing(_Selectors):

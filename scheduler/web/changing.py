@@ -107,7 +107,9 @@ def _selections(given: dict[str, Any]) -> list[dict[str, Any]]:
     if "ids" in given:
         if not (ids := given.pop("ids")) or "id" in given:
             raise InvalidArguments("ids must list at least one id, and excludes id.")
-        return [given | {"id": id} for id in dict.fromkeys(map(check_id, ids))]
+        selections = [given | {"id": id} for id in dict.fromkeys(map(check_id, ids))]
+        read_strict_selector(selections[0])
+        return selections
     selector = read_strict_selector(given)
     narrowed = selector.id or selector.name or selector.key
     if not narrowed and (selector.data or False in (selector.failing, selector.recurring)):

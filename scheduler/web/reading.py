@@ -56,13 +56,12 @@ async def list_parents(id: str, backend: WithBackend) -> Response:
 
 @router.get("/count")
 async def count_jobs(
-    backend: WithBackend,
-    name: str | None = None,
-    state: Annotated[list[State] | None, Query()] = None,
+    among: Annotated[bodies.Counting, Query()], backend: WithBackend
 ) -> replies.Count:
     """How many jobs there are at this moment."""
     # With a state given, the count comes from an index alone.
-    return replies.Count(count=await backend.app.count(name=name, state=state or list(State)))
+    count = await backend.app.count(name=among.name, state=among.state or list(State))
+    return replies.Count(count=count)
 
 
 @router.get("/stats", response_model=replies.Stats)

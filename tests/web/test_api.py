@@ -211,3 +211,27 @@ async def test_an_app_with_only_a_blocking_database_is_served(db, connect):
     for path in ("/", "/jobs", f"/jobs/{child['id']}"):
         assert "first" in (await web.get(path)).text
     assert await post(web, "jobs/cancel", id=child["id"]) == {"changed": 1}
+
+
+async def test_a_count_refuses_a_selector_that_it_would_ignore(app, web):
+    await app.now("a")
+    response = await web.get("/api/count", params={"name": "a", "failing": True})
+    assert response.status_code == 422
+    assert "failing" in response.json()["error"]["message"]
+
+
+async def test_states_are_taken_alone_or_with_commas(app, web):
+    await app.now("a")
+    await app.now("b")
+    assert await post(web, "jobs/cancel", name="a", state="queued") == {"changed": 1}
+    assert await get(web, "count", state="failed,cancelled") == {"count": 1}
+    assert await get(web, "count", state=["queued", "cancelled"]) == {"count": 2}
+    page = await get(web, "jobs", state="failed,cancelled")
+    assert [job["name"] for job in page["jobs"]] == ["a"]
+
+
+async def test_a_null_selector_beside_ids_runs_nothing(app, web):
+    job = await app.schedule("in 1 hour", "a")
+    response = await web.post("/api/jobs/run-now", json={"ids": [job.id], "recurring": None})
+    assert response.status_code == 422
+    assert (await app.get(job.id)).next_run_at == job.next_run_at
