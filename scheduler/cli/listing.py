@@ -34,6 +34,7 @@ def list_jobs(
     words: Annotated[
         list[str] | None, typer.Argument(metavar="NAME", help="The same as --name.")
     ] = None,
+    ids: selecting.Ids = None,
     names: selecting.Names = None,
     key: selecting.Key = None,
     states: selecting.States = None,
@@ -52,7 +53,7 @@ def list_jobs(
     """List jobs, the newest first."""
     selection, *others = selecting.read_selections(context)
     if others:
-        context.fail("List one name at a time.")
+        context.fail("List one name or id at a time.")
     with connected(app) as scheduler:
         most = None if everything else limit
         listing = _Listing(scheduler, selection, most, after_id, newest_first, brief=not as_json)
@@ -60,7 +61,8 @@ def list_jobs(
             _print_array(listing.pages())
         else:
             for page in listing.pages():
-                print_table(_HEADERS, (_row(job, scheduler.clock.now()) for job in page))
+                rows = (_row(job, scheduler.clock.now()) for job in page)
+                print_table(_HEADERS, rows, crop=True)
     if listing.after_id:
         note(f"There may be more: add --after-id {listing.after_id}, or --all.")
     elif not listing.found and not as_json:

@@ -74,7 +74,7 @@ def test_stats_count_each_name_by_state(command, app):
     counts = command("stats --json").json["a"]
     assert (counts["queued"], counts["cancelled"], counts["paused"]) == (2, 1, True)
     row = command("stats").out.splitlines()[1]
-    assert " ".join(row.split()).startswith("a (paused) 0 2 0 0 0 1")
+    assert " ".join(row.split()).startswith("a (paused) 2 0 0 0 1")
 
 
 async def test_workers_are_listed_with_their_names(command, app):
@@ -96,3 +96,8 @@ def test_check_fails_on_errors_and_only_if_strict_on_warnings(command, app, monk
     monkeypatch.setenv("SCHEDULER_KEEP", "a while")
     ran = command("check --json")
     assert (ran.code, [one["topic"] for one in json.loads(ran.out)]) == (1, ["settings"])
+
+
+def test_list_selects_by_id_as_the_other_commands_do(command, app):
+    first, _ = app.sync.push("a", [{}] * 2)
+    assert [job["id"] for job in command(f"list --id {first} --json").json] == [first]
