@@ -68,7 +68,7 @@ def _check_data(value: object) -> Any:
         if any(not part or part.startswith("$") for part in path.split(".")):
             raise InvalidArguments(
                 f"data selects by argument names, and {path!r:.80} is none. "
-                "A MongoDB filter goes in where=."
+                "In Python, a MongoDB filter goes in where=."
             )
     return data
 

@@ -22,6 +22,7 @@ EXAMPLES = {
         """send-welcome --data '{"user_id": "u1"}'""",
         "--recurring --all --json",
     ),
+    "shard": ("", "--place crawl=shard2"),
     "show": (_ID, "digest --key u1"),
     "stats": ("--unfinished --json",),
     "workers": ("--json",),

@@ -11,19 +11,11 @@ import typer
 from scheduler.app import Scheduler
 from scheduler.cli import selecting
 from scheduler.cli.common import AppOption, connected
-from scheduler.cli.output import (
-    Cell,
-    JsonOption,
-    as_text,
-    note,
-    print_table,
-    relative,
-    shortened,
-    styled,
-)
+from scheduler.cli.output import Cell, JsonOption, as_text, note, print_table, shortened, styled
 from scheduler.cli.progress import working
 from scheduler.job import Job, State
 from scheduler.selector import Selection
+from scheduler.when.wording import relative
 
 _PAGE = 200
 _HEADERS = ("ID", "NAME", "STATE", "WHEN", "DETAIL")

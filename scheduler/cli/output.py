@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -11,6 +11,7 @@ import typer
 from scheduler.codec import to_json
 from scheduler.redact import redact
 from scheduler.when import parse_zone
+from scheduler.when.wording import relative
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
@@ -27,7 +28,6 @@ STYLES = {
     "warning": "yellow",
     "cancelled": "dim",
 }
-_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 _ANY_WIDTH = 100_000
 _GAP = 2
 
@@ -104,23 +104,6 @@ def shortened(text: str, most: int) -> str:
 
 def counted(count: int, noun: str = "job") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def span(length: timedelta) -> str:
-    """In its two largest units, such as "3h 5m"."""
-    left, parts = round(abs(length.total_seconds())), list[str]()
-    for unit, size in _UNITS:
-        count, left = divmod(left, size)
-        if count or parts:
-            parts.append(f"{count}{unit}" if count else "")
-    return " ".join(parts[:2]).strip() or "0s"
-
-
-def relative(moment: datetime | None, now: datetime) -> str:
-    if moment is None:
-        return ""
-    text = span(moment - now)
-    return "now" if text == "0s" else f"in {text}" if moment > now else f"{text} ago"
 
 
 def dated(moment: datetime | None, now: datetime, timezone: str) -> str:

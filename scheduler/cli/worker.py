@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from scheduler.app import Scheduler
-from scheduler.cli.common import AppOption, load_app
+from scheduler.cli.common import AppOption, load_app, split_commas
 from scheduler.logs import configure_logging
 from scheduler.worker.monitoring.server import Server, parse_address
 from scheduler.worker.monitoring.status import Monitor, Status
@@ -81,6 +81,4 @@ def _child_command(
 
 
 def _split(lists: list[str] | None) -> list[str] | None:
-    if not lists:
-        return None
-    return [name.strip() for names in lists for name in names.split(",") if name.strip()]
+    return [name for name in split_commas(lists) if name] if lists else None

@@ -121,9 +121,9 @@ class Scheduling(Calls):
         store = await self._writer(options.get("session"))
         if checked.after:
             await family.check_parents(store, checked.after)
-        priority = await self._priority_of(name)
         now = core.clock.now()
         at = now if when is None else parse_moment(when, now=now, timezone=zone)
+        priority = await self._priority_of(name)
         common = enqueue.template(name, checked, priority, now, at)
         document = enqueue.new_job(store, common, stored)
         if debounce := options.get("debounce"):

@@ -98,9 +98,10 @@ async def confirm(store: Store, token: ObjectId, claim: Claim) -> list[LockedJob
     By a write, because a read could show a lock that a failover then rolls back.
     """
     held = {"state": "running", "lockToken": token}
-    if not (rows := await store.jobs.find(held, {"_id": 1}, hint="running")):
+    if not (rows := await store.jobs.find(held, {"name": 1}, hint="running")):
         return []
     held["_id"] = {"$in": [row["_id"] for row in rows]}
+    held["name"] = {"$eq": rows[0].get("name")}  # A router may miss a moving job without it.
     renewal = {"$set": {"lockExpiresAt": store.clock.now() + claim.lifetime}}
     await store.jobs.update_many(held, renewal, hint="_id_")
     return _in_order(await store.jobs.find(held, hint="_id_"))

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -13,10 +13,10 @@ from jinja2 import Environment, FileSystemLoader
 
 from scheduler.codec import to_json
 from scheduler.job import State
+from scheduler.when.wording import relative, span
 
 _HERE = Path(__file__).parent
 _KINDS = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 MAX_SHOWN = 50_000
 
 ASSETS = {
@@ -54,26 +54,6 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
         **values,
     )
     return HTMLResponse(text.encode(errors="replace"), status)
-
-
-def span(length: timedelta) -> str:
-    """A duration in its two largest units."""
-    seconds = abs(length.total_seconds())
-    if seconds < 1:
-        return f"{seconds * 1000:.0f}ms"
-    parts: list[str] = []
-    left = int(seconds)
-    for unit, size in _UNITS:
-        count, left = divmod(left, size)
-        if count or parts:
-            parts.append(f"{count}{unit}" if count else "")
-    return " ".join(parts[:2]).strip()
-
-
-def relative(moment: datetime, now: datetime) -> str:
-    if abs(moment - now) < timedelta(seconds=1):
-        return "just now"
-    return f"in {span(moment - now)}" if moment > now else f"{span(now - moment)} ago"
 
 
 def _pretty(value: Any) -> str:

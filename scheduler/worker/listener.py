@@ -38,7 +38,8 @@ class Listener:
 
     async def listen(self) -> None:
         """Listen until the worker is busy or its names change. The poll covers all else."""
-        if self._store.topology == "standalone server" or self._busy():
+        # Through a router, a change arrives only once every shard has spoken, seconds later.
+        if self._store.topology != "replica set" or self._busy():
             return
         names, opened = list(self._specs), False
         try:
