@@ -16,7 +16,6 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from scheduler.codec import MAX_DATA, as_read, encode
 from scheduler.errors import InvalidArguments
 
-_SCALARS = frozenset((str, int, float, bool, type(None)))
 _ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)
 
 
@@ -76,8 +75,7 @@ class Arguments:
     def store(self, data: object) -> dict[str, Any]:
         """Encode `data`, and prove that a worker can restore it."""
         plain = encode_data(data)
-        # A validator may change what it is given, so anything mutable is copied first.
-        self.restore(plain if _SCALARS.issuperset(map(type, plain.values())) else as_read(plain))
+        self.restore(as_read(plain))
         return plain
 
     def check_annotations(self) -> None:

@@ -51,4 +51,6 @@ def later(moment: datetime, delay: timedelta) -> datetime:
         moment += delay
     except OverflowError:
         moment = datetime.max.replace(tzinfo=UTC)
-    return moment.replace(microsecond=moment.microsecond // 1000 * 1000)
+    if excess := moment.microsecond % 1000:
+        return moment.replace(microsecond=moment.microsecond - excess)
+    return moment

@@ -28,6 +28,7 @@ MAX_CHECKPOINT = 1_000_000
 MAX_META = 100_000
 MAX_DEPTH = 50
 
+_UNCHANGED = frozenset((str, int, float, bool, type(None), ObjectId))
 _AS_TEXT = (date, time, timedelta, PurePath, AnyUrl)
 _ADDRESSES = (IPv4Address, IPv4Network, IPv6Address, IPv6Network)
 
@@ -71,6 +72,8 @@ def encode(value: object, label: str, limit: int) -> Any:
 
 def as_read(plain: dict[str, Any]) -> dict[str, Any]:
     """What a reader gets back once an encoded document is stored."""
+    if _UNCHANGED.issuperset(map(type, plain.values())):
+        return plain.copy()
     return bson.decode(bson.encode(plain, codec_options=BSON), BSON)
 
 

@@ -1,10 +1,13 @@
 """What a handler has said about its run so far. Cheap to write; others decide when to store it."""
 
+import threading
 from collections import deque
 from typing import Any
 
 MAX_LINES = 100
 MAX_LINE = 500
+
+_FIRST_LINE = threading.RLock()
 
 
 class Notes:
@@ -12,7 +15,7 @@ class Notes:
 
     def __init__(self) -> None:
         self._fields: dict[str, Any] = {}
-        self._lines: deque[str] = deque(maxlen=MAX_LINES)
+        self._lines: deque[str] | None = None  # Most runs log nothing, and a deque is large.
         self.version = 0
 
     def set(self, **fields: Any) -> None:
@@ -20,7 +23,9 @@ class Notes:
         self.version += 1
 
     def add_line(self, line: str) -> None:
-        self._lines.append(line)
+        with _FIRST_LINE:
+            self._lines = self._lines or deque(maxlen=MAX_LINES)
+            self._lines.append(line)
         self.version += 1
 
     def snapshot(self) -> dict[str, Any]:

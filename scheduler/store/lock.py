@@ -15,6 +15,9 @@ from scheduler.store.due import FIRST, Candidate, candidate, due, due_among, sti
 from scheduler.store.indexes import LOCK_ORDER
 from scheduler.store.store import Store
 
+_UNUSED = {"lockExpiresAt": 0, "lastRunAt": 0}
+_USERS = frozenset(("data", "meta", "checkpoint", "result"))
+
 
 class Claim(NamedTuple):
     """Who locks, for how long, and how long the server may wait for the document."""
@@ -67,7 +70,7 @@ async def lock_many(
         won = await store.jobs.update_many(which | due(now) | (only or {}), change, hint="_id_")
     if not won:
         return []
-    return _in_order(await store.jobs.find(which | {"lockToken": token}, hint="_id_"))
+    return _in_order(await store.jobs.find(which | {"lockToken": token}, _UNUSED, hint="_id_"))
 
 
 def _lock_fields(now: datetime, token: ObjectId, claim: Claim) -> Document:
@@ -88,8 +91,13 @@ async def _lock(
     change = more | {"$set": more["$set"] | fields} if more else {"$set": fields}
     command = {"findAndModify": store.jobs.name, **which, "update": change, "new": True}
     document = (await store.driver.write_once(command, claim.patience))["value"]
+    if document is None:
+        return None
     # pymongo decodes a command's reply without the codec's own types.
-    return read_locked(as_read(document)) if document else None
+    for field in document.keys() & _USERS:
+        value = document[field]
+        document[field] = as_read(value) if type(value) is dict else as_read({"": value})[""]
+    return read_locked(document)
 
 
 async def confirm(store: Store, token: ObjectId, claim: Claim) -> list[LockedJob]:

@@ -136,10 +136,12 @@ def _plan(ending: Ending, now: datetime) -> Released:
         change = removal(job.document, now)
         change.fields |= _UNLOCK
         return Released(job, report, transition, change)
-    change = Change()
     if report.started_at and not ending.bare:
         change = Change(_outcome_fields(job, report), _run_entry(job, report))
-    change.fields |= _UNLOCK | _transition_fields(ending, transition, now)
+    else:
+        change = Change()
+    change.fields |= _UNLOCK
+    change.fields |= _transition_fields(ending, transition, now)
     change.fields |= {edit: None for edit in _EDITS if edit in job.document}
     return Released(job, report, transition, change)
 

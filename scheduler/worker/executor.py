@@ -21,6 +21,10 @@ from scheduler.worker.writer import Writer
 log = logging.getLogger("scheduler")
 
 
+def _too_late(_: Stop) -> None:
+    pass
+
+
 class Executor:
     def __init__(
         self, store: Store, heartbeat: Heartbeat, slots: Slots, runners: Mapping[str, Runner]
@@ -48,7 +52,7 @@ class Executor:
 
     def start(self, run: Run) -> None:
         self._slots.start(run.job.name)
-        self.running[run] = asyncio.create_task(self._perform(run), name=f"job-{run.job.name}")
+        self.running[run] = asyncio.create_task(self._perform(run))
 
     def give_back(self, run: Run) -> None:
         run.report = Report(Interrupted(Stop.UNSTARTED), None, self._store.clock.now())
@@ -82,7 +86,9 @@ class Executor:
 
     def _stored(self, ending: Ending, released: Released | None) -> None:
         job = ending.job
-        self._heartbeat.drop(self.held.pop((job.id, job.token)).lease)
+        lease = self.held.pop((job.id, job.token)).lease
+        self._heartbeat.drop(lease)
+        lease.stop = _too_late  # It referred to the run, which only the collector could then free.
         self._slots.unlock(job.name)
         self._tell_room()
         if released is None:

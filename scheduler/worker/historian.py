@@ -2,8 +2,9 @@
 
 import secrets
 from collections import defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
 
+from scheduler.clock import EPOCH
 from scheduler.outcome import Failed, Lost, Succeeded
 from scheduler.store import history
 from scheduler.store.release import Released
@@ -16,6 +17,7 @@ class Historian:
         self._token = secrets.token_hex(6)
         self._minutes: defaultdict[datetime, list[int]] = defaultdict(lambda: [0, 0])
         self._successes: dict[str, datetime] = {}
+        self._minute = self._next_minute = EPOCH
         self._unsaved = False
 
     def released(self, released: Released) -> None:
@@ -24,7 +26,10 @@ class Historian:
         if succeeded:
             self._successes[released.job.name] = at
         if succeeded or isinstance(outcome, Failed | Lost):
-            self._minutes[at.replace(second=0, microsecond=0)][not succeeded] += 1
+            if not self._minute <= at < self._next_minute:
+                self._minute = at.replace(second=0, microsecond=0)
+                self._next_minute = self._minute + timedelta(minutes=1)
+            self._minutes[self._minute][not succeeded] += 1
             self._unsaved = True
 
     async def save(self) -> None:

@@ -1,8 +1,10 @@
 """Runs a worker as the whole process: it answers signals, and always exits on time."""
 
 import asyncio
+import gc
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +14,11 @@ from typing import NoReturn
 from scheduler.settings import Settings
 from scheduler.worker.handover import exit_hard
 from scheduler.worker.worker import FLUSH_GRACE, STOP_GRACE, Worker
+
+if sys.platform == "win32":
+    from asyncio import new_event_loop
+else:
+    from uvloop import new_event_loop
 
 LOCK_LOST = 70
 """The exit code after a handler outlived its lock."""
@@ -32,7 +39,7 @@ class Service:
         """Called on the loop once the worker has started or waits for MongoDB, before any run."""
         self.on_finished: list[Callable[[], None]] = []
         """Called on the loop once the worker has stopped without an error."""
-        self._runner = asyncio.Runner()
+        self._runner = asyncio.Runner(loop_factory=new_event_loop)
         self._loop = self._runner.get_loop()
         self._drain = drain
         self._signals = 0
@@ -52,6 +59,9 @@ class Service:
             self._loop.call_soon_threadsafe(lambda: self.worker.stop(now=now))
 
     def run(self) -> None:
+        # A flood makes many short-lived objects, and the collector would take a tenth of the time.
+        gc.freeze()
+        gc.set_threshold(20_000)
         threading.Thread(target=self._keep_time, name="scheduler-exit", daemon=True).start()
         with self._runner:
             # Not the loop's own signal handlers, which a handler that blocks it would hold up.

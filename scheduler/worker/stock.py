@@ -58,9 +58,9 @@ class Stock:
             self._quick_before, self._quick = self._quick if age < 3 * QUICK else 0, 0
             self._window += age
         target = min(self._quick + self._quick_before, self._spec.lock_limit)
-        # Half, so that one batch is locked while the last one's outcomes are stored.
-        wanted = min(target - len(self.runs), locks_left, self._spec.lock_limit // 2, _MAX_BATCH)
-        worthwhile = wanted >= max(min(target // 3, _MAX_BATCH), _FEWEST)
+        # A quarter, so that one batch is locked while others run and have their outcomes stored.
+        wanted = min(target - len(self.runs), locks_left, self._spec.lock_limit // 4, _MAX_BATCH)
+        worthwhile = wanted >= max(min(target // 6, _MAX_BATCH), _FEWEST)
         return wanted if worthwhile and not self.dry and self._locker.may_batch else 0
 
     async def fill(self, count: int) -> None:
