@@ -87,7 +87,9 @@ def measures(url: str, count: int) -> Measures:
             partial(competing, url, "batched", count * 2, 1),
         ),
     }
-    if fresh_app(url).sync.check()[1].message.count("replica set"):
+    with collection(fresh_app(url)) as jobs:
+        replicated = "setName" in jobs.database.command("hello")
+    if replicated:
         found["pick-up / bare write"] = partial(pick_up, url), partial(bare_write, url)
     return found
 

@@ -140,3 +140,8 @@ async def arrivals(store: Store, names: Sequence[str]) -> AsyncGenerator[Candida
     async with aclosing(store.driver.changes(store.jobs.name, stages)) as changes:
         async for change in changes:
             yield candidate(change["fullDocument"]) if change and "fullDocument" in change else None
+
+
+async def any_queued(store: Store, ids: Sequence[ObjectId]) -> bool:
+    which = {"_id": {"$in": ids}, **LOCKABLE}
+    return await store.jobs.find_one(which, {"_id": 1}, hint="_id_") is not None

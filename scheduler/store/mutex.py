@@ -10,7 +10,9 @@ from scheduler.store.store import Store
 HELPER = "locks"
 
 
-async def take(store: Store, name: str, token: ObjectId, holder: str, lifetime: timedelta) -> bool:
+async def take(
+    store: Store, name: object, token: ObjectId, holder: str, lifetime: timedelta
+) -> bool:
     """Whether `token` holds the lock now. After a lost reply, call again with the same token."""
     now = store.clock.now()
     free = {"_id": name, "$or": [{"lockToken": token}, {"lockExpiresAt": {"$not": {"$gt": now}}}]}
@@ -26,6 +28,6 @@ async def take(store: Store, name: str, token: ObjectId, holder: str, lifetime: 
     return True
 
 
-async def free(store: Store, name: str, token: ObjectId) -> bool:
+async def free(store: Store, name: object, token: ObjectId) -> bool:
     """Release the lock if `token` holds it, and say whether it did."""
     return bool(await store.helper(HELPER).delete({"_id": name, "lockToken": token}))

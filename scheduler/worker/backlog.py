@@ -46,6 +46,7 @@ class Backlog:
         self._store = store
         self.lanes: dict[str, Lane] = {}
         """The names that may have due work."""
+        self.ran_dry_at = 0.0
         self._taken = 0
         self._last_used = 0.0
 
@@ -68,6 +69,7 @@ class Backlog:
         for name, lane in lanes.items():
             if self.lanes.get(name) is lane:
                 del self.lanes[name]
+                self.ran_dry_at = time.monotonic()
 
     async def choose(
         self,

@@ -74,6 +74,7 @@ class Crew:
         self._relatives = Relatives(store, settings.process_every.total_seconds(), self._expect)
         bookmark = partial(Bookmark, settings.process_every.total_seconds() * 0.8)
         locker = Locker(store, Claim(worker, settings.lock_lifetime, _LOCK_PATIENCE), bookmark())
+        backlog = Backlog(store)
         self._stocks = Stocks(
             specs,
             self.slots,
@@ -82,7 +83,7 @@ class Crew:
             lambda names: self.dispatcher.note_due(names),
         )
         self.dispatcher: Dispatcher = Dispatcher(
-            Backlog(store),
+            backlog,
             locker,
             self.slots,
             self.executor,
@@ -103,7 +104,7 @@ class Crew:
             self._historian.released,
             self._stocks.released,
         ]
-        self._listener = Listener(store, specs, self._arrived, self._poll)
+        self._listener = Listener(store, specs, backlog, self._arrived, self._poll)
         self.executor.on_started.append(self._listener.started)
         self.executor.on_started.append(announcer.started)
         self.executor.on_released.append(self._released)

@@ -132,9 +132,8 @@ class Dispatcher:
             raise failure
 
     def _after_batch(self, name: str, won: bool) -> None:
-        if won:
-            self._stocks.opened(name)
-        else:  # Another worker has probably taken the jobs that were read with these, too.
+        self._stocks.opened(name)
+        if not won:  # Another worker has probably taken the jobs that were read with these, too.
             self._backlog.note([name])
 
     def _hold(self, won: Won) -> list[Run]:

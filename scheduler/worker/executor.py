@@ -57,7 +57,7 @@ class Executor:
     def give_back(self, run: Run) -> None:
         run.report = Report(Interrupted(Stop.UNSTARTED), None, self._store.clock.now())
         self._slots.finish(run.job.name, started=False)
-        self.writer.submit(Ending(run.job, run.report, run.spec.keep))
+        self.writer.submit(Ending(run.job, run.report, run.spec.keep), urgent=True)
 
     def stop_all(self, reason: Stop) -> None:
         for run in list(self.running):
@@ -72,7 +72,10 @@ class Executor:
             run.report = await run.perform(self._runners[run.spec.run_in], self._store.clock)
         del self.running[run]
         self._slots.finish(run.job.name, started=True)
-        self.writer.submit(Ending(run.job, run.report, run.spec.keep))
+        # Until it is stored, it holds back its children, and jobs that need its lock or slot.
+        awaited = "awaited" in run.job.document or run.spec.limits is not None
+        urgent = awaited or self._slots.short_of_locks(run.spec)
+        self.writer.submit(Ending(run.job, run.report, run.spec.keep), urgent=urgent)
         self._tell_room()
 
     async def _admit(self, run: Run) -> Outcome | None:

@@ -11,11 +11,13 @@ from scheduler.registry import Spec
 from scheduler.store import due
 from scheduler.store.due import Candidate
 from scheduler.store.store import Store
+from scheduler.worker.backlog import Backlog
 
 log = logging.getLogger("scheduler")
 
 # Beyond this many jobs a second, a stream costs the server more than it gains.
 _BUSY = 300
+_BUSY_WITH_A_BACKLOG = 20
 
 
 class Listener:
@@ -23,11 +25,13 @@ class Listener:
         self,
         store: Store,
         specs: Mapping[str, Spec],
+        backlog: Backlog,
         arrived: Callable[[Candidate], None],
         poll: Callable[[], Awaitable[None]],
     ) -> None:
         self._store = store
         self._specs = specs
+        self._backlog = backlog
         self._arrived = arrived
         self._poll = poll
         self._started = self._heard = 0
@@ -59,7 +63,8 @@ class Listener:
 
     def _busy(self) -> bool:
         seconds = time.monotonic() - self._since
-        busy = max(self._started, self._heard) > _BUSY * max(seconds, 1)
+        most = _BUSY if self._backlog.ran_dry_at > self._since - 1 else _BUSY_WITH_A_BACKLOG
+        busy = self._started > most * max(seconds, 1) or self._heard > _BUSY * max(seconds, 1)
         if seconds > 1:
             self._started = self._heard = 0
             self._since += seconds

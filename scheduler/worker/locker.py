@@ -5,6 +5,7 @@ flush. Workers that compete would pick the same candidates, so they let the serv
 """
 
 import asyncio
+import random
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Container, Sequence
@@ -26,7 +27,8 @@ Won = list[tuple[LockedJob, float]]
 
 _SAMPLE = 8
 _ENOUGH_WON = 0.75
-_COMPETE_FOR = 1.0
+_COMPETE_FOR = 2.0
+_STAGGER = 0.0025
 _SHUN_FOR = 2.0
 
 
@@ -78,6 +80,8 @@ class Locker:
 
     async def lock_first(self, names: list[str]) -> Won | None:
         """The best due job of these names, if there is one. None if that is not known."""
+        # One journal flush answers all rivals at once. Without this, they would collide again.
+        await asyncio.sleep(random.random() * _STAGGER)
         floor = self._bookmark.floor() if names == self._bookmarked else FIRST
         try:
             won = await self._attempt(

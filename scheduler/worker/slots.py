@@ -41,6 +41,10 @@ class Slots:
         spec = self._specs.get(name)
         return spec.lock_limit - self._locked[name] if spec and name not in self._paused else 0
 
+    def short_of_locks(self, spec: Spec) -> bool:
+        held = self._locked[spec.name] - self._running[spec.name]
+        return held + spec.concurrency >= spec.lock_limit
+
     def lock(self, name: str) -> None:
         self._locked[name] += 1
         self.locked += 1

@@ -15,8 +15,9 @@ from scheduler.store.due import FIRST, Candidate, candidate
 from scheduler.store.store import Store
 from scheduler.worker.bookmark import Bookmark
 from scheduler.worker.executor import Executor
-from scheduler.worker.locker import Locker
+from scheduler.worker.locker import Locker, Won
 from scheduler.worker.run import Run
+from scheduler.worker.turns import Turns
 
 QUICK = 0.1
 """Seconds: a run that counts as quick, and the window in which such runs are counted."""
@@ -40,6 +41,7 @@ class Stock:
         self._locker = locker
         self._executor = executor
         self._bookmark = bookmark
+        self._turns = Turns(store, spec.name)
         self.runs: deque[tuple[Candidate, Run]] = deque()
         self._sorted = True
         self._overdue = False
@@ -64,12 +66,20 @@ class Stock:
         return wanted if worthwhile and not self.dry and self._locker.may_batch else 0
 
     async def fill(self, count: int) -> None:
-        self.dry, self._overdue, name = True, False, self._spec.name
-        found = await due.candidates(self._store, [name], count, self._bookmark.floor())
-        if not found:
-            return
-        self._bookmark.move(found[-1])
-        won = await self._locker.lock_batch(found, _NO_SUSPECTS)
+        self.dry, self._overdue, names = True, False, [self._spec.name]
+        began = time.monotonic()
+        async with self._turns.turn():
+            self._window += time.monotonic() - began  # Waiting says nothing of the jobs' speed.
+            if found := await due.candidates(self._store, names, count, self._bookmark.floor()):
+                self._bookmark.move(found[-1])
+                self._add(won := await self._locker.lock_batch(found, _NO_SUSPECTS))
+        if found and len(won) < len(found):
+            if await due.any_queued(self._store, [job.id for job in found]):
+                return  # What was left out has to be locked for a free slot.
+            self._turns.contested()
+        self.dry = len(found) < count or self._overdue
+
+    def _add(self, won: Won) -> None:
         new = [
             (candidate(job.document), self._executor.hold(job, self._spec, at)) for job, at in won
         ]
@@ -78,7 +88,6 @@ class Stock:
         elif new:
             self._moved_at = self._checked_at = time.monotonic()
         self.runs += new
-        self.dry = len(won) < count
         self._watch()
 
     async def offer(self, room: int) -> list[Candidate]:

@@ -43,7 +43,7 @@ class Stocks:
     async def offer(self, name: str, room: int, _: Collection[ObjectId]) -> list[Candidate]:
         stock = self._stocks[name]
         if not stock.runs and name in self.filling:
-            await asyncio.wait([self.filling[name]])
+            await asyncio.wait([self.filling[name]], timeout=QUICK)
         return await stock.offer(room)
 
     def take(self, job: Candidate) -> Run | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 
 from scheduler.errors import SchedulerError
@@ -12,6 +13,7 @@ from scheduler.store.store import Store
 log = logging.getLogger("scheduler")
 
 _MAX_BATCH = 500
+_LINGER = 0.04
 
 
 class Writer:
@@ -21,14 +23,26 @@ class Writer:
         self._stored = stored
         self._pending: list[Ending] = []
         self._wakeup = asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._written_at = 0.0
 
-    def submit(self, ending: Ending) -> None:
+    def submit(self, ending: Ending, *, urgent: bool) -> None:
+        """One that is not `urgent` may wait a moment for others, if a write has just been made."""
         self._pending.append(ending)
         self._wakeup.set()
+        if urgent or len(self._pending) >= _MAX_BATCH // 2:
+            self._hurry.set()
 
     async def write(self) -> None:
         """Write one batch. After an error it stays at the head, for the next call."""
         await self._wakeup.wait()
+        if not self._hurry.is_set() and (wait := self._written_at + _LINGER - time.monotonic()) > 0:
+            timer = asyncio.get_running_loop().call_later(wait, self._hurry.set)
+            await self._hurry.wait()
+            timer.cancel()
+        if len(self._pending) <= _MAX_BATCH:
+            self._hurry.clear()
+        self._written_at = time.monotonic()
         try:
             await self._write(self._pending[:_MAX_BATCH])
         except Exception as error:
