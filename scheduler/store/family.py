@@ -65,7 +65,10 @@ async def tend(store: Store, wake: Wake, only: Sequence[ObjectId] | None = None)
 async def _tend_page(store: Store, now: datetime, wake: Wake, page: list[Document]) -> int:
     changes = await _as_children(store, [job for job in page if depends(job)], now)
     settled = [job for job in page if job["_id"] not in changes]
-    parents = [job for job in settled if job.get("awaited")]
+    done = (
+        job for job in page if job["_id"] not in changes or "tendAt" in changes[job["_id"]].fields
+    )
+    parents = [job for job in done if job.get("awaited")]
     expired = {job["_id"] for job in parents if _expired(job, now)}
     needed = await _needed(store, expired)
     leaving = expired - needed | {job["_id"] for job in parents if job.get("removing")}
@@ -91,8 +94,8 @@ async def _as_children(store: Store, jobs: list[Document], now: datetime) -> dic
     changes = {}
     for job in await with_free_keys(store, jobs):
         if fields := verdict(job, parents, now):
-            if fields.get("state") == State.QUEUED and not job.get("awaited"):
-                fields["tendAt"] = None
+            if job["state"] == State.WAITING and fields.get("state") == State.QUEUED:
+                fields["tendAt"] = None  # Success is final.
             changes[job["_id"]] = Change(fields)
     return changes
 

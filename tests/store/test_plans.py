@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.support.waiting import drain
+from tests.support.waiting import drain, until
 
 PAST, FUTURE = datetime(2020, 1, 1, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC)
 
@@ -50,3 +50,26 @@ async def test_look_ups_and_pages_examine_only_what_they_return(crowded, db):
             assert [one async for one in crowded.jobs(after_id=job.id, **selector)] != [job]
             assert len([one async for one in crowded.jobs(limit=20, **selector)]) in (0, 20)
         assert await crowded.cancel(name="mine", key=7) == 1
+
+
+async def test_an_idle_poll_takes_a_handful_of_operations_however_many_names(make_app, db):
+    app = make_app(process_every=0.2)
+    for n in range(200):
+        app.job(f"job-{n}")(lambda: None).sync.schedule("in 1 day")
+    polls = {"command.distinct": "jobs_pauses"}
+    async with app.worker():
+        with examining(db, 450):
+            await until(lambda: db.system.profile.count_documents(polls) >= 6)
+    ours = {"ns": {"$regex": r"\.jobs"}}
+    assert db.system.profile.count_documents(ours) <= 7 * db.system.profile.count_documents(polls)
+
+
+async def test_batches_and_paused_or_waiting_jobs_examine_only_what_runs(crowded, db):
+    crowded.job("tiny", batch_lock=True, lock_limit=40)(lambda: None)
+    await crowded.push("mine", [{}] * 2000, after=await crowded.schedule("in 1 day", "mine"))
+    await crowded.push("mine", [{}] * 2000)
+    await crowded.pause("mine")
+    await crowded.push("tiny", [{}] * 300)
+    with examining(db, 400):
+        await drain(crowded)
+    assert await crowded.count(name="tiny", state="succeeded") == 300
