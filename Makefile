@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command "make lock"
 
-.PHONY: dev test lint bench chaos lock
+.PHONY: dev test lint bench measure chaos lock
 
 # Run a worker on the jobs in jobs/, with a local MongoDB if none answers.
 dev: $(INSTALLED)
@@ -21,7 +21,12 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Side by side with other queues, which it installs into the user's cache. See docs/performance.md.
 bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.peers $(ARGS)
+
+# Each feature beside its baseline.
+measure: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Kill, freeze and cut off workers and servers, and check the promises. See docs/chaos.md.

@@ -4,6 +4,7 @@ import heapq
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from bson import ObjectId
 
@@ -11,13 +12,20 @@ from scheduler.store import due
 from scheduler.store.due import FIRST, Candidate
 from scheduler.store.query import chunks
 from scheduler.store.store import Store
-
-Source = Callable[[str, int, Collection[ObjectId]], Awaitable[list[Candidate]]]
-"""Offers up to so many of a name's jobs, but for some ids. The offer is good for one round."""
+from scheduler.worker.slots import Room
 
 _MAX_READ_AHEAD = 500
 # Only a flood is served from what was read before. After a pause, the worker looks again.
 _FRESH_FOR = 0.05
+
+
+class Source(NamedTuple):
+    """Where a name's next jobs come from, if not from the head of the queue."""
+
+    offer: Callable[[str, int, Collection[ObjectId]], Awaitable[list[Candidate]]]
+    """Up to so many of a name's jobs, but for some ids. An offer is good for one round."""
+    refills: bool
+    """Whether more may follow in a moment, when it offers too few."""
 
 
 class Lane:
@@ -30,6 +38,10 @@ class Lane:
         self.horizon = FIRST
         """Any job of this name that is not in `seen` comes after this one."""
         self.complete = False
+
+    @property
+    def unread(self) -> bool:
+        return not self.seen and not self.complete
 
     def forget(self) -> None:
         """Keep only its place in the order."""
@@ -73,12 +85,15 @@ class Backlog:
 
     async def choose(
         self,
-        rooms: dict[str, int],
+        rooms: dict[str, Room],
         slots: int,
         shunned: Collection[ObjectId],
         sources: Mapping[str, Source],
     ) -> list[Candidate]:
-        """The best `slots` jobs in order, with no more of a name than it has room for."""
+        """The best `slots` jobs in order, with no more of a name than it has room for.
+
+        A name that waits only for a write keeps its slots free of the jobs that come after it.
+        """
         if time.monotonic() - self._last_used > _FRESH_FOR:
             self.note(list(self.lanes))
             self._taken = 0
@@ -90,30 +105,35 @@ class Backlog:
         heapq.heapify(heap)
         while heap and len(chosen) < slots:
             name = heap[0][1]
-            lane = lanes[name]
-            if not lane.seen:
-                if source := sources.get(name):
-                    lane.seen += await source(name, min(rooms[name], slots - len(chosen)), shunned)
-                    lane.complete = True
-                    self.drop({} if lane.seen else {name: lane})
-                else:
-                    unread = [n for _, n in heap if not lanes[n].seen and n not in sources]
-                    skip = {*shunned, *(job.id for job in chosen)}
-                    for some in chunks(unread):
-                        await self._read({name: lanes[name] for name in some}, slots, skip)
-                left = ((lanes[name], name) for _, name in heap)
-                heap = [(one.place(), name) for one, name in left if one.seen or not one.complete]
-                heapq.heapify(heap)
-                continue
-            chosen.append(lane.seen.popleft())
-            rooms[name] -= 1
-            used_up = lane.complete and not lane.seen
-            if used_up:
-                self.note([name])  # More may have come meanwhile: look once more, next round.
-            if used_up or not rooms[name]:
+            lane, room, source = lanes[name], rooms[name], sources.get(name)
+            if lane.complete and not lane.seen:
+                slots -= room.soon if source and source.refills else 0
                 heapq.heappop(heap)
+            elif not room.now:
+                slots -= room.soon
+                heapq.heappop(heap)
+            elif lane.seen:
+                chosen.append(lane.seen.popleft())
+                room.now -= 1
+                room.soon -= 1
+                if lane.complete and not lane.seen:
+                    self.note([name])  # More may have come meanwhile: look once more, next round.
+                else:
+                    heapq.heapreplace(heap, (lane.place(), name))
+            elif source:
+                lane.seen += await source.offer(name, min(room.now, slots - len(chosen)), shunned)
+                lane.complete = True
+                if lane.seen:
+                    heapq.heapreplace(heap, (lane.place(), name))
+                elif not source.refills:
+                    self.drop({name: lane})
             else:
-                heapq.heapreplace(heap, (lane.place(), name))
+                unread = [n for _, n in heap if lanes[n].unread and n not in sources]
+                skip = {*shunned, *(job.id for job in chosen)}
+                for some in chunks(unread):
+                    await self._read({name: lanes[name] for name in some}, slots, skip)
+                heap = [(lanes[name].place(), name) for _, name in heap]
+                heapq.heapify(heap)
         self._taken += len(chosen)
         self._last_used = time.monotonic()
         return chosen

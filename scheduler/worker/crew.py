@@ -20,7 +20,7 @@ from scheduler.worker.backlog import Backlog
 from scheduler.worker.bookmark import Bookmark
 from scheduler.worker.dispatcher import Dispatcher
 from scheduler.worker.executor import Executor
-from scheduler.worker.gates import Quarantine, drop_late_ticks
+from scheduler.worker.gates import Quarantine, drop_late_ticks, obey_edits
 from scheduler.worker.historian import Historian
 from scheduler.worker.journal import Journal
 from scheduler.worker.limiting import Limiting
@@ -108,6 +108,7 @@ class Crew:
         self.executor.on_started.append(self._listener.started)
         self.executor.on_started.append(announcer.started)
         self.executor.on_released.append(self._released)
+        self.executor.gates.append(obey_edits)
         self.executor.gates.append(drop_late_ticks)
         self.executor.gates.append(Quarantine(self.executor.running, settings.lock_lifetime))
         self.executor.gates.append(self._processes.warm_up)

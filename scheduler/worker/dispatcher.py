@@ -71,13 +71,16 @@ class Dispatcher:
         self._in_round = True
         try:
             await self._round()
+        except Exception:
+            self._wakeup.set()
+            raise
         finally:
             self._in_round = False
 
     def _admits(self, name: str) -> bool:
         if spec := self._specs.get(name):
             if spec.limits:
-                self._limited[name] = self._limiting.admit
+                self._limited[name] = Source(self._limiting.admit, refills=False)
             elif spec.batch_lock:
                 self._batched.add(name)
         return spec is not None
@@ -86,21 +89,24 @@ class Dispatcher:
         while self._locker.doubts:
             for run in self._hold(await self._locker.recover()):
                 self._executor.give_back(run)
-        stocked, slots = self._stocks.names(), self._slots.free
-        if (
-            slots
-            and not self._stopping
-            and (rooms := self._slots.rooms(self._backlog.lanes, stocked))
-        ):
+        if not self._stopping and await self._fill_slots():
             self._wakeup.set()
-            plain = self._batched.isdisjoint(rooms) and self._limited.keys().isdisjoint(rooms)
-            if plain and self._locker.competes(len(rooms)):
-                return await self._let_the_server_choose(list(rooms))
-            sources = self._limited | dict.fromkeys(stocked, self._stocks.offer)
-            chosen = await self._backlog.choose(rooms, slots, self._locker.shunned, sources)
-            await self._lock_and_start(chosen, stocked)
         self._stocks.top_up()
-        return None
+
+    async def _fill_slots(self) -> bool:
+        """Say whether another round may find more."""
+        stocked, slots = self._stocks.names(), self._slots.free
+        rooms = self._slots.rooms(self._backlog.lanes, stocked) if slots else {}
+        if not (names := [name for name, room in rooms.items() if room.now]):
+            return False
+        plain = self._batched.isdisjoint(rooms) and self._limited.keys().isdisjoint(rooms)
+        if plain and self._locker.competes(len(names)):
+            await self._let_the_server_choose(names)
+            return True
+        sources = self._limited | dict.fromkeys(stocked, Source(self._stocks.offer, refills=True))
+        chosen = await self._backlog.choose(rooms, slots, self._locker.shunned, sources)
+        await self._lock_and_start(chosen, stocked)
+        return bool(chosen)
 
     async def _let_the_server_choose(self, names: list[str]) -> None:
         self._backlog.note(names)  # What was read of them is out of date.

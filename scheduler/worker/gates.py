@@ -4,7 +4,7 @@ import random
 from collections.abc import Awaitable, Callable, Collection
 from datetime import timedelta
 
-from scheduler.outcome import Outcome, Skipped, Snoozed
+from scheduler.outcome import Interrupted, Outcome, Skipped, Snoozed, Stop
 from scheduler.worker.run import Run
 
 Gate = Callable[[Run], Awaitable[Outcome | None]]
@@ -15,6 +15,14 @@ _SUSPECT_AFTER = 3
 
 async def drop_late_ticks(run: Run) -> Outcome | None:
     return Skipped() if run.job.skipped else None
+
+
+async def obey_edits(run: Run) -> Outcome | None:
+    """A batch is read after it is locked, so an edit can come between."""
+    job = run.job
+    edited = job.ending or job.moved_to or job.document.get("stop")
+    disabled = job.document.get("disabled") is not None
+    return Interrupted(Stop.UNSTARTED) if edited or disabled else None
 
 
 class Quarantine:

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import math
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,11 +13,6 @@ from typing import NoReturn
 from scheduler.settings import Settings
 from scheduler.worker.handover import exit_hard
 from scheduler.worker.worker import FLUSH_GRACE, STOP_GRACE, Worker
-
-if sys.platform == "win32":
-    from asyncio import new_event_loop
-else:
-    from uvloop import new_event_loop
 
 LOCK_LOST = 70
 """The exit code after a handler outlived its lock."""
@@ -39,7 +33,7 @@ class Service:
         """Called on the loop once the worker has started or waits for MongoDB, before any run."""
         self.on_finished: list[Callable[[], None]] = []
         """Called on the loop once the worker has stopped without an error."""
-        self._runner = asyncio.Runner(loop_factory=new_event_loop)
+        self._runner = asyncio.Runner()
         self._loop = self._runner.get_loop()
         self._drain = drain
         self._signals = 0

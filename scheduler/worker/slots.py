@@ -2,11 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass
 
 from scheduler.registry import Spec
 
 # Outcomes that may wait to be stored before locking stops. It bounds memory in an outage.
 MAX_UNSTORED = 1000
+
+
+@dataclass(slots=True)
+class Room:
+    """How many more jobs of a name may start."""
+
+    now: int
+    soon: int
+    """Once the outcomes in hand are stored."""
 
 
 class Slots:
@@ -25,16 +35,15 @@ class Slots:
     def free(self) -> int:
         return 0 if self._unstored >= MAX_UNSTORED else self._size - self.running
 
-    def rooms(self, names: Iterable[str], stocked: Container[str]) -> dict[str, int]:
-        """The room of each of these names that has any. Stocked jobs need no further lock."""
+    def rooms(self, names: Iterable[str], stocked: Container[str]) -> dict[str, Room]:
+        """For each of these names that has any. Stocked jobs need no further lock."""
         rooms = {}
         for name in names:
             if (spec := self._specs.get(name)) and name not in self._paused:
-                room = spec.concurrency - self._running[name]
-                if name not in stocked:
-                    room = min(room, spec.lock_limit - self._locked[name])
-                if room > 0:
-                    rooms[name] = room
+                soon = min(spec.concurrency, spec.lock_limit) - self._running[name]
+                if soon > 0:
+                    locks = soon if name in stocked else spec.lock_limit - self._locked[name]
+                    rooms[name] = Room(max(min(soon, locks), 0), soon)
         return rooms
 
     def locks_left(self, name: str) -> int:

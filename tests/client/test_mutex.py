@@ -3,7 +3,6 @@ import inspect
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from datetime import timedelta
 
 import pymongo
@@ -19,20 +18,11 @@ from scheduler import (
     SchedulerError,
     Unavailable,
 )
+from tests.support.faults import failing
 from tests.support.processes import exit_code
 from tests.support.waiting import PATIENCE, drain, until
 
 LOST_REPLY = {"writeConcernError": {"code": 64, "errmsg": "The reply was lost"}}
-
-
-@contextmanager
-def failing(mongo, commands, mode, **how):
-    data = {"failCommands": commands, "appName": "faulty", **how}
-    mongo.admin.command("configureFailPoint", "failCommand", mode=mode, data=data)
-    try:
-        yield
-    finally:
-        mongo.admin.command("configureFailPoint", "failCommand", mode="off")
 
 
 @pytest.fixture

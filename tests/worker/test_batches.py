@@ -4,6 +4,7 @@ import signal
 import pytest
 
 from scheduler import InvalidArguments, Rate, Retry, current_job
+from scheduler.store.driver import Collection
 from scheduler.worker import stock
 from tests.support.waiting import drain, reaches, until
 
@@ -124,3 +125,34 @@ def test_limits_that_admit_jobs_singly_are_refused(app):
     for limit in ({"global_limit": 1}, {"rate_limit": Rate(1, 1)}):
         with pytest.raises(InvalidArguments, match="batch_lock does not combine"):
             app.job("tiny", batch_lock=True, **limit)(lambda: None)
+
+
+@pytest.mark.parametrize("options", [{"batch_lock": True}, {"lock_limit": 5}])
+async def test_a_flood_that_waits_for_a_write_is_not_overtaken(make_app, options):
+    app, ran = make_app(max_concurrency=5), []
+
+    async def note():
+        ran.append(current_job().name)
+
+    app.job("high", priority="high", concurrency=5, **options)(note)
+    app.job("low")(note)
+    await app.push("low", [{}] * 20)
+    await app.push("high", [{}] * 1000)
+    await drain(app)
+    assert ran == ["high"] * 1000 + ["low"] * 20
+
+
+async def test_a_cancel_between_a_batchs_lock_and_its_reading_prevents_the_run(app, monkeypatch):
+    ran, update_many = [], Collection.update_many
+    app.job("tiny", batch_lock=True)(lambda n: ran.append(n))
+    ids = await app.push("tiny", [{"n": n} for n in range(3)])
+
+    async def then_cancel(*args, **how):
+        count = await update_many(*args, **how)
+        if "lockToken" in str(args[2]):
+            await app.cancel(id=ids[1])
+        return count
+
+    monkeypatch.setattr(Collection, "update_many", then_cancel)
+    await drain(app)
+    assert (sorted(ran), (await app.get(ids[1])).state) == ([0, 2], "cancelled")

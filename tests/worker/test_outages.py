@@ -1,22 +1,12 @@
 import asyncio
 import threading
-from contextlib import contextmanager
 from datetime import timedelta
 
 from bson import ObjectId
 
 from scheduler.worker.slots import MAX_UNSTORED
+from tests.support.faults import failing
 from tests.support.waiting import drain, reaches, until
-
-
-@contextmanager
-def failing(mongo, commands, mode, **how):
-    data = {"failCommands": commands, "appName": "faulty", **how}
-    mongo.admin.command("configureFailPoint", "failCommand", mode=mode, data=data)
-    try:
-        yield
-    finally:
-        mongo.admin.command("configureFailPoint", "failCommand", mode="off")
 
 
 def faulty(server):

@@ -100,3 +100,15 @@ async def test_a_mistake_on_the_command_line_is_one_clear_message(deployment):
     assert await exit_code(wrong) == 1
     assert "process_every" in wrong.output()
     assert "Traceback" not in wrong.output()
+
+
+async def test_handlers_get_asyncios_own_subprocesses(app, deployment):
+    deployment.define("""
+        @app.job
+        async def shell():
+            child = await asyncio.create_subprocess_shell("exit 3", process_group=0)
+            return await child.wait()
+    """)
+    job = await app.now("shell")
+    assert await exit_code(deployment.worker("--drain")) == 0
+    assert await app.result(job) == 3
