@@ -22,13 +22,13 @@ class Planned(Exception):
 def traced():
     """Log a run's start and end, and give the nonce that it returns."""
     job, nonce = current_job(), secrets.token_hex(8)
-    age = app.clock.now() - job.locked.document["lockedAt"]
     mark(
         "start",
         nonce=nonce,
         job=job.id,
         name=job.name,
-        locked=time.monotonic() - age.total_seconds(),
+        # Not from two readings of the time, between which the process could be frozen.
+        locked=job.locked.document["lockedAt"].timestamp() - app.clock._offset,
         attempt=job.attempt,
         tick=job.scheduled_at.isoformat() if job.locked.repeat else "",
         data=job.data,
