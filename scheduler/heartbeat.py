@@ -44,6 +44,8 @@ class Lease:
     doubted: float | None = None
     """When the holder was told to stop because the lock was not safe."""
     gone: bool = False
+    held_up: bool = False
+    """Whether its last renewal on its own was too slow."""
 
 
 class Heartbeat:
@@ -131,17 +133,28 @@ class Heartbeat:
         lease.stop(Stop.LOCK_LOST)
 
     def _beat(self) -> None:
+        leases, patience = self._old_enough(), max(1.0, self._seconds / 6)
+        tended: set[Lease] = set()
+        # A caller's open transaction may hold one of the jobs. It must not cost the others theirs.
+        with suppress(Slow):
+            self._tend(together := [one for one in leases if not one.held_up], patience)
+            tended.update(together)
+        if len(tended) == len(leases):
+            return
+        # One by one is slow, so a lease that is taken meanwhile gets its turn too.
+        until = time.monotonic() + self._seconds / 2
+        while time.monotonic() < until and (left := set(self._old_enough()) - tended):
+            lease = min(left, key=lambda one: (one.held_up or self.in_doubt(one), one.renewed))
+            tended.add(lease)
+            lease.held_up = True
+            with suppress(Slow):
+                self._tend([lease], max(0.25, patience / 10))
+                lease.held_up = False
+
+    def _old_enough(self) -> list[Lease]:
+        """Most runs end before they cost anything here."""
         now = time.monotonic()
-        # Most runs end before they are old enough to cost anything here.
-        leases = [one for one in list(self._leases) if now - one.taken > self._interval / 2]
-        patience = max(1.0, self._seconds / 6)
-        try:
-            self._tend(leases, patience)
-        except Slow:
-            # A caller's open transaction holds one of the jobs. It must not cost the others theirs.
-            for lease in leases:
-                with suppress(Slow):
-                    self._tend([lease], max(0.25, patience / 10))
+        return [one for one in list(self._leases) if now - one.taken > self._interval / 2]
 
     def _tend(self, leases: list[Lease], patience: float) -> None:
         async def tend() -> None:

@@ -122,3 +122,26 @@ async def test_an_embedded_worker_leaves_a_stubborn_thread_its_lock_until_it_ret
     await reaches(app, job, "queued")
     await drain(app)
     assert (await app.get(job.id)).state == "succeeded"
+
+
+async def test_many_locks_that_cannot_be_renewed_do_not_cost_a_later_job_its_own(make_app, db):
+    app, stopped = make_app(lock_lifetime=4), []
+
+    @app.job(concurrency=50)
+    async def endless(held: bool):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.append(held)
+
+    await endless.push([{"held": True}] * 40)
+    async with app.worker() as worker:
+        await until(lambda: len(worker.runs) == 40)
+        with db.client.start_session() as session, session.start_transaction():
+            app.sync.disable(name="endless", session=session)
+            await until(lambda: len(stopped) == 40)
+            await reaches(app, await endless.now(False), "running")
+            later = {"data.held": False}
+            expiry = db.jobs.find_one(later)["lockExpiresAt"]
+            await until(lambda: db.jobs.find_one(later).get("lockExpiresAt") != expiry)
+            assert app.clock.now() < expiry
