@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from scheduler.client.core import Calls
 from scheduler.errors import SchedulerError
 from scheduler.stats import Finding
-from scheduler.store import due, pauses, workers
+from scheduler.store import due, lanes, pauses, workers
 from scheduler.store.indexes import missing_indexes
 from scheduler.store.store import Store
 
@@ -15,7 +15,7 @@ class Checking(Calls):
         """Check the definitions, the connection, the indexes, and that due jobs have a worker."""
         findings = list(self._definitions())
         try:
-            store = await self._timed_reader()
+            store = await self._reader()
             findings += [await self._connection(store), await _indexes(store)]
             findings += [finding async for finding in _work(store)]
         except SchedulerError as error:
@@ -59,5 +59,6 @@ async def _work(store: Store) -> AsyncIterator[Finding]:
     for name in paused:
         yield Finding("warning", "jobs", f'"{name}" is paused.')
     served = {name for worker in live for name in worker["names"]}
-    for name in sorted(await due.job_names(store) - served - set(paused)):
+    wanted = {*await lanes.names(store), *await due.job_names(store)}
+    for name in sorted(wanted - served - set(paused)):
         yield Finding("error", "jobs", f'"{name}" has due jobs, and no live worker runs it.')

@@ -117,7 +117,7 @@ async def any_due(store: Store, names: Sequence[str]) -> bool:
 
 async def job_names(store: Store) -> set[str]:
     """The names whose due jobs need a worker, which task lists do not."""
-    names = set(await store.jobs.distinct("name", {**IN_LANE, "name": {"$gte": ""}}))
+    names = set()
     for name in await due_names(store, now := store.clock.now()):
         first = await store.jobs.find_one(due_among([name], now), {"type": 1}, hint="lock")
         if first and first.get("type") != "task":
