@@ -21,7 +21,7 @@ from scheduler.retry import Retry
 from scheduler.store import tasks
 from scheduler.store.driver import Document, Slow
 from scheduler.store.due import Candidate, candidate
-from scheduler.store.lock import Claim, confirm, lock_candidate, lock_many
+from scheduler.store.lock import Claim, confirm, lock_many, lock_one
 from scheduler.store.release import Ending, release
 from scheduler.store.rescue import SUSPECT_LOSSES
 from scheduler.store.store import Store
@@ -71,14 +71,14 @@ class Taker(Calls):
             for row in rows:
                 sent, token = time.monotonic(), ObjectId()
                 try:
-                    write = lock_candidate(store, candidate(row), token, claim)
-                    job = await self._or_undo(store, token, write)
+                    write = lock_one(store, candidate(row), token, claim)
+                    jobs = await self._or_undo(store, token, write)
                 except Slow:  # As behind a caller's open transaction: go past that task.
                     if (blocked := blocked + 1) == min(len(rows), 3):
                         raise
                     continue
-                if job:
-                    return Hold(job, self._retry, store.clock, heartbeat, sent)
+                if jobs:
+                    return Hold(jobs[0], self._retry, store.clock, heartbeat, sent)
         return None
 
     async def many(self, limit: int, *, idle: bool) -> list[Hold]:

@@ -27,9 +27,7 @@ class Claim(NamedTuple):
     patience: float
 
 
-async def lock_candidate(
-    store: Store, job: Candidate, token: ObjectId, claim: Claim
-) -> LockedJob | None:
+async def lock_one(store: Store, job: Candidate, token: ObjectId, claim: Claim) -> list[LockedJob]:
     query = {"_id": job.id, "name": job.name, **due(store.clock.now())}
     if job.ticket is None:
         return await _lock(store, {"query": query, "hint": "_id_"}, token, claim)
@@ -43,12 +41,12 @@ async def lock_candidate(
     try:
         return await _lock(store, {"query": query, "hint": "_id_"}, token, claim, more)
     except Duplicate:
-        return None
+        return []
 
 
 async def lock_first(
     store: Store, names: Sequence[str], token: ObjectId, claim: Claim, floor: Candidate = FIRST
-) -> LockedJob | None:
+) -> list[LockedJob]:
     """Lock the best due job of up to `MAX_MERGE` names."""
     now = store.clock.now()
     query = due_among(names, now, floor) | still_due(now)
@@ -86,18 +84,18 @@ def _lock_fields(now: datetime, token: ObjectId, claim: Claim) -> Document:
 
 async def _lock(
     store: Store, which: Document, token: ObjectId, claim: Claim, more: Document | None = None
-) -> LockedJob | None:
+) -> list[LockedJob]:
     fields = _lock_fields(store.clock.now(), token, claim)
     change = more | {"$set": more["$set"] | fields} if more else {"$set": fields}
     command = {"findAndModify": store.jobs.name, **which, "update": change, "new": True}
     document = (await store.driver.write_once(command, claim.patience))["value"]
     if document is None:
-        return None
+        return []
     # pymongo decodes a command's reply without the codec's own types.
     for field in document.keys() & _USERS:
         value = document[field]
         document[field] = as_read(value) if type(value) is dict else as_read({"": value})[""]
-    return read_locked(document)
+    return [read_locked(document)]
 
 
 async def confirm(store: Store, token: ObjectId, claim: Claim) -> list[LockedJob]:

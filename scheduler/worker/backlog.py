@@ -12,6 +12,7 @@ from scheduler.store import due
 from scheduler.store.due import FIRST, Candidate
 from scheduler.store.query import chunks
 from scheduler.store.store import Store
+from scheduler.worker.rivals import Rivals
 from scheduler.worker.slots import Room
 
 _MAX_READ_AHEAD = 500
@@ -54,8 +55,9 @@ class Lane:
 
 
 class Backlog:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, rivals: Rivals) -> None:
         self._store = store
+        self._rivals = rivals
         self.lanes: dict[str, Lane] = {}
         """The names that may have due work."""
         self.ran_dry_at = 0.0
@@ -98,8 +100,11 @@ class Backlog:
             self.note(list(self.lanes))
             self._taken = 0
         lanes = {name: self.lanes[name] for name in rooms}
-        for name in sources.keys() & lanes.keys():
-            lanes[name].forget()
+        contested = self._rivals.present
+        for name, lane in lanes.items():
+            # What was read is soon a rival's. A lone job is quicker to try than to reserve.
+            if name in sources or (contested and (len(lane.seen) > 1 or not lane.complete)):
+                lane.forget()
         chosen: list[Candidate] = []
         heap = [(lane.place(), name) for name, lane in lanes.items()]
         heapq.heapify(heap)
@@ -128,27 +133,39 @@ class Backlog:
                 elif not source.refills:
                     self.drop({name: lane})
             else:
-                unread = [n for _, n in heap if lanes[n].unread and n not in sources]
+                unread = [
+                    n for _, n in heap if lanes[n].unread and rooms[n].now and n not in sources
+                ]
                 skip = {*shunned, *(job.id for job in chosen)}
                 for some in chunks(unread):
-                    await self._read({name: lanes[name] for name in some}, slots, skip)
+                    await self._read(
+                        {name: lanes[name] for name in some}, rooms, slots - len(chosen), skip
+                    )
                 heap = [(lanes[name].place(), name) for _, name in heap]
                 heapq.heapify(heap)
         self._taken += len(chosen)
         self._last_used = time.monotonic()
         return chosen
 
-    async def _read(self, lanes: dict[str, Lane], slots: int, skip: set[ObjectId]) -> None:
-        limit = max(slots + 1, min(self._taken, _MAX_READ_AHEAD)) + len(skip)
+    async def _read(
+        self, lanes: dict[str, Lane], rooms: dict[str, Room], slots: int, skip: set[ObjectId]
+    ) -> None:
+        room = {name: rooms[name].now for name in lanes}
+        slots = min(slots, sum(room.values()))
+        if self._rivals.present:
+            limit = slots + 1 + self._rivals.lead + len(skip)
+        else:
+            limit = max(slots + 1, min(self._taken, _MAX_READ_AHEAD)) + len(skip)
         floor = min(lane.horizon for lane in lanes.values())
         while True:
             found: Sequence[Candidate] = await due.candidates(
                 self._store, list(lanes), limit, floor
             )
             usable = [job for job in found if job.id not in skip and job.name in lanes]
+            usable = await self._rivals.leave(usable, room, slots)
             if usable or len(found) < limit:
                 break
-            limit *= 2  # Hand-written documents whose name is a list filled the page.
+            limit *= 2  # Rivals' jobs, or hand-written ones whose name is a list, filled the page.
         for job in usable:
             lanes[job.name].seen.append(job)
         for lane in lanes.values():

@@ -33,6 +33,7 @@ from scheduler.worker.presence import Presence
 from scheduler.worker.processes import Processes
 from scheduler.worker.relatives import Relatives
 from scheduler.worker.rescuer import Rescuer
+from scheduler.worker.rivals import Rivals
 from scheduler.worker.runners import Runner, Threads, on_loop, wrapped
 from scheduler.worker.slots import Slots
 from scheduler.worker.stock import Stock
@@ -69,17 +70,22 @@ class Crew:
         self._pauses = Pauses(store)
         self.slots = Slots(specs, settings.max_concurrency, self._pauses)
         self.heartbeat = Heartbeat(blocking, blocking.jobs, settings.lock_lifetime)
-        self.executor = Executor(store, self.heartbeat, self.slots, runners)
+        self.executor = Executor(store, self.loops, self.heartbeat, self.slots, runners)
         self._limiting = Limiting(store, specs, self._expect, self.loops.missed)
         self._relatives = Relatives(store, settings.process_every.total_seconds(), self._expect)
         bookmark = partial(Bookmark, settings.process_every.total_seconds() * 0.8)
-        locker = Locker(store, Claim(worker, settings.lock_lifetime, _LOCK_PATIENCE), bookmark())
-        backlog = Backlog(store)
+        rivals = Rivals(store, worker)
+        locker = Locker(
+            store, Claim(worker, settings.lock_lifetime, _LOCK_PATIENCE), rivals, bookmark()
+        )
+        backlog = Backlog(store, rivals)
         self._stocks = Stocks(
             specs,
             self.slots,
             self.loops,
-            lambda spec: Stock(spec, store, locker, self.executor, bookmark()),
+            lambda spec: Stock(
+                spec, store, locker, self.executor, bookmark(), Rivals(store, worker, spec.name)
+            ),
             lambda names: self.dispatcher.note_due(names),
         )
         self.dispatcher: Dispatcher = Dispatcher(
@@ -123,7 +129,7 @@ class Crew:
         self.loops.start("parker", self._limiting.park)
         self.loops.start("relatives", self._relatives.tend_and_wait)
         self.loops.start("dispatcher", self.dispatcher.dispatch)
-        self.loops.start("writer", self.executor.writer.write)
+        self.loops.start("writer", self.executor.writer.send)
         self.loops.start("rescuer", self._rescuer.rescue, self._rescuer.interval)
         self.loops.start("presence", self._refresh, self.presence.interval)
 

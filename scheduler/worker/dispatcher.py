@@ -1,7 +1,7 @@
 """Fills a worker's free slots with the best due jobs."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from operator import itemgetter
 
 from scheduler.errors import SchedulerError
@@ -14,6 +14,9 @@ from scheduler.worker.locker import Locker, Won
 from scheduler.worker.run import Run
 from scheduler.worker.slots import Slots
 from scheduler.worker.stocks import Stocks
+
+# Among rivals, this many slots fill sooner by a sorted lock each than by a read and a reservation.
+_FEW = 4
 
 
 class Dispatcher:
@@ -99,14 +102,17 @@ class Dispatcher:
         rooms = self._slots.rooms(self._backlog.lanes, stocked) if slots else {}
         if not (names := [name for name, room in rooms.items() if room.now]):
             return False
-        plain = self._batched.isdisjoint(rooms) and self._limited.keys().isdisjoint(rooms)
-        if plain and self._locker.competes(len(names)):
+        few = min(slots, sum(room.now for room in rooms.values())) <= _FEW
+        if few and self._locker.competes(len(names)) and self._all_plain(rooms):
             await self._let_the_server_choose(names)
             return True
         sources = self._limited | dict.fromkeys(stocked, Source(self._stocks.offer, refills=True))
         chosen = await self._backlog.choose(rooms, slots, self._locker.shunned, sources)
         await self._lock_and_start(chosen, stocked)
         return bool(chosen)
+
+    def _all_plain(self, names: Collection[str]) -> bool:
+        return self._batched.isdisjoint(names) and self._limited.keys().isdisjoint(names)
 
     async def _let_the_server_choose(self, names: list[str]) -> None:
         self._backlog.note(names)  # What was read of them is out of date.

@@ -13,6 +13,7 @@ from scheduler.registry import Spec
 from scheduler.store.release import Ending, Released
 from scheduler.store.store import Store
 from scheduler.worker.gates import Gate
+from scheduler.worker.loops import Loops
 from scheduler.worker.run import Run
 from scheduler.worker.runners import Runner
 from scheduler.worker.slots import Slots
@@ -27,13 +28,18 @@ def _too_late(_: Stop) -> None:
 
 class Executor:
     def __init__(
-        self, store: Store, heartbeat: Heartbeat, slots: Slots, runners: Mapping[str, Runner]
+        self,
+        store: Store,
+        loops: Loops,
+        heartbeat: Heartbeat,
+        slots: Slots,
+        runners: Mapping[str, Runner],
     ) -> None:
         self._store = store
         self._heartbeat = heartbeat
         self._slots = slots
         self._runners = runners
-        self.writer = Writer(store, self._stored)
+        self.writer = Writer(store, loops, self._stored)
         self.held: dict[tuple[ObjectId, ObjectId], Run] = {}
         """By job id and lock token."""
         self.running: dict[Run, asyncio.Task[None]] = {}

@@ -1,8 +1,4 @@
-"""Locks due jobs in whichever way is fastest just now.
-
-Alone, a worker locks several candidates at once by id, which lets the writes share a journal
-flush. Workers that compete would pick the same candidates, so they let the server choose.
-"""
+"""Locks due jobs: several at once by id, which share a journal flush, or the first by a sort."""
 
 import asyncio
 import random
@@ -21,25 +17,23 @@ from scheduler.store.indexes import MAX_MERGE
 from scheduler.store.lock import Claim
 from scheduler.store.store import Store
 from scheduler.worker.bookmark import Bookmark
+from scheduler.worker.rivals import Rivals
 
 Won = list[tuple[LockedJob, float]]
 """Locked jobs, each with the time when its lock was sent."""
 
-_SAMPLE = 8
-_ENOUGH_WON = 0.75
-_COMPETE_FOR = 2.0
 _STAGGER = 0.0025
 _SHUN_FOR = 2.0
 
 
 class Locker:
-    def __init__(self, store: Store, claim: Claim, bookmark: Bookmark) -> None:
+    def __init__(self, store: Store, claim: Claim, rivals: Rivals, bookmark: Bookmark) -> None:
         self._store = store
         self._claim = claim
+        self._rivals = rivals
         self._bookmark = bookmark
         self._bookmarked: list[str] = []
-        self._tried = self._won = 0
-        self._competing_until = self._singly_until = 0.0
+        self._singly_until = 0.0
         self._shunned: dict[ObjectId, float] = {}
         self.doubts: list[ObjectId] = []
         """Tokens of locks that may have been taken though no reply came."""
@@ -53,15 +47,16 @@ class Locker:
         return self._shunned
 
     @property
-    def may_batch(self) -> bool:
+    def unhindered(self) -> bool:
+        """Whether a write may take whichever jobs it meets, as none is known to be held up."""
         return time.monotonic() > self._singly_until and not self.shunned
 
     def competes(self, names: int) -> bool:
         """Whether the server should choose among this many names. A router cannot."""
         return (
-            time.monotonic() < self._competing_until
+            self._rivals.present
+            and self.unhindered
             and names <= MAX_MERGE
-            and not self.shunned
             and self._store.topology != "sharded"
         )
 
@@ -72,10 +67,10 @@ class Locker:
         singles: list[Candidate] = []
         batches: defaultdict[str, list[Candidate]] = defaultdict(list)
         for job in jobs:
-            (batches[job.name] if job.name in batched and self.may_batch else singles).append(job)
+            (batches[job.name] if job.name in batched and self.unhindered else singles).append(job)
         return [
             *((job, asyncio.create_task(self._lock_one(job))) for job in singles),
-            *((some[0], asyncio.create_task(self.lock_batch(some))) for some in batches.values()),
+            *((some[0], asyncio.create_task(self._lock_some(some))) for some in batches.values()),
         ]
 
     async def lock_first(self, names: list[str]) -> Won | None:
@@ -88,7 +83,7 @@ class Locker:
                 lambda token: lock.lock_first(self._store, names, token, self._claim, floor)
             )
         except Slow:
-            self._competing_until = 0.0  # Only locking by id can go past a job that is held up.
+            self._singly_until = time.monotonic() + _SHUN_FOR
             return None
         self._bookmarked = names
         self._bookmark.move(candidate(won[0][0].document) if won else FIRST)
@@ -111,26 +106,29 @@ class Locker:
         del self.doubts[0]
         return won
 
+    async def _lock_some(self, jobs: Sequence[Candidate]) -> Won:
+        won = await self.lock_batch(jobs)
+        self._rivals.tally(len(jobs), len(won))
+        return won
+
     async def _lock_one(self, job: Candidate) -> Won:
         try:
             won = await self._attempt(
-                lambda token: lock.lock_candidate(self._store, job, token, self._claim)
+                lambda token: lock.lock_one(self._store, job, token, self._claim)
             )
         except Slow:
             self._shunned[job.id] = time.monotonic() + _SHUN_FOR
             return []
         if job.ticket is None:
-            self._tally(bool(won))
+            self._rivals.tally(1, len(won))
         return won
 
     async def _attempt(
-        self,
-        send: Callable[[ObjectId], Awaitable[list[LockedJob] | LockedJob | None]],
-        count: int = 1,
+        self, send: Callable[[ObjectId], Awaitable[list[LockedJob]]], count: int = 1
     ) -> Won:
         token, sent = ObjectId(), time.monotonic()
         try:
-            got = await send(token)
+            return [(job, sent) for job in await send(token)]
         except SchedulerError:
             try:
                 won = await self._confirm(token)
@@ -143,18 +141,7 @@ class Locker:
                 patience = min(self._claim.patience * 2, self._store.driver.timeout / 2)
                 self._claim = self._claim._replace(patience=patience)
             return won
-        return (
-            [(job, sent) for job in got] if isinstance(got, list) else [(got, sent)] if got else []
-        )
 
     async def _confirm(self, token: ObjectId) -> Won:
         sent = time.monotonic()
         return [(job, sent) for job in await lock.confirm(self._store, token, self._claim)]
-
-    def _tally(self, won: bool) -> None:
-        self._tried += 1
-        self._won += won
-        if self._tried == _SAMPLE:
-            if self._won < _SAMPLE * _ENOUGH_WON:
-                self._competing_until = time.monotonic() + _COMPETE_FOR
-            self._tried = self._won = 0

@@ -10,11 +10,13 @@ from scheduler.errors import SchedulerError, Unavailable
 
 log = logging.getLogger("scheduler")
 
+_RETRY_AFTER = 0.25
+
 
 class Loops:
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self._on_error = on_error
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks: set[asyncio.Task[None]] = set()
         self._down_since: float | None = None
 
     @property
@@ -23,14 +25,23 @@ class Loops:
 
     def start(self, name: str, action: Callable[[], Awaitable[object]], pause: float = 0) -> None:
         """Call `action` again and again, `pause` seconds apart."""
-        self._tasks.append(
-            asyncio.create_task(self._repeat(action, pause), name=f"scheduler-{name}")
-        )
+        self._tasks.add(asyncio.create_task(self._repeat(action, pause), name=f"scheduler-{name}"))
+
+    def insist(self, action: Callable[[], Awaitable[object]]) -> "asyncio.Task[None]":
+        """Call `action` until it works."""
+
+        async def until_it_works() -> None:
+            while not await self.attempt(action):
+                await asyncio.sleep(_RETRY_AFTER)
+
+        self._tasks.add(task := asyncio.create_task(until_it_works()))
+        task.add_done_callback(self._tasks.discard)
+        return task
 
     async def stop(self, *others: "asyncio.Task[Any]") -> None:
-        tasks, self._tasks = [*self._tasks, *others], []
+        tasks = set(others)
         # Again and again, because the driver can swallow a cancellation as it closes a socket.
-        while tasks := [task for task in tasks if task.cancel()]:
+        while tasks := {task for task in tasks | self._tasks if task.cancel()}:
             await asyncio.wait(tasks, timeout=0.1)
 
     async def attempt(self, action: Callable[[], Awaitable[object]]) -> bool:
@@ -62,4 +73,4 @@ class Loops:
     async def _repeat(self, action: Callable[[], Awaitable[object]], pause: float) -> None:
         while True:
             worked = await self.attempt(action)
-            await asyncio.sleep(pause if worked else min(pause or 0.25, 1))
+            await asyncio.sleep(pause if worked else min(pause or _RETRY_AFTER, 1))

@@ -16,8 +16,8 @@ from scheduler.store.store import Store
 from scheduler.worker.bookmark import Bookmark
 from scheduler.worker.executor import Executor
 from scheduler.worker.locker import Locker, Won
+from scheduler.worker.rivals import Rivals
 from scheduler.worker.run import Run
-from scheduler.worker.turns import Turns
 
 QUICK = 0.1
 """Seconds: a run that counts as quick, and the window in which such runs are counted."""
@@ -34,14 +34,20 @@ _NO_SUSPECTS = {"losses": {"$not": {"$gte": 2}}}
 
 class Stock:
     def __init__(
-        self, spec: Spec, store: Store, locker: Locker, executor: Executor, bookmark: Bookmark
+        self,
+        spec: Spec,
+        store: Store,
+        locker: Locker,
+        executor: Executor,
+        bookmark: Bookmark,
+        rivals: Rivals,
     ) -> None:
         self._spec = spec
         self._store = store
         self._locker = locker
         self._executor = executor
         self._bookmark = bookmark
-        self._turns = Turns(store, spec.name)
+        self._rivals = rivals
         self.runs: deque[tuple[Candidate, Run]] = deque()
         self._sorted = True
         self._overdue = False
@@ -63,21 +69,19 @@ class Stock:
         # A quarter, so that one batch is locked while others run and have their outcomes stored.
         wanted = min(target - len(self.runs), locks_left, self._spec.lock_limit // 4, _MAX_BATCH)
         worthwhile = wanted >= max(min(target // 6, _MAX_BATCH), _FEWEST)
-        return wanted if worthwhile and not self.dry and self._locker.may_batch else 0
+        return wanted if worthwhile and not self.dry and self._locker.unhindered else 0
 
     async def fill(self, count: int) -> None:
-        self.dry, self._overdue, names = True, False, [self._spec.name]
-        began = time.monotonic()
-        async with self._turns.turn():
-            self._window += time.monotonic() - began  # Waiting says nothing of the jobs' speed.
-            if found := await due.candidates(self._store, names, count, self._bookmark.floor()):
-                self._bookmark.move(found[-1])
-                self._add(won := await self._locker.lock_batch(found, _NO_SUSPECTS))
-        if found and len(won) < len(found):
-            if await due.any_queued(self._store, [job.id for job in found]):
+        self.dry, self._overdue = True, False
+        name, limit = self._spec.name, count + self._rivals.lead
+        found = await due.candidates(self._store, [name], limit, self._bookmark.floor())
+        if ours := (await self._rivals.leave(found, {name: count}, count))[:count]:
+            self._bookmark.move(ours[-1])
+            self._add(won := await self._locker.lock_batch(ours, _NO_SUSPECTS))
+            if len(won) < len(ours) and await due.any_queued(self._store, [j.id for j in ours]):
                 return  # What was left out has to be locked for a free slot.
-            self._turns.contested()
-        self.dry = len(found) < count or self._overdue
+            self._rivals.tally(len(ours), len(won))
+        self.dry = len(found) < limit or self._overdue
 
     def _add(self, won: Won) -> None:
         new = [

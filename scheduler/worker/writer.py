@@ -1,77 +1,103 @@
-"""Stores outcomes in bulk: at once when idle, and in growing batches under load."""
+"""Stores outcomes in bulk: at once when idle, and in growing batches under load.
+
+A slow write does not hold up the outcomes after it, whose locks could run out meanwhile.
+"""
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
+from functools import partial
 
 from scheduler.errors import SchedulerError
 from scheduler.store.driver import Slow
+from scheduler.store.obstacles import PATIENCE
 from scheduler.store.release import Ending, Released, release
 from scheduler.store.store import Store
+from scheduler.worker.loops import Loops
 
 log = logging.getLogger("scheduler")
 
+_FULL = 250
 _MAX_BATCH = 500
 _LINGER = 0.04
 
 
 class Writer:
-    def __init__(self, store: Store, stored: Callable[[Ending, Released | None], None]) -> None:
+    def __init__(
+        self, store: Store, loops: Loops, stored: Callable[[Ending, Released | None], None]
+    ) -> None:
         """`stored` hears of each ending once, with None if its lock was lost."""
         self._store = store
+        self._loops = loops
         self._stored = stored
         self._pending: list[Ending] = []
-        self._wakeup = asyncio.Event()
-        self._hurry = asyncio.Event()
-        self._written_at = 0.0
+        self._urgent = False
+        self._writing = 0
+        self._sent_at = 0.0
+        self._changed = asyncio.Event()
 
     def submit(self, ending: Ending, *, urgent: bool) -> None:
         """One that is not `urgent` may wait a moment for others, if a write has just been made."""
         self._pending.append(ending)
-        self._wakeup.set()
-        if urgent or len(self._pending) >= _MAX_BATCH // 2:
-            self._hurry.set()
+        if len(self._pending) in (1, _FULL) or urgent > self._urgent:
+            self._urgent |= urgent
+            self._changed.set()
 
-    async def write(self) -> None:
-        """Write one batch. After an error it stays at the head, for the next call."""
-        await self._wakeup.wait()
-        if not self._hurry.is_set() and (wait := self._written_at + _LINGER - time.monotonic()) > 0:
-            timer = asyncio.get_running_loop().call_later(wait, self._hurry.set)
-            await self._hurry.wait()
+    async def send(self) -> None:
+        """Wait until a batch is due, and begin to write it."""
+        while (wait := self._due_at() - time.monotonic()) > 0:
+            self._changed.clear()
+            timer = asyncio.get_running_loop().call_later(min(wait, 60), self._changed.set)
+            await self._changed.wait()
             timer.cancel()
-        if len(self._pending) <= _MAX_BATCH:
-            self._hurry.clear()
-        self._written_at = time.monotonic()
-        try:
-            await self._write(self._pending[:_MAX_BATCH])
-        except Exception as error:
-            if isinstance(error, SchedulerError) and not isinstance(error, Slow):
-                raise
-            # One job is at fault, as when a caller's open transaction holds it. Let the others by.
-            for _ in range(len(self._pending)):
-                await self._write_first()
+        batch, self._pending = self._pending[:_MAX_BATCH], self._pending[_MAX_BATCH:]
+        self._urgent &= bool(self._pending)
+        self._sent_at = time.monotonic()
+        self._writing += 1
+        self._loops.insist(partial(self._write, batch)).add_done_callback(self._written)
 
-    async def _write_first(self) -> None:
-        first = self._pending[0]
+    def _due_at(self) -> float:
+        if not self._pending:
+            return math.inf
+        if len(self._pending) >= _FULL or (self._urgent and not self._writing):
+            return 0
+        # The more writes hang, the fewer are added.
+        return self._sent_at + _LINGER * max(self._writing, 1)
+
+    def _written(self, _: object) -> None:
+        self._writing -= 1
+        self._changed.set()
+
+    async def _write(self, batch: list[Ending]) -> None:
+        """Empty the batch. After an error it holds what is left, for the next call."""
+        while batch:
+            try:
+                self._done(batch, len(batch), await release(self._store, batch))
+            except Exception as error:
+                if isinstance(error, SchedulerError) and not isinstance(error, Slow):
+                    raise
+                # One job is at fault, as when a caller's open transaction holds it.
+                for _ in range(len(batch)):
+                    await self._write_first(batch)
+
+    async def _write_first(self, batch: list[Ending]) -> None:
         try:
-            with self._store.driver.within(0.5):
-                await self._write([first])
+            with self._store.driver.within(PATIENCE):
+                released = await release(self._store, batch[:1])
         except Slow:
-            self._pending.append(self._pending.pop(0))
+            batch.append(batch.pop(0))
+            return
         except SchedulerError:
             raise
         except Exception:
-            log.exception("The outcome cannot be written", extra=first.job.log_fields)
-            self._done([first], [])
+            log.exception("The outcome cannot be written", extra=batch[0].job.log_fields)
+            released = []
+        self._done(batch, 1, released)
 
-    async def _write(self, batch: list[Ending]) -> None:
-        self._done(batch, await release(self._store, batch))
-
-    def _done(self, batch: list[Ending], released: list[Released]) -> None:
+    def _done(self, batch: list[Ending], count: int, released: list[Released]) -> None:
         done = {(one.job.id, one.job.token): one for one in released}
-        del self._pending[: len(batch)]
-        if not self._pending:
-            self._wakeup.clear()
-        for ending in batch:
+        endings, batch[:] = batch[:count], batch[count:]
+        for ending in endings:
             self._stored(ending, done.get((ending.job.id, ending.job.token)))

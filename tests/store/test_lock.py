@@ -19,7 +19,8 @@ def test_competing_sorted_locks_over_several_names_never_take_a_job_twice(make_a
 
     def work(_):
         taken = []
-        while job := step(lock_first(store, names, ObjectId(), Claim("w", timedelta(hours=1), 9))):
+        while jobs := step(lock_first(store, names, ObjectId(), Claim("w", timedelta(hours=1), 9))):
+            (job,) = jobs
             taken.append(job.id)
             now = app.clock.now()
             step(release(store, [Ending(job, Report(Succeeded(), now, now), None)]))

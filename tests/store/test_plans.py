@@ -3,8 +3,10 @@
 import asyncio
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import count
 
 import pytest
+from bson import ObjectId
 
 from tests.support.waiting import drain, until
 
@@ -30,7 +32,9 @@ async def crowded(app, db):
     await app.every_many("1 day", "mine", ((n, {}) for n in range(2000)))
     job = {"name": "mine", "state": "queued", "priority": 0, "nextRunAt": PAST}
     kinds = [{"state": "succeeded"}, {"nextRunAt": FUTURE}, {"disabled": True}, {"name": "other"}]
-    db.jobs.insert_many([job | kind for kind in kinds for _ in range(2000)])
+    # The driver's own ids could sort after those of jobs that are added in the same second.
+    ids = (ObjectId(f"{n:024}") for n in count(1))
+    db.jobs.insert_many([job | kind | {"_id": next(ids)} for kind in kinds for _ in range(2000)])
     return app
 
 

@@ -123,19 +123,19 @@ class Machine(RuleBasedStateMachine):
             for id, job in self.jobs.items()
             if job.name in names and job.lockable(self.now)
         )
-        job = step(lock.lock_first(self.store, names, ObjectId(), CLAIM))
-        self.locked(job, ready[0][-1] if ready else None)
+        jobs = step(lock.lock_first(self.store, names, ObjectId(), CLAIM))
+        self.locked(jobs, ready[0][-1] if ready else None)
 
     @rule(number=picks)
     def lock_by_id(self, number):
         id = pick(self.jobs, number)
         candidate = due.Candidate(0, START, ObjectId(id), self.jobs[id].name)
-        job = step(lock.lock_candidate(self.store, candidate, ObjectId(), CLAIM))
-        self.locked(job, id if self.jobs[id].lockable(self.now) else None)
+        jobs = step(lock.lock_one(self.store, candidate, ObjectId(), CLAIM))
+        self.locked(jobs, id if self.jobs[id].lockable(self.now) else None)
 
-    def locked(self, job, expected):
-        assert (job and str(job.id)) == expected
-        if job:
+    def locked(self, jobs, expected):
+        assert [str(job.id) for job in jobs] == ([expected] if expected else [])
+        for job in jobs:
             model = self.model(job)
             model.lock(job.token, self.now)
             assert (job.attempt, job.losses) == (model.attempts + 1, model.losses)

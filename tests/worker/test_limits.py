@@ -257,12 +257,12 @@ async def test_a_ledger_that_cannot_be_written_is_reported(app, db, caplog):
 async def test_a_job_goes_back_if_an_earlier_one_of_its_key_turns_up(app, held, monkeypatch):
     first, _ = await held.now(0), await held.now(1)
     await app.disable(id=first.id)
-    lock = locks.lock_candidate
+    lock = locks.lock_one
 
     async def overtaken(*args):
         await app.enable(id=first.id)
         return await lock(*args)
 
-    monkeypatch.setattr(locks, "lock_candidate", overtaken)
+    monkeypatch.setattr(locks, "lock_one", overtaken)
     async with app.worker():
         assert await until(lambda: held.started) == [0]

@@ -110,6 +110,20 @@ async def test_an_open_transaction_on_one_running_job_holds_up_no_others_outcome
         await reaches(app, held, "succeeded")
 
 
+async def test_a_write_that_hangs_holds_up_no_later_outcome(make_app, db):
+    app, gate = make_app(operation_timeout="1 hour"), asyncio.Event()
+    work = app.job("work")(gate.wait)
+    held = await work.now()
+    async with app.worker() as worker:
+        await until(lambda: worker.runs)
+        with db.client.start_session() as session, session.start_transaction():
+            db.jobs.update_one({"_id": ObjectId(held.id)}, {"$set": {"x": 1}}, session=session)
+            gate.set()
+            await until(lambda: not worker.runs and not worker._crew.executor.writer._pending)
+            await reaches(app, await work.now(), "succeeded")
+        await reaches(app, held, "succeeded")
+
+
 async def test_an_embedded_worker_leaves_a_stubborn_thread_its_lock_until_it_returns(app, caplog):
     gate = threading.Event()
     job = await app.job("stubborn")(lambda: gate.wait()).now()

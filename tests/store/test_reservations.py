@@ -1,0 +1,52 @@
+import pytest
+from bson import ObjectId
+
+from scheduler.clock import EPOCH
+from scheduler.store import reservations
+from scheduler.store.driver import step
+from scheduler.store.due import Candidate
+
+JOBS = [Candidate(0, EPOCH, ObjectId(), name) for name in "aaaabbbb"]
+
+
+@pytest.fixture
+def reserve(app, monkeypatch):
+    """Gives the places in `JOBS` that others have."""
+    monkeypatch.setattr(reservations, "_LIFETIME_MS", 60_000)
+    store = step(app._core.connections.store(blocking=True))
+
+    def reserve(worker, count, entry="", jobs=JOBS, **rooms):
+        rooms = {"a": 9, "b": 9} | rooms
+        taken = step(reservations.reserve(store, worker, entry, jobs, rooms, count))
+        return [place for place, job in enumerate(JOBS) if job.id in taken]
+
+    return reserve
+
+
+def test_each_worker_reserves_the_first_jobs_that_are_left(reserve):
+    assert reserve("$one", 3) == []
+    assert reserve("two", 2) == [0, 1, 2]
+    assert reserve("three", 9) == [0, 1, 2, 3, 4]
+    assert reserve("four", 1) == list(range(8))
+
+
+def test_a_name_gets_no_more_than_its_room(reserve):
+    reserve("one", 3, a=1)
+    assert reserve("two", 1) == [0, 4, 5]
+
+
+def test_the_order_offered_decides_and_not_the_ids(reserve):
+    reserve("one", 2, jobs=JOBS[::-1])
+    assert reserve("two", 1) == [6, 7]
+
+
+def test_a_workers_own_entries_do_not_hinder_it_and_one_of_the_same_name_is_replaced(reserve):
+    reserve("one", 3, "x")
+    assert reserve("one", 1, "y") == reserve("one", 1, "x", JOBS[7:]) == []
+    assert reserve("two", 1) == [0, 7]
+
+
+def test_a_reservation_lapses(reserve, monkeypatch):
+    monkeypatch.setattr(reservations, "_LIFETIME_MS", 0)
+    reserve("one", 3)
+    assert reserve("two", 1) == []
