@@ -56,7 +56,9 @@ def _combined(
     ids = [job.id for job in jobs]
 
     def own(values: Sequence[object]) -> Document:
-        return {"$arrayElemAt": [{"$literal": values}, {"$indexOfArray": [ids, "$_id"]}]}
+        # Without `$literal`, an update would build the array anew for each document.
+        place = {"$indexOfArray": [{"$literal": ids}, "$_id"]}
+        return {"$arrayElemAt": [{"$literal": values}, place]}
 
     guard = {
         "_id": {"$in": ids},

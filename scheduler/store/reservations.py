@@ -3,12 +3,13 @@
 A reservation only saves work. It never stops a lock, and one that is lost costs a few misses.
 """
 
+import struct
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from bson import ObjectId
 
-from scheduler.store.driver import Document, Duplicate, Slow
+from scheduler.store.driver import Duplicate, Slow
 from scheduler.store.due import Candidate
 from scheduler.store.store import Store
 
@@ -28,23 +29,19 @@ async def reserve(
 
     That replaces the worker's last `entry` of that name. Returns the jobs that others have.
     """
-    ids, me = "$$ids", {"$literal": worker}
-    by_name: defaultdict[str, list[ObjectId]] = defaultdict(list)
-    for job in jobs:
-        by_name[job.name].append(job.id)
-
-    def first_free(name: str) -> Document:
-        own = ids if len(by_name) == 1 else {"$literal": by_name[name]}
-        free = {"$setDifference": [own, "$taken"]}
-        places = {"$map": {"input": free, "in": {"$indexOfArray": [ids, "$$this"]}}}
-        return {"$minN": {"n": rooms[name], "input": places}}
-
-    places = {"$minN": {"n": count, "input": {"$concatArrays": list(map(first_free, by_name))}}}
-    key = {"$literal": [worker, entry]}
+    offered = {_place(job): job for job in jobs}
+    by_name: defaultdict[str, list[bytes]] = defaultdict(list)
+    for place, job in offered.items():
+        by_name[job.name].append(place)
+    free = [
+        {"$minN": {"n": rooms[name], "input": {"$setDifference": [{"$literal": some}, "$taken"]}}}
+        for name, some in by_name.items()
+    ]
+    me, key = {"$literal": worker}, {"$literal": [worker, entry]}
     new = {
         "key": key,
         "until": {"$add": ["$$NOW", _LIFETIME_MS]},
-        "jobs": {"$map": {"input": places, "in": {"$arrayElemAt": [ids, "$$this"]}}},
+        "jobs": {"$minN": {"n": count, "input": {"$concatArrays": free}}},
     }
     stays = {"$and": [{"$gt": ["$$this.until", "$$NOW"]}, {"$ne": ["$$this.key", key]}]}
     theirs = {"$cond": [{"$eq": [{"$first": "$$this.key"}, me]}, [], "$$this.jobs"]}
@@ -55,19 +52,24 @@ async def reserve(
     }
     stages = [
         {"$set": {"entries": {"$filter": {"input": {"$ifNull": ["$entries", []]}, "cond": stays}}}},
-        {"$set": {"taken": {"$setIntersection": [ids, {"$reduce": all_theirs}]}}},
-        {"$set": {"entries": {"$concatArrays": ["$entries", [new]]}}},
+        {"$set": {"taken": {"$reduce": all_theirs}}},
+        {"$project": {"entries": {"$concatArrays": ["$entries", [new]]}}},
     ]
     command = {
         "findAndModify": store.helper("reservations").name,
         "query": {"_id": 0},
-        "let": {"ids": {"$literal": [job.id for job in jobs]}},
         "update": stages,
-        "fields": {"taken": 1},
         "upsert": True,
         "new": True,
     }
     try:
-        return set((await store.driver.write_once(command, _PATIENCE))["value"]["taken"])
+        entries = (await store.driver.write_once(command, _PATIENCE))["value"]["entries"]
     except (Duplicate, Slow):
         return set()
+    taken = (place for one in entries if one["key"][0] != worker for place in one["jobs"])
+    return {offered[place].id for place in taken if place in offered}
+
+
+def _place(job: Candidate) -> bytes:
+    """Sorts as the job does, since positive floats sort as their bytes do."""
+    return struct.pack(">dd12s", job.rank + 1e6, job.due_at.timestamp() + 1e11, job.id.binary)

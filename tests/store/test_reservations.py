@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 from bson import ObjectId
 
@@ -6,7 +8,7 @@ from scheduler.store import reservations
 from scheduler.store.driver import step
 from scheduler.store.due import Candidate
 
-JOBS = [Candidate(0, EPOCH, ObjectId(), name) for name in "aaaabbbb"]
+JOBS = [Candidate(0, EPOCH, ObjectId(f"{n:024}"), name) for n, name in enumerate("aaaabbbb")]
 
 
 @pytest.fixture
@@ -35,9 +37,12 @@ def test_a_name_gets_no_more_than_its_room(reserve):
     assert reserve("two", 1) == [0, 4, 5]
 
 
-def test_the_order_offered_decides_and_not_the_ids(reserve):
-    reserve("one", 2, jobs=JOBS[::-1])
-    assert reserve("two", 1) == [6, 7]
+def test_priority_decides_first_and_then_the_time_due(reserve):
+    earlier = JOBS[6]._replace(due_at=EPOCH - timedelta(milliseconds=1))
+    jobs = [*JOBS[:5], JOBS[5]._replace(rank=100), earlier, JOBS[7]._replace(rank=-100)]
+    reserve("one", 1, jobs=jobs)
+    assert reserve("two", 2, jobs=jobs) == [7]
+    assert reserve("three", 1, jobs=jobs) == [0, 6, 7]
 
 
 def test_a_workers_own_entries_do_not_hinder_it_and_one_of_the_same_name_is_replaced(reserve):
