@@ -62,3 +62,8 @@ class Finding(_Report):
     level: Literal["ok", "warning", "error"]
     topic: str
     message: str
+
+
+def rest_after_counting(seconds: float) -> float:
+    """How long a count that took `seconds` serves, so that counting stays a small load."""
+    return min(seconds * 20, 60)

@@ -12,6 +12,7 @@ from scheduler.discovery import describe_failure, has_module, import_app
 from scheduler.errors import InvalidSettings, SchedulerError
 from scheduler.redact import redact
 from scheduler.settings import load_settings
+from scheduler.store.connections import hasten_exit
 
 AppOption = Annotated[
     str | None,
@@ -48,6 +49,7 @@ def open_app(spec: str | None) -> Scheduler:
 @contextmanager
 def connected(spec: str | None) -> Iterator[Scheduler]:
     """`open_app`, closed after the command."""
+    hasten_exit()
     app = open_app(spec)
     yield app
     app.sync.close()  # Not after an error: it would wait once more for a MongoDB that is down.

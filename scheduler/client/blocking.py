@@ -24,6 +24,7 @@ class BlockingClient(Blocking[Client]):
     workers = blocking(Client.workers)
     history = blocking(Client.history)
     explain = blocking(Client.explain)
+    later_runs = blocking(Client.later_runs)
     check = blocking(Client.check)
     shard = blocking(Client.shard)
 

@@ -8,7 +8,6 @@ from scheduler.arguments import encode_data
 from scheduler.checks import Key, check_key, check_keywords, check_name
 from scheduler.client.batches import Items, batches
 from scheduler.client.core import Calls
-from scheduler.codec import as_read
 from scheduler.declaration import Declaration, EveryOptions, ScheduleOptions, read_declaration
 from scheduler.errors import InvalidArguments, InvalidSchedule, SchedulerError
 from scheduler.job import Job
@@ -96,7 +95,7 @@ class Scheduling(Calls):
                 priority = await self._priority_of(name)
                 now = core.clock.now()
                 common = enqueue.template(name, checked, priority, now, now)
-                documents = [enqueue.new_job(store, common, data) for data in batch]
+                documents = enqueue.new_jobs(store, common, batch)
                 unsure = len(documents)
                 await enqueue.add_many(store, documents)
                 unsure = 0
@@ -125,14 +124,14 @@ class Scheduling(Calls):
         at = now if when is None else parse_moment(when, now=now, timezone=zone)
         priority = await self._priority_of(name)
         common = enqueue.template(name, checked, priority, now, at)
-        document = enqueue.new_job(store, common, stored)
+        (document,) = enqueue.new_jobs(store, common, [stored])
         if debounce := options.get("debounce"):
             result = await debouncing.add_debounced(store, document, debounce)
         elif checked.key:
             result = await enqueue.add_once(store, document)
         else:
             await enqueue.add(store, document)
-            result = as_read(document)
+            result = enqueue.as_stored(document)
         created = result["_id"] == document["_id"]
         if checked.after and created and await self._tend(store, [result["_id"]]):
             result = (await query.by_ids(store, [result["_id"]])).get(result["_id"], result)

@@ -37,7 +37,8 @@ async def connect(settings: Settings, url: str, *, blocking: bool) -> AsyncItera
     try:
         checked = load_settings(mongo_url=url).mongo_url  # Its errors quote no password.
     except InvalidSettings as error:
-        raise InvalidArguments(f"The URL of Agenda's server cannot be used. {error}") from None
+        fix = str(error).partition("): ")[2]  # The rest names the app's own setting.
+        raise InvalidArguments(f"The URL of Agenda's server cannot be used. {fix}") from None
     in_url = url.strip().partition("://")[2].partition("?")[0].partition("/")[2]
     where = {"mongo_url": checked, "database": None if in_url else settings.database_name}
     connections = Connections(settings.model_copy(update=where), Clock())

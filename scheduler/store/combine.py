@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Protocol, TypeVar
 
 import bson
 from pymongo import UpdateMany
@@ -11,37 +11,44 @@ from scheduler.codec import BSON
 from scheduler.locked import LockedJob
 from scheduler.store.change import MAX_RUNS, Change
 from scheduler.store.driver import Document
+from scheduler.store.query import chunks
 
+_FEWEST = 3
 # Together these keep an operation well under MongoDB's 16 MB.
 _MAX_JOBS = 250
 _MAX_BYTES = 20_000
 _MAY_BE_LARGE = frozenset(("result", "checkpoint", "failReason"))
 
 
-class Combined(NamedTuple):
-    positions: list[int]
-    operation: UpdateMany
+class Plan(Protocol):
+    job: LockedJob
+    change: Change
 
 
-def combine(releases: Sequence[tuple[LockedJob, Change] | None]) -> list[Combined]:
-    """Operations for those of `releases` that are small and remove the same fields."""
-    groups: defaultdict[tuple[object, ...], list[tuple[int, LockedJob, Document]]] = defaultdict(
-        list
-    )
-    for position, release in enumerate(releases):
-        if release:
-            job, change = release
-            patch, removed = change.split()
-            if change.run:
-                patch["runs"] = [change.run]
-            if _small(patch, change):
-                groups[bool(change.run), *removed].append((position, job, patch))
-    return [
-        _combined(group[start : start + _MAX_JOBS], bool(has_run), removed)
-        for (has_run, *removed), group in groups.items()
-        if len(group) > 2
-        for start in range(0, len(group), _MAX_JOBS)
-    ]
+P = TypeVar("P", bound=Plan)
+
+
+def combine(plans: Sequence[P]) -> tuple[list[UpdateMany], list[P]]:
+    """Operations for the plans that are small and remove the same fields, and the other plans."""
+    groups: defaultdict[tuple[object, ...], list[tuple[P, Document]]] = defaultdict(list)
+    operations, alone = [], []
+    for plan in plans:
+        change = plan.change
+        patch, removed = change.split()
+        if change.run:
+            patch["runs"] = [change.run]
+        if change.delete or plan.job.fault or not _small(patch, change):
+            alone.append(plan)
+        else:
+            groups[bool(change.run), *removed].append((plan, patch))
+    for (has_run, *fields), group in groups.items():
+        if len(group) < _FEWEST:
+            alone += [plan for plan, _ in group]
+        else:
+            operations += [
+                _update(some, bool(has_run), fields) for some in chunks(group, _MAX_JOBS)
+            ]
+    return operations, alone
 
 
 def _small(patch: Document, change: Change) -> bool:
@@ -49,10 +56,10 @@ def _small(patch: Document, change: Change) -> bool:
     return plain or len(bson.encode(patch, codec_options=BSON)) < _MAX_BYTES
 
 
-def _combined(
-    group: list[tuple[int, LockedJob, Document]], has_run: bool, removed: list[object]
-) -> Combined:
-    positions, jobs, patches = zip(*group, strict=True)
+def _update(
+    group: Sequence[tuple[Plan, Document]], has_run: bool, removed: list[object]
+) -> UpdateMany:
+    jobs, patches = [plan.job for plan, _ in group], [patch for _, patch in group]
     ids = [job.id for job in jobs]
 
     def own(values: Sequence[object]) -> Document:
@@ -76,4 +83,4 @@ def _combined(
         parts.append({"runs": {"$slice": [runs, -MAX_RUNS]}})
     merged = {"$let": {"vars": {"patch": own(patches)}, "in": {"$mergeObjects": parts}}}
     stages: list[Document] = [{"$replaceWith": merged}, {"$unset": removed}]
-    return Combined(list(positions), UpdateMany(guard, stages, hint="_id_"))
+    return UpdateMany(guard, stages, hint="_id_")

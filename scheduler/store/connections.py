@@ -22,6 +22,12 @@ from scheduler.store.store import Store
 DURABLE = pymongo.WriteConcern(w="majority", j=True)
 
 
+def hasten_exit() -> None:
+    """For a process that lives a moment, whose exit would wait 0.5 s for the driver's threads."""
+    pymongo.common.MIN_HEARTBEAT_INTERVAL = 0.03
+    pymongo.common.SERVER_MONITORING_MODE = "poll"
+
+
 class Connections:
     def __init__(self, settings: Settings, clock: Clock, database: Any = None) -> None:
         """`database` is the caller's own. It serves the calls of its kind, and is never closed."""

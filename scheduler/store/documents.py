@@ -5,6 +5,8 @@ field out, and a locked job names it in `fault`.
 """
 
 from datetime import UTC, datetime
+from itertools import compress, repeat
+from operator import not_
 from typing import Any
 
 from scheduler.clock import EPOCH, later
@@ -63,10 +65,11 @@ _STATES = {state.value: state for state in State}
 
 def sound(document: Document) -> tuple[Document, list[str]]:
     """The document without its fields of a wrong type, and the names of those."""
-    wrong = [k for k, value in document.items() if not isinstance(value, _FIELDS.get(k, object))]
-    wrong += [
-        k for k in _COUNTS if k in document and k not in wrong and not 0 <= document[k] < 2**62
-    ]
+    right = map(isinstance, document.values(), map(_FIELDS.get, document, repeat(object)))
+    wrong = list(compress(document, map(not_, right)))
+    for key in _COUNTS:
+        if key in document and key not in wrong and not 0 <= document[key] < 2**62:
+            wrong.append(key)
     if not wrong:
         return document, wrong
     kept = {key: value for key, value in document.items() if key not in wrong}

@@ -7,12 +7,13 @@ from typing import Any
 
 from bson import ObjectId
 
+from scheduler.codec import as_read
 from scheduler.options import Options
 from scheduler.retry import Retry
 from scheduler.store.change import present
 from scheduler.store.documents import FORMAT
 from scheduler.store.driver import Document, Duplicate
-from scheduler.store.ids import new_id
+from scheduler.store.ids import new_ids
 from scheduler.store.store import Store
 
 
@@ -60,8 +61,14 @@ def _awaiting(parents: list[ObjectId], now: datetime) -> Document:
     return {"state": "waiting", "parents": parents, "awaits": parents[-1], "tendAt": now}
 
 
-def new_job(store: Store, common: Document, data: dict[str, Any]) -> Document:
-    return {"_id": new_id(store.clock), **common, "data": data}
+def new_jobs(store: Store, common: Document, datas: Sequence[dict[str, Any]]) -> list[Document]:
+    ids = new_ids(store.clock, len(datas))
+    return [{"_id": id, **common, "data": data} for id, data in zip(ids, datas, strict=True)]
+
+
+def as_stored(document: Document) -> Document:
+    """What a read of a new job would give. Only users' values change on the way."""
+    return document | {key: as_read(document[key]) for key in ("data", "meta") if key in document}
 
 
 async def add(store: Store, document: Document) -> None:

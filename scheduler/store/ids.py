@@ -7,6 +7,7 @@ Ours hold the database's seconds (32 bits), microseconds (20) and a number for t
 import os
 import secrets
 import threading
+from collections.abc import Iterator
 
 from bson import ObjectId
 
@@ -31,10 +32,16 @@ if hasattr(os, "register_at_fork"):
 
 
 def new_id(clock: Clock) -> ObjectId:
+    return next(new_ids(clock, 1))
+
+
+def new_ids(clock: Clock, count: int) -> Iterator[ObjectId]:
     with _sequence.lock:
-        _sequence.last = micros = max(int(clock.seconds() * 1_000_000), _sequence.last + 1)
-    seconds, micros = divmod(micros, 1_000_000)
-    return ObjectId((seconds << 64 | micros << 44 | _sequence.process).to_bytes(12))
+        first = max(int(clock.seconds() * 1_000_000), _sequence.last + 1)
+        _sequence.last = first + count - 1
+    for moment in range(first, first + count):
+        seconds, micros = divmod(moment, 1_000_000)
+        yield ObjectId((seconds << 64 | micros << 44 | _sequence.process).to_bytes(12))
 
 
 def same_process(one: ObjectId, other: ObjectId) -> bool:

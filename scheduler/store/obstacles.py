@@ -10,7 +10,7 @@ from scheduler.store.store import Store
 
 PATIENCE = 0.5
 """Seconds after which a write counts as held up."""
-_SHUN_FOR = 2.0
+SHUN_FOR = 2.0
 
 
 class Obstacles:
@@ -19,9 +19,15 @@ class Obstacles:
 
     @property
     def shunned(self) -> list[ObjectId]:
+        """The jobs to leave alone for now."""
+        if not self._until:
+            return []
         now = time.monotonic()
         self._until = {job: at for job, at in self._until.copy().items() if at > now - 60}
         return [job for job, at in self._until.copy().items() if at > now]
+
+    def shun(self, job: ObjectId) -> None:
+        self._until[job] = time.monotonic() + SHUN_FOR
 
     async def write(
         self, jobs: list[Document], write: Callable[[list[Document]], Awaitable[int]]
@@ -38,7 +44,7 @@ class Obstacles:
                 if half := len(part) // 2:
                     parts += [part[half:], part[:half]]
                 else:
-                    self._until[part[0]["_id"]] = time.monotonic() + _SHUN_FOR
+                    self.shun(part[0]["_id"])
         return total
 
 

@@ -42,7 +42,7 @@ class Ending:
     """Write the new state alone, because the server refused the run's details."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Released:
     job: LockedJob
     report: Report
@@ -63,30 +63,22 @@ async def release(
     while endings:
         now = store.clock.now()
         plans = [_plan(ending, now) for ending in endings]
-        combined = combine(
-            [
-                (p.job, p.change) if together and not (p.change.delete or p.job.fault) else None
-                for p in plans
-            ]
-        )
-        shared = {position for one in combined for position in one.positions}
-        alone = {p: n for n, p in enumerate(p for p in range(len(plans)) if p not in shared)}
-        operations = [_operation(plans[position], expired_by) for position in alone]
-        written = await store.jobs.bulk(operations + [one.operation for one in combined])
+        combined, alone = combine(plans) if together else ([], plans)
+        written = await store.jobs.bulk([*(_operation(p, expired_by) for p in alone), *combined])
         if written.matched == len(plans):
             return done + plans
         stored = await query.by_ids(store, [plan.job.id for plan in plans])
+        faults = {plan: written.refused.get(n) for n, plan in enumerate(alone)}
         missed, endings, together = endings, [], False
-        for position, (ending, plan) in enumerate(zip(missed, plans, strict=True)):
+        for ending, plan in zip(missed, plans, strict=True):
             document = stored.get(plan.job.id)
             if document is None or document.get("lockToken") != plan.job.token:
                 if _shows(document, plan):
                     done.append(plan)
-            elif position in shared:
+            elif plan not in faults:  # It shared an update. On its own, it shows why it missed.
                 endings.append(replace(ending, job=read_locked(document)))
-            elif alone[position] in written.refused:
-                reason = written.refused[alone[position]]["errmsg"]
-                log.error("MongoDB refused the outcome of job %s: %s", plan.job.id, reason)
+            elif fault := faults[plan]:
+                log.error("MongoDB refused the outcome of job %s: %s", plan.job.id, fault["errmsg"])
                 if not ending.bare:
                     endings.append(replace(ending, bare=True))
             elif document.get("rev") != plan.job.document.get("rev"):

@@ -11,10 +11,10 @@ from bson import ObjectId
 
 from scheduler.store.driver import Duplicate, Slow
 from scheduler.store.due import Candidate
+from scheduler.store.obstacles import PATIENCE
 from scheduler.store.store import Store
 
 _LIFETIME_MS = 250
-_PATIENCE = 0.5
 
 
 async def reserve(
@@ -63,7 +63,7 @@ async def reserve(
         "new": True,
     }
     try:
-        entries = (await store.driver.write_once(command, _PATIENCE))["value"]["entries"]
+        entries = (await store.driver.write_once(command, PATIENCE))["value"]["entries"]
     except (Duplicate, Slow):
         return set()
     taken = (place for one in entries if one["key"][0] != worker for place in one["jobs"])

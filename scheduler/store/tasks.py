@@ -33,8 +33,9 @@ async def add(store: Store, name: str, items: Sequence[tuple[str, dict[str, Any]
     """Add each `(id, data)` whose id is new, and count them."""
     now = store.clock.now()
     common = enqueue.template(name, Options(), 0, now, now) | _KEYED
+    jobs = enqueue.new_jobs(store, common, [data for _, data in items])
     written = await store.jobs.bulk(
-        [InsertOne(enqueue.new_job(store, common, data) | {"key": key}) for key, data in items]
+        [InsertOne(job | {"key": key}) for job, (key, _) in zip(jobs, items, strict=True)]
     )
     return len(items) - len(written.duplicates())
 

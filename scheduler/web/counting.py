@@ -7,13 +7,11 @@ from datetime import datetime
 
 from scheduler.app import Scheduler
 from scheduler.errors import SchedulerError
-from scheduler.stats import Stats
+from scheduler.stats import Stats, rest_after_counting
 
 PATIENCE = 1.0
 """The seconds that a page waits for a reading."""
-# A reading serves for this many times what it took, so that counting stays a small load.
-_REST = 20
-_SHORTEST, _LONGEST = 1.0, 60.0
+_SHORTEST = 1.0
 _CHEAP = 0.25
 
 
@@ -67,7 +65,7 @@ class Counter:
 
     def _expired(self, last: _Attempt) -> bool:
         age = abs((self._app.clock.now() - last.ended_at).total_seconds())
-        return age >= min(max(last.seconds * _REST, _SHORTEST), _LONGEST)
+        return age >= max(rest_after_counting(last.seconds), _SHORTEST)
 
     def _counting(self) -> asyncio.Task[_Attempt]:
         task = self._task

@@ -1,18 +1,16 @@
 """The pages. They only read: their buttons call the API."""
 
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from scheduler.errors import InvalidArguments, InvalidSchedule
-from scheduler.job import Job, Page, State
+from scheduler.errors import InvalidArguments
+from scheduler.job import Page, State
 from scheduler.stats import Stats, Tally
 from scheduler.web.backend import Backend, WithBackend
 from scheduler.web.render import render
 from scheduler.web.search import with_search
-from scheduler.when import next_runs
 
 ROWS = 50
 MAX_NAMES = 500
@@ -77,7 +75,7 @@ async def schedules(
     request: Request, backend: WithBackend, filters: Filters, after: str = ""
 ) -> Response:
     listing = await _listing(backend, filters, after, recurring=True)
-    later = {job.id: _later_ticks(job, 1) for job in listing["page"].jobs}
+    later = await backend.app.later_runs(listing["page"].jobs, 1)
     return render(request, "schedules.html", **listing, later=later)
 
 
@@ -90,7 +88,7 @@ async def job(request: Request, id: str, backend: WithBackend) -> Response:
         job=found,
         reasons=await backend.app.explain(found),
         parents=await backend.parents(id, _MAX_PARENTS) if found.parents else [],
-        later=_later_ticks(found, 4),
+        later=(await backend.app.later_runs([found], 4)).get(found.id) if found.every else [],
     )
 
 
@@ -113,15 +111,6 @@ async def _listing(
     except InvalidArguments as error:
         return values | {"page": Page([], None), "problem": str(error), "status": 422}
     return values | {"page": page, "paused": await backend.app.paused(), "rows": ROWS}
-
-
-def _later_ticks(job: Job, count: int) -> list[datetime]:
-    if not (job.every and job.next_run_at):
-        return []
-    try:
-        return next_runs(job.every, job.timezone or "UTC", job.next_run_at, count)
-    except InvalidSchedule:
-        return []
 
 
 def _open_work(stats: Stats) -> int:

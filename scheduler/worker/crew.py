@@ -13,6 +13,7 @@ from scheduler.settle import NextRun, Requeue
 from scheduler.store import due
 from scheduler.store.due import Candidate
 from scheduler.store.lock import Claim
+from scheduler.store.obstacles import PATIENCE
 from scheduler.store.release import Released
 from scheduler.store.store import Store
 from scheduler.worker.announcer import Announcer
@@ -39,8 +40,6 @@ from scheduler.worker.slots import Slots
 from scheduler.worker.stock import Stock
 from scheduler.worker.stocks import Stocks
 from scheduler.worker.watchdog import Watchdog
-
-_LOCK_PATIENCE = 0.5
 
 
 class Crew:
@@ -75,9 +74,7 @@ class Crew:
         self._relatives = Relatives(store, settings.process_every.total_seconds(), self._expect)
         bookmark = partial(Bookmark, settings.process_every.total_seconds() * 0.8)
         rivals = Rivals(store, worker)
-        locker = Locker(
-            store, Claim(worker, settings.lock_lifetime, _LOCK_PATIENCE), rivals, bookmark()
-        )
+        locker = Locker(store, Claim(worker, settings.lock_lifetime, PATIENCE), rivals, bookmark())
         backlog = Backlog(store, rivals)
         self._stocks = Stocks(
             specs,
@@ -139,7 +136,7 @@ class Crew:
 
     async def drained(self, patience: float | None) -> bool:
         """Whether nothing of the worker's names is due, or running here or elsewhere."""
-        if not self.idle:
+        if not self.idle or self._relatives.busy:
             return False
         await self._pauses.refresh()
         names, store = list(self._specs), self._store
@@ -170,7 +167,7 @@ class Crew:
     async def _note_due(self, names: list[str]) -> bool:
         found = await due.any_due(self._store, names)
         if found:
-            await self._poll()
+            await self._look()
         return found
 
     async def _held(self, name: str, patience: float | None) -> bool:
@@ -180,6 +177,9 @@ class Crew:
 
     async def _poll(self) -> None:
         await self._pauses.refresh()
+        await self._look()
+
+    async def _look(self) -> None:
         await self._poller.poll()
         await self._limiting.sweep()
 

@@ -107,7 +107,7 @@ class Dispatcher:
             await self._let_the_server_choose(names)
             return True
         sources = self._limited | dict.fromkeys(stocked, Source(self._stocks.offer, refills=True))
-        chosen = await self._backlog.choose(rooms, slots, self._locker.shunned, sources)
+        chosen = await self._backlog.choose(rooms, slots, self._locker.obstacles.shunned, sources)
         await self._lock_and_start(chosen, stocked)
         return bool(chosen)
 

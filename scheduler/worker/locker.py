@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Container, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 
 from bson import ObjectId
 
@@ -15,6 +15,7 @@ from scheduler.store.driver import Document, Slow
 from scheduler.store.due import FIRST, Candidate, candidate
 from scheduler.store.indexes import MAX_MERGE
 from scheduler.store.lock import Claim
+from scheduler.store.obstacles import SHUN_FOR, Obstacles
 from scheduler.store.store import Store
 from scheduler.worker.bookmark import Bookmark
 from scheduler.worker.rivals import Rivals
@@ -23,7 +24,6 @@ Won = list[tuple[LockedJob, float]]
 """Locked jobs, each with the time when its lock was sent."""
 
 _STAGGER = 0.0025
-_SHUN_FOR = 2.0
 
 
 class Locker:
@@ -34,22 +34,14 @@ class Locker:
         self._bookmark = bookmark
         self._bookmarked: list[str] = []
         self._singly_until = 0.0
-        self._shunned: dict[ObjectId, float] = {}
+        self.obstacles = Obstacles()
         self.doubts: list[ObjectId] = []
         """Tokens of locks that may have been taken though no reply came."""
 
     @property
-    def shunned(self) -> Collection[ObjectId]:
-        """Jobs that a caller's open transaction holds."""
-        if self._shunned:
-            now = time.monotonic()
-            self._shunned = {job: until for job, until in self._shunned.items() if until > now}
-        return self._shunned
-
-    @property
     def unhindered(self) -> bool:
         """Whether a write may take whichever jobs it meets, as none is known to be held up."""
-        return time.monotonic() > self._singly_until and not self.shunned
+        return time.monotonic() > self._singly_until and not self.obstacles.shunned
 
     def competes(self, names: int) -> bool:
         """Whether the server should choose among this many names. A router cannot."""
@@ -83,7 +75,7 @@ class Locker:
                 lambda token: lock.lock_first(self._store, names, token, self._claim, floor)
             )
         except Slow:
-            self._singly_until = time.monotonic() + _SHUN_FOR
+            self._singly_until = time.monotonic() + SHUN_FOR
             return None
         self._bookmarked = names
         self._bookmark.move(candidate(won[0][0].document) if won else FIRST)
@@ -97,7 +89,7 @@ class Locker:
                 len(ids),
             )
         except Slow:
-            self._singly_until = time.monotonic() + _SHUN_FOR
+            self._singly_until = time.monotonic() + SHUN_FOR
             return []
 
     async def recover(self) -> Won:
@@ -117,7 +109,7 @@ class Locker:
                 lambda token: lock.lock_one(self._store, job, token, self._claim)
             )
         except Slow:
-            self._shunned[job.id] = time.monotonic() + _SHUN_FOR
+            self.obstacles.shun(job.id)
             return []
         if job.ticket is None:
             self._rivals.tally(1, len(won))

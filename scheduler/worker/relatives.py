@@ -14,6 +14,11 @@ class Relatives:
         self._interval = interval
         self._wake = wake
         self._wakeup = asyncio.Event()
+        self._tending = False
+
+    @property
+    def busy(self) -> bool:
+        return self._tending or self._wakeup.is_set()
 
     def released(self, released: Released) -> None:
         if "tendAt" in released.change.fields:
@@ -24,7 +29,11 @@ class Relatives:
         return await family.tend(self._store, self._wake)
 
     async def tend_and_wait(self) -> None:
-        await self.tend()
+        self._tending = True
+        try:
+            await self.tend()
+        finally:
+            self._tending = False
         with suppress(TimeoutError):
             async with asyncio.timeout(self._interval):
                 await self._wakeup.wait()

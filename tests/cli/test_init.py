@@ -21,6 +21,22 @@ def test_the_settings_file_is_the_repositorys(command, tmp_path):
     )
 
 
+def test_the_container_files_are_the_repositorys_but_for_its_example_jobs(command, tmp_path):
+    command("init")
+    ours, theirs = ((folder / "Dockerfile").read_text() for folder in (ROOT, tmp_path))
+    assert ours.partition("\nRUN useradd")[0] == theirs.partition("\nRUN useradd")[0]
+    assert ours[ours.index("COPY config") :] == theirs[theirs.index("COPY config") :]
+    ours, theirs = (
+        [
+            line
+            for line in (folder / "docker-compose.yml").read_text().splitlines()
+            if "#" not in line
+        ]
+        for folder in (ROOT, tmp_path)
+    )
+    assert [line for line in ours if "exports" not in line] == theirs
+
+
 def test_nothing_is_overwritten(command, tmp_path):
     command("init")
     (tmp_path / "Dockerfile").write_text("mine")

@@ -1,5 +1,5 @@
 import asyncio
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from bson import ObjectId
@@ -117,3 +117,24 @@ async def test_an_object_id_may_come_as_text_as_it_does_in_json(app):
     assert await app.result(job) == ["ObjectId", "ObjectId", "str"]
     with pytest.raises(InvalidArguments, match="user"):
         await app.now("ship", {"user": "nonsense", "order": {"items": [], "note": ""}})
+
+
+async def test_later_runs_follow_bounds_skipped_days_and_spread(app):
+    friday = datetime(2100, 1, 1, tzinfo=UTC)
+    options = {"start": friday, "skip_days": ["saturday", "sunday"], "spread": "1 hour"}
+    bounded = await app.every("day at 9am", "digest", key="a", times=3, **options)
+    endless = await app.every("day at 9am", "digest", key="b", **options)
+    cancelled, once = await app.every("1 day", "digest"), await app.now("digest")
+    await app.cancel(id=cancelled.id)
+
+    def days(job, *numbers):
+        return [job.next_run_at + timedelta(number) for number in numbers]
+
+    assert await app.later_runs([bounded, endless, cancelled, once]) == {
+        bounded.id: days(bounded, 3, 4),
+        endless.id: days(endless, 3, 4, 5),
+        cancelled.id: [],
+        once.id: [],
+    }
+    await app.trigger(id=endless.id)
+    assert app.sync.later_runs([endless.id], 2) == {endless.id: days(endless, 0, 3)}

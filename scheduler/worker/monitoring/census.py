@@ -6,13 +6,11 @@ import time
 from collections.abc import Callable
 
 from scheduler.errors import SchedulerError
-from scheduler.stats import Stats
+from scheduler.stats import Stats, rest_after_counting
 
 log = logging.getLogger("scheduler")
 
 _WAIT = 1.0
-_REST = 20
-"""After a reading, MongoDB is left alone for this many times as long as it took."""
 
 
 class Census:
@@ -44,4 +42,4 @@ class Census:
                 log.exception("The backlog could not be read for /metrics")
         else:
             ended = time.monotonic()
-            self._rest_until = ended + min((ended - began) * _REST, 60)
+            self._rest_until = ended + rest_after_counting(ended - began)
