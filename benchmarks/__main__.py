@@ -4,7 +4,7 @@ import argparse
 from statistics import median
 
 from benchmarks import drain, enqueue, fleet, limits, recurring, scale, wide
-from benchmarks.servers import KINDS, server
+from benchmarks.servers import KINDS, SHARDED, server
 
 SUITES = {
     "drain": drain,
@@ -20,7 +20,9 @@ SUITES = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--suite", choices=SUITES, action="append", help="default: all")
-    parser.add_argument("--server", choices=KINDS, action="append", help="default: both")
+    parser.add_argument(
+        "--server", choices=[*KINDS, SHARDED], action="append", help=f"default: {', '.join(KINDS)}"
+    )
     parser.add_argument("--jobs", type=int, default=25_000)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--only", default="", help="the measures with this in their name")

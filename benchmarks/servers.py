@@ -11,28 +11,35 @@ import pymongo
 from scheduler import Scheduler
 from scheduler.local import Mongod, initiate
 from scheduler.store.connections import DURABLE
+from tests.support.cluster import two_shards
 
 Measures = dict[str, tuple[Callable[[], float], Callable[[], float]]]
 """By name: ours and its baseline, each of which gives a rate."""
 
 KINDS = ("replica-set", "standalone")
+SHARDED = "sharded"
 
 
 @contextmanager
 def server(kind: str) -> Iterator[str]:
     """The URL of a new server."""
     replica_set = "bench" if kind == "replica-set" else None
-    with (
-        tempfile.TemporaryDirectory(prefix="scheduler-bench-") as directory,
-        Mongod(directory, replica_set=replica_set) as mongod,
-    ):
-        if replica_set:
-            initiate(mongod)
-        yield mongod.url
+    with tempfile.TemporaryDirectory(prefix="scheduler-bench-") as directory:
+        made = (
+            two_shards(directory) if kind == SHARDED else Mongod(directory, replica_set=replica_set)
+        )
+        with made as mongod:
+            if replica_set:
+                initiate(mongod)
+            yield mongod.url
 
 
 def fresh_app(url: str, **settings: Any) -> Scheduler:
-    return Scheduler(url, database=f"bench{time.monotonic_ns()}", **settings)
+    app = Scheduler(url, database=f"bench{time.monotonic_ns()}", **settings)
+    with pymongo.MongoClient(url) as client:
+        if client.is_mongos:
+            app.sync.shard()
+    return app
 
 
 def timed(count: int, work: Callable[[], object]) -> float:

@@ -8,7 +8,16 @@ from scheduler.locked import LockedJob
 from scheduler.outcome import Failed, Lost, Snoozed, describe
 from scheduler.retry import Abort, Retry, Snooze
 
+# From so many lost locks on, a job may be what kills workers.
+UNSTOCKED_LOSSES = 2
+"""It is not locked ahead, where it could lose a lock without running."""
+QUARANTINE_LOSSES = 3
+"""It runs beside no other such job."""
 MAX_LOSSES = 5
+
+SUSPECT_LOSSES = 5
+"""A task that lost this many locks runs alone, so that its next losses are its own."""
+MAX_TASK_LOSSES = 10
 
 
 def judge(error: BaseException, attempt: int, retry: Retry | None) -> Failed | Snoozed:
@@ -35,3 +44,15 @@ def judge_loss(job: LockedJob, lock_lifetime: timedelta) -> Lost:
     # At random, so that the jobs that ran beside a killer part from it.
     delay = lock_lifetime / 4 * 2 ** (job.losses - 1) * random.random()
     return Lost("Its worker died, froze or lost the database again.", delay)
+
+
+def judge_task_loss(job: LockedJob) -> Lost:
+    """People kill scripts far more often than workers, so a loss says less about a task."""
+    if job.losses + 1 >= MAX_TASK_LOSSES:
+        return Lost(
+            f"The task lost its lock {MAX_TASK_LOSSES} times, so it probably kills its script, "
+            "as by running out of memory."
+        )
+    # Any delay sends it to the end of the list, out of the way of the next kill.
+    delay = timedelta(microseconds=1 if job.losses else 0)
+    return Lost("Its script died, froze, dropped it or lost the database.", delay)

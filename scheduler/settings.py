@@ -21,10 +21,9 @@ from pydantic_settings import (
     SettingsConfigDict,
     SettingsError,
 )
-from pymongo.errors import PyMongoError
-from pymongo.uri_parser import parse_uri
 
 from scheduler.errors import InvalidSchedule, InvalidSettings
+from scheduler.mongo_url import check_mongo_url
 from scheduler.redact import redact
 from scheduler.when import parse_duration, parse_zone
 
@@ -32,7 +31,6 @@ _TOML_FILE = Path("config/scheduler.toml")
 _ENV_FILE = Path(".env")
 FILES = (_TOML_FILE, _ENV_FILE)
 _CONTAINER_SECRETS = Path("/run/secrets")
-_URL_EXAMPLE = "mongodb://host:27017/database"
 
 
 def parse_keep(value: Any) -> timedelta | None:
@@ -94,52 +92,6 @@ def _collection(name: str) -> str:
     return name
 
 
-def _parse_offline(address: str, options: list[str]) -> dict[str, Any] | None:
-    """The driver's reading of a URL. Its errors are dropped: they may quote a password."""
-    # Read as a plain URL, because the driver would look an SRV name up in the DNS.
-    plain = "&".join(option for option in options if not option.lower().startswith("srv"))
-    try:
-        return parse_uri(f"mongodb://{address}?{plain}")
-    except (PyMongoError, ValueError, TypeError, OSError):
-        return None
-
-
-def _mongo_url(secret: SecretStr) -> SecretStr:
-    url = secret.get_secret_value().strip()
-    scheme, _, rest = url.partition("://")
-    if scheme not in ("mongodb", "mongodb+srv"):
-        raise ValueError(f"It must start with mongodb:// or mongodb+srv://, as in {_URL_EXAMPLE}")
-    address, _, query = rest.partition("?")
-    options = [option for option in re.split("[&;]", query) if option]
-    parsed = _parse_offline(address, options)
-    if parsed is None or "@" in address.partition("/")[2]:
-        raise ValueError(_url_fault(address, options))
-    if scheme == "mongodb+srv" and re.search("[:,]", address.rpartition("@")[2]):
-        raise ValueError("A mongodb+srv:// URL takes one host name and no port.")
-    if parsed["options"].get("w") == 0:
-        raise ValueError("With w=0 MongoDB confirms no write, so jobs could be lost. Remove it.")
-    return SecretStr(url)
-
-
-def _url_fault(address: str, options: list[str]) -> str:
-    credentials = "?".join([address, *options]).rpartition("@")[0]
-    if credentials.count(":") > 1 or re.search("[@/?]|%(?![0-9a-fA-F]{2})", credentials):
-        return (
-            "Its user name or password seems to hold a character that must be escaped. Type %40 "
-            "for @, %2F for /, %3A for :, %3F for ? and %25 for %, as urllib.parse.quote_plus "
-            "does. If they hold none, check the options."
-        )
-    if _parse_offline(address, []) is None:
-        return f"Check its user name, host, port and database name against {_URL_EXAMPLE}"
-    for count, option in enumerate(options, start=1):
-        if _parse_offline(address, options[:count]) is None:
-            return (
-                f"Its option {option.partition('=')[0]!r} is unknown, has a wrong value, conflicts "
-                "with another or names a file that cannot be read. Correct or remove it."
-            )
-    return f"Check it against {_URL_EXAMPLE}"
-
-
 _Duration = Annotated[timedelta, BeforeValidator(_duration)]
 _Count = Annotated[int, BeforeValidator(_count)]
 _Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
@@ -160,7 +112,7 @@ class Settings(BaseSettings):
         str_strip_whitespace=True,
     )
 
-    mongo_url: Annotated[SecretStr, AfterValidator(_mongo_url)] = SecretStr(
+    mongo_url: Annotated[SecretStr, AfterValidator(check_mongo_url)] = SecretStr(
         "mongodb://127.0.0.1:27017"
     )
     database: Annotated[str, AfterValidator(_database)] | None = None

@@ -48,7 +48,7 @@ def test_the_shipped_file_explains_every_setting_and_shows_its_true_default():
     assert load_settings().model_dump() == defaults.model_dump() | {
         "database": defaults.database_name,
         "default_lock_limit": defaults.default_concurrency,
-        "dashboard_token": SecretStr("a-long-random-text-such-as-from-openssl-rand"),
+        "dashboard_token": SecretStr("change-me"),
     }
 
 

@@ -1,7 +1,7 @@
 """`app.sync`: every call, blocking."""
 
 from scheduler.client.client import Client
-from scheduler.client.locks import blocking_exclusive, blocking_lock
+from scheduler.client.locking import blocking_exclusive, blocking_lock
 from scheduler.client.stepping import Blocking, blocking, iterating
 from scheduler.client.tasks import blocking_tasks
 

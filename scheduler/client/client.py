@@ -2,7 +2,7 @@
 
 from scheduler.client.checking import Checking
 from scheduler.client.inspecting import Inspecting
-from scheduler.client.locks import Locking
+from scheduler.client.locking import Locking
 from scheduler.client.managing import Managing
 from scheduler.client.pausing import Pausing
 from scheduler.client.querying import Querying

@@ -1,6 +1,8 @@
 """What an app's async and blocking interfaces share."""
 
 import logging
+import os
+import socket
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +31,11 @@ log = logging.getLogger("scheduler")
 _REMEMBER_KNOWN = 5.0
 _REMEMBER_UNKNOWN = 0.1
 _MAX_REMEMBERED = 10_000
+
+
+def process_name() -> str:
+    """How this process signs its locks."""
+    return f"{socket.gethostname()}-{os.getpid()}"
 
 
 class Core:

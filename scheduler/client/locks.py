@@ -1,26 +1,21 @@
-"""The distributed lock: `app.lock` and `@app.exclusive`."""
+"""The distributed lock that `app.lock` gives."""
 
 import asyncio
-import inspect
 import logging
 import os
 import random
-import socket
 import threading
 import time
-from collections.abc import Callable, Coroutine
-from contextlib import AsyncExitStack, ExitStack, suppress
-from functools import partial, wraps
-from typing import Any, ParamSpec, Self, TypeVar, overload
+from contextlib import suppress
+from typing import Self
 
 from bson import ObjectId
 
-from scheduler.checks import Key, check_key, is_generator
-from scheduler.client.core import Calls, Core
+from scheduler.checks import Key, check_key
+from scheduler.client.core import Calls, Core, process_name
 from scheduler.client.stepping import Blocking, whole
-from scheduler.errors import InvalidArguments, LockBusy, LockLost, SchedulerError, Unavailable
+from scheduler.errors import LockBusy, LockLost, SchedulerError, Unavailable
 from scheduler.heartbeat import Lease
-from scheduler.registry import Spec
 from scheduler.store import mutex
 from scheduler.store.driver import step
 from scheduler.store.store import Store
@@ -28,8 +23,6 @@ from scheduler.when import Duration, parse_duration
 
 log = logging.getLogger("scheduler")
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 0.25
@@ -92,7 +85,7 @@ class _Hold(Calls):
 
     async def _contend(self, deadline: float) -> bool:
         lease, lifetime = self._lease, self._core.settings.lock_lifetime
-        holder = f"{socket.gethostname()}-{self._pid}"
+        holder = process_name()
         pause, answered = _FIRST_PAUSE, time.monotonic()
         while True:
             lease.renewed = time.monotonic()
@@ -194,81 +187,3 @@ class BlockingLock(Blocking[Lock]):
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         step(self._inner.__aexit__(kind, error, trace))
-
-
-class Exclusive:
-    """A decorator. The function's own kind decides whether the lock is async or blocking."""
-
-    def __init__(self, core: Core, name: Key, wait: Duration) -> None:
-        if callable(name):
-            raise InvalidArguments('Give the lock a name: @app.exclusive("send-emails").')
-        self._lock = partial(Lock, core, name, wait)
-        self._name = self._lock(blocking=False).name
-
-    @overload
-    def __call__(
-        self, function: Callable[P, Coroutine[Any, Any, R]], /
-    ) -> Callable[P, Coroutine[Any, Any, R | None]]: ...
-    @overload
-    def __call__(self, function: Callable[P, R], /) -> Callable[P, R | None]: ...
-    def __call__(self, function: Callable[..., Any], /) -> Callable[..., Any]:
-        if isinstance(getattr(function, "_spec", None), Spec):
-            raise InvalidArguments("Put @app.exclusive below @app.job, or workers would bypass it.")
-        if is_generator(inspect.unwrap(function)):
-            raise InvalidArguments(
-                "A generator runs after its call has returned. Use app.lock() inside it."
-            )
-
-        # Only the entry is guarded: a LockBusy from inside the function is the caller's to see.
-        @wraps(function)
-        async def awaiting(*args: Any, **kwargs: Any) -> Any:
-            async with AsyncExitStack() as stack:
-                try:
-                    await stack.enter_async_context(self._lock(blocking=False))
-                except LockBusy:
-                    return self._skip()
-                return await function(*args, **kwargs)
-
-        @wraps(function)
-        def calling(*args: Any, **kwargs: Any) -> Any:
-            with ExitStack() as stack:
-                try:
-                    stack.enter_context(BlockingLock(self._lock(blocking=True)))
-                except LockBusy:
-                    return self._skip()
-                return _finished(function(*args, **kwargs))
-
-        return awaiting if inspect.iscoroutinefunction(function) else calling
-
-    def _skip(self) -> Any:
-        log.info("Skipped a call, because the lock %r is held by another", self._name)
-
-
-def _finished(value: object) -> object:
-    if inspect.iscoroutine(value):
-        value.close()
-        raise InvalidArguments(
-            "The function returned a coroutine, which would run without the lock. "
-            "Put @app.exclusive directly above the async def."
-        )
-    return value
-
-
-class Locking(Calls):
-    def lock(self, name: Key, wait: Duration = 0) -> Lock:
-        """A cluster-wide lock. Raises `LockBusy` after `wait`, and `LockLost` from its block."""
-        return Lock(self._core, name, wait, blocking=self._blocking)
-
-    def exclusive(self, name: Key, wait: Duration = 0) -> Exclusive:
-        """Hold a lock around each call of a function. If it stays busy, the call returns None."""
-        return Exclusive(self._core, name, wait)
-
-
-def blocking_lock(self: Blocking[Any], name: Key, wait: Duration = 0) -> BlockingLock:
-    """A cluster-wide lock. Raises `LockBusy` after `wait`, and `LockLost` from its block."""
-    return BlockingLock(Locking.lock(self._inner, name, wait))
-
-
-def blocking_exclusive(self: Blocking[Any], name: Key, wait: Duration = 0) -> Exclusive:
-    """Hold a lock around each call of a function. If it stays busy, the call returns None."""
-    return Locking.exclusive(self._inner, name, wait)

@@ -1,17 +1,17 @@
-"""`run`: keeps the lanes fed, and stores their outcomes, a batch at a time."""
+"""`run`: keeps the pool fed, and stores their outcomes, a batch at a time."""
 
 import logging
 import time
 
 from scheduler.client.task_hold import GIVEN_BACK, Hold, store_endings
-from scheduler.client.task_lanes import Function, Lanes
+from scheduler.client.task_pool import Function, Pool
 from scheduler.client.task_taker import Taker
 from scheduler.errors import SchedulerError, Unavailable
+from scheduler.failure import SUSPECT_LOSSES
 from scheduler.job import State
 from scheduler.outcome import Stop
 from scheduler.settle import End
 from scheduler.store import tasks
-from scheduler.store.rescue import SUSPECT_LOSSES
 
 log = logging.getLogger("scheduler")
 
@@ -26,7 +26,7 @@ class TaskRun:
     def __init__(self, taker: Taker, function: Function, concurrency: int) -> None:
         self._taker = taker
         self._concurrency = concurrency
-        self._lanes = Lanes(function, concurrency, blocking=taker._blocking)
+        self._pool = Pool(function, concurrency, blocking=taker._blocking)
         self._poll = min(1.0, taker._core.settings.process_every.total_seconds())
         self._held: set[Hold] = set()
         self._unstored: list[Hold] = []
@@ -41,8 +41,8 @@ class TaskRun:
             await self._wind_up()
 
     async def _work(self) -> None:
-        lanes, cut_off = self._lanes, False
-        while lanes.fatal is None:
+        pool, cut_off = self._pool, False
+        while pool.fatal is None:
             try:
                 await self._store()
                 await self._take()
@@ -53,19 +53,19 @@ class TaskRun:
                 if not cut_off:
                     log.warning("The task list %r waits for MongoDB: %s", self._taker.name, error)
                 cut_off = True
-            lanes.fill()
-            await lanes.wait(self._poll)
-        raise lanes.fatal
+            pool.fill()
+            await pool.wait(self._poll)
+        raise pool.fatal
 
     async def _any_open(self) -> bool:
         return await tasks.any_open(await self._taker._reader(), self._taker.name)
 
     async def _take(self) -> None:
-        lanes = self._lanes
+        pool = self._pool
         try:
-            if time.monotonic() - lanes.ready[0].lease.taken > _MAX_WAIT:
-                lanes.give_back_ready()
-                lanes.seconds = _MAX_WAIT
+            if time.monotonic() - pool.ready[0].lease.taken > _MAX_WAIT:
+                pool.give_back_ready()
+                pool.seconds = _MAX_WAIT
         except IndexError:
             pass
         room = min(self._concurrency + self._ahead() - len(self._held), _MAX_BATCH)
@@ -73,16 +73,16 @@ class TaskRun:
             holds = await self._taker.many(room, idle=not self._held)
             self._alone = any(hold.job.losses >= SUSPECT_LOSSES for hold in holds)
             self._held.update(holds)
-            lanes.ready.extend(holds)
+            pool.ready.extend(holds)
 
     def _ahead(self) -> int:
         """None for slow work, which another process may have room for."""
-        if (seconds := self._lanes.seconds) is None or seconds > _AHEAD:
+        if (seconds := self._pool.seconds) is None or seconds > _AHEAD:
             return 0
         return int(min(self._concurrency * _AHEAD / max(seconds, 1e-6), self._stored, _MAX_BATCH))
 
     async def _store(self) -> None:
-        done, batch = self._lanes.done, self._unstored
+        done, batch = self._pool.done, self._unstored
         while done:
             batch.append(done.popleft())
         if not batch:
@@ -100,17 +100,17 @@ class TaskRun:
 
     async def _wind_up(self) -> None:
         """Stop what runs, and only then free its locks."""
-        lanes = self._lanes
+        pool = self._pool
         try:
-            lanes.give_back_ready()
+            pool.give_back_ready()
             for hold in self._held:
                 hold.stop(Stop.SHUTDOWN)
-            while lanes.busy:
-                await lanes.wait(self._poll)
+            while pool.busy:
+                await pool.wait(self._poll)
             await self._store()
         except SchedulerError as error:
             log.warning("%d tasks come back when their locks expire: %s", len(self._held), error)
         finally:
-            lanes.close()
+            pool.close()
             for hold in self._held:
                 hold.drop()

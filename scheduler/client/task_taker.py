@@ -1,7 +1,5 @@
 """Finds and locks a list's tasks, at the same cost wherever in the list they are."""
 
-import os
-import socket
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -11,10 +9,11 @@ from typing import Any, TypeVar
 
 from bson import ObjectId
 
-from scheduler.client.core import Calls, Core
+from scheduler.client.core import Calls, Core, process_name
 from scheduler.client.stepping import whole
 from scheduler.client.task_hold import GIVEN_BACK, Hold
 from scheduler.errors import SchedulerError
+from scheduler.failure import SUSPECT_LOSSES
 from scheduler.locked import LockedJob
 from scheduler.outcome import Report
 from scheduler.retry import Retry
@@ -23,7 +22,6 @@ from scheduler.store.driver import Document, Slow
 from scheduler.store.due import Candidate, candidate
 from scheduler.store.lock import Claim, confirm, lock_many, lock_one
 from scheduler.store.release import Ending, release
-from scheduler.store.rescue import SUSPECT_LOSSES
 from scheduler.store.store import Store
 
 T = TypeVar("T")
@@ -136,8 +134,7 @@ class Taker(Calls):
         return mark
 
     def _claim(self) -> Claim:
-        holder = f"{socket.gethostname()}:{os.getpid()}"
-        return Claim(holder, self._core.settings.lock_lifetime, patience=2.0)
+        return Claim(process_name(), self._core.settings.lock_lifetime, patience=2.0)
 
 
 def _bounded(cache: dict[str, Any]) -> dict[str, Any]:

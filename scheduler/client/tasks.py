@@ -15,7 +15,7 @@ from scheduler.client.core import Calls
 from scheduler.client.stepping import Blocking, blocking, iterate, iterating
 from scheduler.client.task import BlockingTask, Task, TaskInfo, read_task
 from scheduler.client.task_hold import GIVEN_BACK
-from scheduler.client.task_lanes import Function
+from scheduler.client.task_pool import Function
 from scheduler.client.task_run import TaskRun
 from scheduler.client.task_taker import Bookmarks, Taker
 from scheduler.errors import InvalidArguments, LockLost, SchedulerError

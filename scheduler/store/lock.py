@@ -7,6 +7,7 @@ from typing import NamedTuple
 from bson import ObjectId
 
 from scheduler.codec import as_read
+from scheduler.failure import UNSTOCKED_LOSSES
 from scheduler.locked import LockedJob
 from scheduler.store.change import present
 from scheduler.store.documents import read_locked
@@ -16,6 +17,7 @@ from scheduler.store.indexes import LOCK_ORDER
 from scheduler.store.store import Store
 
 _UNUSED = {"lockExpiresAt": 0, "lastRunAt": 0}
+_NO_SUSPECTS = {"losses": {"$not": {"$gte": UNSTOCKED_LOSSES}}}
 _USERS = frozenset(("data", "meta", "checkpoint", "result"))
 
 
@@ -59,13 +61,16 @@ async def lock_many(
     ids: Sequence[ObjectId],
     token: ObjectId,
     claim: Claim,
-    only: Document | None = None,
+    *,
+    ahead: bool = False,
 ) -> list[LockedJob]:
-    """Lock, in one write, those of these jobs that are still due and match `only`."""
+    """Lock those that are still due, in one write. No suspect is locked `ahead` of a slot."""
     now, which = store.clock.now(), {"_id": {"$in": ids}, "name": name}
     change = {"$set": _lock_fields(now, token, claim)}
     with store.driver.within(claim.patience):
-        won = await store.jobs.update_many(which | due(now) | (only or {}), change, hint="_id_")
+        won = await store.jobs.update_many(
+            which | due(now) | (_NO_SUSPECTS if ahead else {}), change, hint="_id_"
+        )
     if not won:
         return []
     return _in_order(await store.jobs.find(which | {"lockToken": token}, _UNUSED, hint="_id_"))

@@ -29,7 +29,7 @@ class Source(NamedTuple):
     """Whether more may follow in a moment, when it offers too few."""
 
 
-class Lane:
+class Line:
     """One name's due jobs, as far as they have been read."""
 
     __slots__ = ("complete", "horizon", "seen")
@@ -58,31 +58,31 @@ class Backlog:
     def __init__(self, store: Store, rivals: Rivals) -> None:
         self._store = store
         self._rivals = rivals
-        self.lanes: dict[str, Lane] = {}
+        self.lines: dict[str, Line] = {}
         """The names that may have due work."""
         self.ran_dry_at = 0.0
         self._taken = 0
         self._last_used = 0.0
 
     def note(self, names: Iterable[str]) -> None:
-        """Have these names read afresh. A read in flight keeps its old lanes, so none is lost."""
+        """Have these names read afresh. A read in flight keeps its old lines, so none is lost."""
         for name in names:
-            self.lanes[name] = Lane()
+            self.lines[name] = Line()
 
     def note_job(self, job: Candidate) -> None:
         """A job was just added. If no other work is known, it can be locked without a read."""
-        alone = not self.lanes
+        alone = not self.lines
         self.note([job.name])
         if alone:
-            self.lanes[job.name].seen.append(job)
-            self.lanes[job.name].complete = True
+            self.lines[job.name].seen.append(job)
+            self.lines[job.name].complete = True
             self._taken, self._last_used = 0, time.monotonic()
 
-    def drop(self, lanes: dict[str, Lane]) -> None:
+    def drop(self, lines: dict[str, Line]) -> None:
         """Forget names that have nothing due, unless they were noted again since."""
-        for name, lane in lanes.items():
-            if self.lanes.get(name) is lane:
-                del self.lanes[name]
+        for name, line in lines.items():
+            if self.lines.get(name) is line:
+                del self.lines[name]
                 self.ran_dry_at = time.monotonic()
 
     async def choose(
@@ -97,78 +97,78 @@ class Backlog:
         A name that waits only for a write keeps its slots free of the jobs that come after it.
         """
         if time.monotonic() - self._last_used > _FRESH_FOR:
-            self.note(list(self.lanes))
+            self.note(list(self.lines))
             self._taken = 0
-        lanes = {name: self.lanes[name] for name in rooms}
+        lines = {name: self.lines[name] for name in rooms}
         contested = self._rivals.present
-        for name, lane in lanes.items():
+        for name, line in lines.items():
             # What was read is soon a rival's. A lone job is quicker to try than to reserve.
-            if name in sources or (contested and (len(lane.seen) > 1 or not lane.complete)):
-                lane.forget()
+            if name in sources or (contested and (len(line.seen) > 1 or not line.complete)):
+                line.forget()
         chosen: list[Candidate] = []
-        heap = [(lane.place(), name) for name, lane in lanes.items()]
+        heap = [(line.place(), name) for name, line in lines.items()]
         heapq.heapify(heap)
         while heap and len(chosen) < slots:
             name = heap[0][1]
-            lane, room, source = lanes[name], rooms[name], sources.get(name)
-            if lane.complete and not lane.seen:
+            line, room, source = lines[name], rooms[name], sources.get(name)
+            if line.complete and not line.seen:
                 slots -= room.soon if source and source.refills else 0
                 heapq.heappop(heap)
             elif not room.now:
                 slots -= room.soon
                 heapq.heappop(heap)
-            elif lane.seen:
-                chosen.append(lane.seen.popleft())
+            elif line.seen:
+                chosen.append(line.seen.popleft())
                 room.now -= 1
                 room.soon -= 1
-                if lane.complete and not lane.seen:
+                if line.complete and not line.seen:
                     self.note([name])  # More may have come meanwhile: look once more, next round.
                 else:
-                    heapq.heapreplace(heap, (lane.place(), name))
+                    heapq.heapreplace(heap, (line.place(), name))
             elif source:
-                lane.seen += await source.offer(name, min(room.now, slots - len(chosen)), shunned)
-                lane.complete = True
-                if lane.seen:
-                    heapq.heapreplace(heap, (lane.place(), name))
+                line.seen += await source.offer(name, min(room.now, slots - len(chosen)), shunned)
+                line.complete = True
+                if line.seen:
+                    heapq.heapreplace(heap, (line.place(), name))
                 elif not source.refills:
-                    self.drop({name: lane})
+                    self.drop({name: line})
             else:
                 unread = [
-                    n for _, n in heap if lanes[n].unread and rooms[n].now and n not in sources
+                    n for _, n in heap if lines[n].unread and rooms[n].now and n not in sources
                 ]
                 skip = {*shunned, *(job.id for job in chosen)}
                 for some in chunks(unread):
                     await self._read(
-                        {name: lanes[name] for name in some}, rooms, slots - len(chosen), skip
+                        {name: lines[name] for name in some}, rooms, slots - len(chosen), skip
                     )
-                heap = [(lanes[name].place(), name) for _, name in heap]
+                heap = [(lines[name].place(), name) for _, name in heap]
                 heapq.heapify(heap)
         self._taken += len(chosen)
         self._last_used = time.monotonic()
         return chosen
 
     async def _read(
-        self, lanes: dict[str, Lane], rooms: dict[str, Room], slots: int, skip: set[ObjectId]
+        self, lines: dict[str, Line], rooms: dict[str, Room], slots: int, skip: set[ObjectId]
     ) -> None:
-        room = {name: rooms[name].now for name in lanes}
+        room = {name: rooms[name].now for name in lines}
         slots = min(slots, sum(room.values()))
         if self._rivals.present:
             limit = slots + 1 + self._rivals.lead + len(skip)
         else:
             limit = max(slots + 1, min(self._taken, _MAX_READ_AHEAD)) + len(skip)
-        floor = min(lane.horizon for lane in lanes.values())
+        floor = min(line.horizon for line in lines.values())
         while True:
             found: Sequence[Candidate] = await due.candidates(
-                self._store, list(lanes), limit, floor
+                self._store, list(lines), limit, floor
             )
-            usable = [job for job in found if job.id not in skip and job.name in lanes]
+            usable = [job for job in found if job.id not in skip and job.name in lines]
             usable = await self._rivals.leave(usable, room, slots)
             if usable or len(found) < limit:
                 break
             limit *= 2  # Rivals' jobs, or hand-written ones whose name is a list, filled the page.
         for job in usable:
-            lanes[job.name].seen.append(job)
-        for lane in lanes.values():
-            lane.complete = len(found) < limit
-            lane.horizon = found[-1] if found else FIRST
-        self.drop({name: lane for name, lane in lanes.items() if lane.complete and not lane.seen})
+            lines[job.name].seen.append(job)
+        for line in lines.values():
+            line.complete = len(found) < limit
+            line.horizon = found[-1] if found else FIRST
+        self.drop({name: line for name, line in lines.items() if line.complete and not line.seen})

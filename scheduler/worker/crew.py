@@ -17,6 +17,7 @@ from scheduler.store.obstacles import PATIENCE
 from scheduler.store.release import Released
 from scheduler.store.store import Store
 from scheduler.worker.announcer import Announcer
+from scheduler.worker.arrivals import Arrivals
 from scheduler.worker.backlog import Backlog
 from scheduler.worker.bookmark import Bookmark
 from scheduler.worker.dispatcher import Dispatcher
@@ -25,7 +26,6 @@ from scheduler.worker.gates import Quarantine, drop_late_ticks, obey_edits
 from scheduler.worker.historian import Historian
 from scheduler.worker.journal import Journal
 from scheduler.worker.limiting import Limiting
-from scheduler.worker.listener import Listener
 from scheduler.worker.locker import Locker
 from scheduler.worker.loops import Loops
 from scheduler.worker.pauses import Pauses
@@ -107,8 +107,8 @@ class Crew:
             self._historian.released,
             self._stocks.released,
         ]
-        self._listener = Listener(store, specs, backlog, self._arrived, self._poll)
-        self.executor.on_started.append(self._listener.started)
+        self._arrivals = Arrivals(store, specs, backlog, self._arrived, self._poll)
+        self.executor.on_started.append(self._arrivals.started)
         self.executor.on_started.append(announcer.started)
         self.executor.on_released.append(self._released)
         self.executor.gates.append(obey_edits)
@@ -122,7 +122,7 @@ class Crew:
         self._core.wakers.add(self._wake)
         self._core.pausers.add(self._set_paused)
         self.loops.start("poller", self._poll, self._core.settings.process_every.total_seconds())
-        self.loops.start("listener", self._listener.listen, 0.5)
+        self.loops.start("arrivals", self._arrivals.listen, 0.5)
         self.loops.start("parker", self._limiting.park)
         self.loops.start("relatives", self._relatives.tend_and_wait)
         self.loops.start("dispatcher", self.dispatcher.dispatch)

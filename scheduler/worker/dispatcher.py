@@ -99,7 +99,7 @@ class Dispatcher:
     async def _fill_slots(self) -> bool:
         """Say whether another round may find more."""
         stocked, slots = self._stocks.names(), self._slots.free
-        rooms = self._slots.rooms(self._backlog.lanes, stocked) if slots else {}
+        rooms = self._slots.rooms(self._backlog.lines, stocked) if slots else {}
         if not (names := [name for name, room in rooms.items() if room.now]):
             return False
         few = min(slots, sum(room.now for room in rooms.values())) <= _FEW
@@ -116,9 +116,9 @@ class Dispatcher:
 
     async def _let_the_server_choose(self, names: list[str]) -> None:
         self._backlog.note(names)  # What was read of them is out of date.
-        lanes = {name: self._backlog.lanes[name] for name in names}
+        lines = {name: self._backlog.lines[name] for name in names}
         if (won := await self._locker.lock_first(names)) == []:
-            self._backlog.drop(lanes)
+            self._backlog.drop(lines)
         for run in self._hold(won or []):
             self._start(run)
 

@@ -4,13 +4,12 @@ import random
 from collections.abc import Awaitable, Callable, Collection
 from datetime import timedelta
 
+from scheduler.failure import QUARANTINE_LOSSES
 from scheduler.outcome import Interrupted, Outcome, Skipped, Snoozed, Stop
 from scheduler.worker.run import Run
 
 Gate = Callable[[Run], Awaitable[Outcome | None]]
 """Returns None to let the run start."""
-
-_SUSPECT_AFTER = 3
 
 
 async def drop_late_ticks(run: Run) -> Outcome | None:
@@ -37,7 +36,7 @@ class Quarantine:
         self._suspect: Run | None = None
 
     async def __call__(self, run: Run) -> Outcome | None:
-        if run.job.losses < _SUSPECT_AFTER:
+        if run.job.losses < QUARANTINE_LOSSES:
             return None
         if self._suspect in self._running:
             return Snoozed(self._wait * random.uniform(0.5, 1))

@@ -11,7 +11,7 @@ from bson import ObjectId
 from scheduler.errors import SchedulerError
 from scheduler.locked import LockedJob
 from scheduler.store import lock
-from scheduler.store.driver import Document, Slow
+from scheduler.store.driver import Slow
 from scheduler.store.due import FIRST, Candidate, candidate
 from scheduler.store.indexes import MAX_MERGE
 from scheduler.store.lock import Claim
@@ -81,11 +81,13 @@ class Locker:
         self._bookmark.move(candidate(won[0][0].document) if won else FIRST)
         return won if won or floor is FIRST else None
 
-    async def lock_batch(self, jobs: Sequence[Candidate], only: Document | None = None) -> Won:
+    async def lock_batch(self, jobs: Sequence[Candidate], *, ahead: bool = False) -> Won:
         name, ids = jobs[0].name, [job.id for job in jobs]
         try:
             return await self._attempt(
-                lambda token: lock.lock_many(self._store, name, ids, token, self._claim, only),
+                lambda token: lock.lock_many(
+                    self._store, name, ids, token, self._claim, ahead=ahead
+                ),
                 len(ids),
             )
         except Slow:

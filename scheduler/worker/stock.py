@@ -28,8 +28,6 @@ _MAX_WAIT = 0.5
 # checked for this long.
 _PAUSE = 0.002
 _CHECK_EVERY = 0.05
-# A job that may be what kills workers must not lose its lock for having stood in a stock.
-_NO_SUSPECTS = {"losses": {"$not": {"$gte": 2}}}
 
 
 class Stock:
@@ -77,7 +75,7 @@ class Stock:
         found = await due.candidates(self._store, [name], limit, self._bookmark.floor())
         if ours := (await self._rivals.leave(found, {name: count}, count))[:count]:
             self._bookmark.move(ours[-1])
-            self._add(won := await self._locker.lock_batch(ours, _NO_SUSPECTS))
+            self._add(won := await self._locker.lock_batch(ours, ahead=True))
             if len(won) < len(ours) and await due.any_queued(self._store, [j.id for j in ours]):
                 return  # What was left out has to be locked for a free slot.
             self._rivals.tally(len(ours), len(won))

@@ -3,16 +3,14 @@
 import asyncio
 import logging
 import math
-import os
 import secrets
-import socket
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from typing import Self
 
 from scheduler.checks import check_name
-from scheduler.client.core import Core
+from scheduler.client.core import Core, process_name
 from scheduler.errors import InvalidArguments, SchedulerError, Unavailable
 from scheduler.locked import LockedJob
 from scheduler.outcome import Stop
@@ -43,7 +41,7 @@ class Worker:
             raise InvalidArguments("names is empty. To run every job, leave it out.")
         self._specs = core.registry.select(self._names, self._exclude)
         self._dropped: set[str] = set()
-        self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
+        self.id = f"{process_name()}-{secrets.token_hex(3)}"
         self.on_overstay: Callable[[], None] = lambda: None
         """Called, on another thread, when a handler outlives its lock."""
         self.on_released: list[Callable[[Released], None]] = []

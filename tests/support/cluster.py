@@ -1,6 +1,6 @@
 """A real cluster: two shards behind `mongos`. `pytest --sharded` runs any test through it."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import cycle, pairwise
 from pathlib import Path
 
@@ -39,8 +39,15 @@ class Mongos(Mongod):
 
 @pytest.fixture(scope="session")
 def cluster():
-    """The router of a cluster that tests share. Its balancer is off."""
-    with data_directory() as directory, ExitStack() as running:
+    """The router of a cluster that tests share."""
+    with data_directory() as directory, two_shards(directory, TEST_ARGS) as router:
+        yield router
+
+
+@contextmanager
+def two_shards(directory, options=()):
+    """A cluster's router. Its balancer is off."""
+    with ExitStack() as running:
 
         def start(kind, name, *args, **more):
             server = kind(Path(directory, name), args=args, **more)
@@ -49,13 +56,13 @@ def cluster():
             return server
 
         config = start(
-            Mongod, "config", "--configsvr", CONFIG_SHARD, *TEST_ARGS, replica_set="config"
+            Mongod, "config", "--configsvr", CONFIG_SHARD, *options, replica_set="config"
         )
-        second = start(Mongod, "second", "--shardsvr", *TEST_ARGS, replica_set="second")
+        second = start(Mongod, "second", "--shardsvr", *options, replica_set="second")
         initiate(config)
         initiate(second)
         router = start(
-            Mongos, "router", f"--configdb=config/{config.address}", CONFIG_SHARD, *TEST_ARGS[:2]
+            Mongos, "router", f"--configdb=config/{config.address}", CONFIG_SHARD, *options[:2]
         )
         router.shards = dict(zip(SHARDS, (config, second), strict=True))
         with pymongo.MongoClient(router.url) as client:

@@ -19,7 +19,7 @@ from scheduler.store.driver import step
 Function = Callable[[RunningTask], object]
 
 
-class Lanes:
+class Pool:
     """Moves holds from `ready` to `done`, each with its ending decided. It writes nothing."""
 
     def __init__(self, function: Function, concurrency: int, *, blocking: bool) -> None:
@@ -35,26 +35,26 @@ class Lanes:
         self._on_loop = not blocking and inspect.iscoroutinefunction(function)
         self._signal: Any = threading.Event() if blocking else asyncio.Event()
         self._threads = ThreadPoolExecutor(concurrency, "scheduler-task")
-        self._lanes: list[Any] = []
+        self._runners: list[Any] = []
 
     def fill(self) -> None:
-        """Open a lane for each ready task that there is room for."""
-        self._lanes = [lane for lane in self._lanes if not lane.done()]
-        for _ in range(min(len(self.ready), self._concurrency - len(self._lanes))):
-            lane: Any
+        """Open a runner for each ready task that there is room for."""
+        self._runners = [runner for runner in self._runners if not runner.done()]
+        for _ in range(min(len(self.ready), self._concurrency - len(self._runners))):
+            runner: Any
             if self._on_loop:
-                lane = asyncio.create_task(self._lane())
+                runner = asyncio.create_task(self._runner())
             else:
-                lane = self._threads.submit(contextvars.copy_context().run, step, self._lane())
-            lane.add_done_callback(self._notify)
-            self._lanes.append(lane)
+                runner = self._threads.submit(contextvars.copy_context().run, step, self._runner())
+            runner.add_done_callback(self._notify)
+            self._runners.append(runner)
 
     @property
     def busy(self) -> bool:
-        return not all(lane.done() for lane in self._lanes)
+        return not all(runner.done() for runner in self._runners)
 
     async def wait(self, seconds: float) -> None:
-        """Until a call or a lane has ended."""
+        """Until a call or a runner has ended."""
         if self._loop:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
@@ -84,7 +84,7 @@ class Lanes:
             with suppress(RuntimeError):  # The loop has closed.
                 self._loop.call_soon_threadsafe(call)
 
-    async def _lane(self) -> None:
+    async def _runner(self) -> None:
         while self.fatal is None:
             try:
                 hold = self.ready.popleft()
@@ -92,14 +92,14 @@ class Lanes:
                 return
             call = self._perform(hold)
             try:
-                # In an asyncio task of its own, so that cancelling it spares the lane.
+                # In an asyncio task of its own, so that cancelling it spares the runner.
                 await (asyncio.create_task(call) if self._on_loop else call)
             finally:
                 if hold.ending is None:
                     hold.decide(GIVEN_BACK)
                 self.done.append(hold)
                 self._notify()
-            if self._on_loop and (lane := asyncio.current_task()) and lane.cancelling():
+            if self._on_loop and (runner := asyncio.current_task()) and runner.cancelling():
                 return
 
     async def _perform(self, hold: Hold) -> None:
@@ -118,7 +118,7 @@ class Lanes:
         except (KeyboardInterrupt, SystemExit) as error:
             self.fatal = error
         except BaseException as error:
-            if not (hold.ending or hold.stopped or self._lane_cancelled()):
+            if not (hold.ending or hold.stopped or self._runner_cancelled()):
                 hold.decide(hold.failure(error))
         else:
             # A call that was asked to stop may have returned early, so its result proves nothing.
@@ -128,9 +128,9 @@ class Lanes:
         took = time.monotonic() - began
         self.seconds = took if self.seconds is None else 0.95 * self.seconds + 0.05 * took
 
-    def _lane_cancelled(self) -> bool:
+    def _runner_cancelled(self) -> bool:
         """As when the loop shuts down, which is no fault of the task."""
-        return self._on_loop and any(lane.cancelling() for lane in self._lanes)
+        return self._on_loop and any(runner.cancelling() for runner in self._runners)
 
     def _from_thread(self, waiting: Awaitable[object], hold: Hold) -> object:
         async def result() -> object:
