@@ -1,6 +1,5 @@
 """Decides what a finished run means for its job. No I/O."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -58,22 +57,6 @@ def settle(job: LockedJob, outcome: Outcome, now: datetime) -> Transition:
     if job.moved_to:
         return NextRun(job.moved_to)
     return End(State.SUCCEEDED if isinstance(outcome, Succeeded) else State.FAILED)
-
-
-def later_runs(job: LockedJob, now: datetime) -> Iterator[datetime]:
-    """When a schedule's runs after this one are due, if each ends in time."""
-    while job.repeat and isinstance(after := settle(job, Succeeded(), now), NextRun):
-        yield after.at
-        job = replace(
-            job,
-            scheduled_at=after.extra_at or after.tick or after.at,
-            tick=after.tick,
-            tick_due_at=after.tick_due_at,
-            extra=after.extra_at is not None,
-            run_count=after.run_count,
-            triggered_at=None,
-            moved_to=None,
-        )
 
 
 def _again(job: LockedJob, outcome: Outcome, now: datetime) -> Requeue | None:

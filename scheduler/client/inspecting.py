@@ -1,24 +1,23 @@
 """Calls for whoever is on call: who is working, how it has gone, and why a job waits."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import islice
 
 from scheduler.checks import JobId, check_count, check_id
 from scheduler.client.core import Calls
-from scheduler.client.querying import MAX_PAGE
 from scheduler.clock import EPOCH
 from scheduler.errors import InvalidArguments
-from scheduler.job import UNFINISHED, Job, State
-from scheduler.settle import later_runs
+from scheduler.job import Job, State
 from scheduler.stats import Tally, WorkerInfo
-from scheduler.store import catalog, history, pauses, query, workers
-from scheduler.store.documents import read_job, read_locked
+from scheduler.store import catalog, forecast, history, pauses, query, workers
+from scheduler.store.documents import read_job
 from scheduler.store.driver import Document
 from scheduler.store.edit import LIGHT
 from scheduler.when import Duration, parse_duration
 
 _MINUTE = timedelta(minutes=1)
+_MAX_RUNS = 1000
 
 
 class Inspecting(Calls):
@@ -60,17 +59,17 @@ class Inspecting(Calls):
         return reasons or [_held_back(job, document, published.limits if published else None)]
 
     async def later_runs(self, ids: Iterable[JobId], count: int = 3) -> dict[str, list[datetime]]:
-        """For each of these schedules, when the ticks after its next run are due."""
-        wanted, store = [check_id(one) for one in ids], await self._timed_reader()
-        if len(wanted) > MAX_PAGE or check_count(count, "count") > MAX_PAGE:
-            raise InvalidArguments(f"later_runs takes up to {MAX_PAGE:,} ids, and as high a count.")
-        now, documents = store.clock.now(), await query.by_ids(store, wanted, LIGHT)
-        return {str(id): list(islice(_later(one, now), count)) for id, one in documents.items()}
-
-
-def _later(document: Document, now: datetime) -> Iterator[datetime]:
-    job = read_locked({"lockedAt": now} | document)
-    return later_runs(job, now) if document.get("state") in UNFINISHED else iter(())
+        """For each of these schedules, when the runs after its next one start."""
+        wanted = [check_id(one) for one in islice(ids, _MAX_RUNS + 1)]
+        if len(wanted) * check_count(count, "count") > _MAX_RUNS:
+            raise InvalidArguments(
+                f"later_runs gives up to {_MAX_RUNS:,} runs in all. Ask for fewer."
+            )
+        store = await self._timed_reader()
+        return {
+            str(id): list(islice(forecast.later_runs(document, store.clock.now()), count))
+            for id, document in (await query.by_ids(store, wanted, LIGHT)).items()
+        }
 
 
 def _held_back(job: Job, document: Document, limits: str | None) -> str:

@@ -65,6 +65,7 @@ _STATES = {state.value: state for state in State}
 
 def sound(document: Document) -> tuple[Document, list[str]]:
     """The document without its fields of a wrong type, and the names of those."""
+    # Every job passes through here, so the loop is left to C.
     right = map(isinstance, document.values(), map(_FIELDS.get, document, repeat(object)))
     wrong = list(compress(document, map(not_, right)))
     for key in _COUNTS:

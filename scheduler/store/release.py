@@ -62,7 +62,7 @@ async def release(
     together = expired_by is None
     while endings:
         now = store.clock.now()
-        plans = [_plan(ending, now) for ending in endings]
+        plans = [plan_for(ending, now) for ending in endings]
         combined, alone = combine(plans) if together else ([], plans)
         written = await store.jobs.bulk([*(_operation(p, expired_by) for p in alone), *combined])
         if written.matched == len(plans):
@@ -121,7 +121,8 @@ def _shows(document: Document | None, plan: Released) -> bool:
     )
 
 
-def _plan(ending: Ending, now: datetime) -> Released:
+def plan_for(ending: Ending, now: datetime) -> Released:
+    """What releasing the job would do to it."""
     job, report = ending.job, ending.report
     transition = settle(job, report.outcome, now)
     if isinstance(transition, Delete):

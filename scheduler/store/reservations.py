@@ -3,16 +3,20 @@
 A reservation only saves work. It never stops a lock, and one that is lost costs a few misses.
 """
 
+import logging
 import struct
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from bson import ObjectId
 
-from scheduler.store.driver import Duplicate, Slow
+from scheduler.errors import Refused
+from scheduler.store.driver import Slow
 from scheduler.store.due import Candidate
 from scheduler.store.obstacles import PATIENCE
 from scheduler.store.store import Store
+
+log = logging.getLogger("scheduler")
 
 _LIFETIME_MS = 250
 
@@ -64,12 +68,13 @@ async def reserve(
     }
     try:
         entries = (await store.driver.write_once(command, PATIENCE))["value"]["entries"]
-    except (Duplicate, Slow):
+    except (Refused, Slow) as error:
+        log.debug("No reservation, so more locks may miss. %s", error)
         return set()
     taken = (place for one in entries if one["key"][0] != worker for place in one["jobs"])
     return {offered[place].id for place in taken if place in offered}
 
 
 def _place(job: Candidate) -> bytes:
-    """Sorts as the job does, since positive floats sort as their bytes do."""
+    """Sorts as the job does. Floats sort as their bytes do, once they are shifted above zero."""
     return struct.pack(">dd12s", job.rank + 1e6, job.due_at.timestamp() + 1e11, job.id.binary)

@@ -32,13 +32,15 @@ class Source(NamedTuple):
 class Line:
     """One name's due jobs, as far as they have been read."""
 
-    __slots__ = ("complete", "horizon", "seen")
+    __slots__ = ("complete", "horizon", "passed", "seen")
 
     def __init__(self) -> None:
         self.seen: deque[Candidate] = deque()
         self.horizon = FIRST
         """Any job of this name that is not in `seen` comes after this one."""
         self.complete = False
+        self.passed: Candidate | None = None
+        """The first that was left to a rival. The next round looks whether it was taken."""
 
     @property
     def unread(self) -> bool:
@@ -49,6 +51,8 @@ class Line:
         if self.seen:
             self.horizon, self.complete = self.seen[0]._replace(ticket=None), False
             self.seen.clear()
+        if self.passed:
+            self.horizon, self.complete, self.passed = min(self.horizon, self.passed), False, None
 
     def place(self) -> tuple[Candidate, bool]:
         return (self.seen[0], False) if self.seen else (self.horizon, True)
@@ -103,7 +107,8 @@ class Backlog:
         contested = self._rivals.present
         for name, line in lines.items():
             # What was read is soon a rival's. A lone job is quicker to try than to reserve.
-            if name in sources or (contested and (len(line.seen) > 1 or not line.complete)):
+            lone = len(line.seen) <= 1 and line.complete
+            if name in sources or line.passed or (contested and not lone):
                 line.forget()
         chosen: list[Candidate] = []
         heap = [(line.place(), name) for name, line in lines.items()]
@@ -137,10 +142,11 @@ class Backlog:
                     n for _, n in heap if lines[n].unread and rooms[n].now and n not in sources
                 ]
                 skip = {*shunned, *(job.id for job in chosen)}
+                left = slots - len(chosen)
                 for some in chunks(unread):
-                    await self._read(
-                        {name: lines[name] for name in some}, rooms, slots - len(chosen), skip
-                    )
+                    # Reserve no more than these names get for sure, or rivals would skip in vain.
+                    sure = left - sum(rooms[n].soon for n in {n for _, n in heap}.difference(some))
+                    await self._read({name: lines[name] for name in some}, rooms, left, sure, skip)
                 heap = [(lines[name].place(), name) for _, name in heap]
                 heapq.heapify(heap)
         self._taken += len(chosen)
@@ -148,7 +154,12 @@ class Backlog:
         return chosen
 
     async def _read(
-        self, lines: dict[str, Line], rooms: dict[str, Room], slots: int, skip: set[ObjectId]
+        self,
+        lines: dict[str, Line],
+        rooms: dict[str, Room],
+        slots: int,
+        sure: int,
+        skip: set[ObjectId],
     ) -> None:
         room = {name: rooms[name].now for name in lines}
         slots = min(slots, sum(room.values()))
@@ -162,12 +173,14 @@ class Backlog:
                 self._store, list(lines), limit, floor
             )
             usable = [job for job in found if job.id not in skip and job.name in lines]
-            usable = await self._rivals.leave(usable, room, slots)
+            usable, theirs = await self._rivals.share(usable, room, min(slots, sure))
             if usable or len(found) < limit:
                 break
             limit *= 2  # Rivals' jobs, or hand-written ones whose name is a list, filled the page.
         for job in usable:
             lines[job.name].seen.append(job)
+        for job in theirs:
+            lines[job.name].passed = lines[job.name].passed or job
         for line in lines.values():
             line.complete = len(found) < limit
             line.horizon = found[-1] if found else FIRST

@@ -41,12 +41,12 @@ class Rivals:
                 self._until = time.monotonic() + _PRESENT_FOR
             self._tried = self._won = 0
 
-    async def leave(
+    async def share(
         self, jobs: list[Candidate], rooms: Mapping[str, int], count: int
-    ) -> list[Candidate]:
-        """The jobs that rivals leave. The caller should lock the first `count` that have room."""
-        if len(jobs) < 2 or not self.present:
-            return jobs
+    ) -> tuple[list[Candidate], list[Candidate]]:
+        """The free jobs, and the rivals'. The caller must lock the first `count` that have room."""
+        if len(jobs) < 2 or count < 1 or not self.present:
+            return jobs, []
         # Two entries in turn, since a rival may have read the queue before the last round's locks.
         self._round += 1
         entry = f"{self._round % 2}{self._purpose}"
@@ -54,4 +54,6 @@ class Rivals:
         self._lead = max(len(taken) + count, self._lead * 9 // 10)
         if taken:
             self._until = time.monotonic() + _PRESENT_FOR
-        return [job for job in jobs if job.id not in taken]
+        return [job for job in jobs if job.id not in taken], [
+            job for job in jobs if job.id in taken
+        ]

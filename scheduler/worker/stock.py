@@ -73,13 +73,15 @@ class Stock:
         self.dry, self._overdue = True, False
         name, limit = self._spec.name, count + self._rivals.lead
         found = await due.candidates(self._store, [name], limit, self._bookmark.floor())
-        if ours := (await self._rivals.leave(found, {name: count}, count))[:count]:
-            self._bookmark.move(ours[-1])
+        named = [job for job in found if job.name == name]  # A hand-written name may be a list.
+        free, theirs = await self._rivals.share(named, {name: count}, count)
+        if ours := free[:count]:
+            self._bookmark.move(min([ours[-1], *theirs[:1]]))
             self._add(won := await self._locker.lock_batch(ours, ahead=True))
             if len(won) < len(ours) and await due.any_queued(self._store, [j.id for j in ours]):
                 return  # What was left out has to be locked for a free slot.
             self._rivals.tally(len(ours), len(won))
-        self.dry = len(found) < limit or self._overdue
+        self.dry = len(found) < limit or not named or self._overdue
 
     def _add(self, won: Won) -> None:
         new = [

@@ -34,7 +34,8 @@ class Writer:
         self._stored = stored
         self._pending: list[Ending] = []
         self._urgent = False
-        self._writing = 0
+        self._writing: list[asyncio.Task[None]] = []
+        """The writes under way, but for those that a later one has overtaken."""
         self._sent_at = 0.0
         self._changed = asyncio.Event()
 
@@ -55,8 +56,8 @@ class Writer:
         batch, self._pending = self._pending[:_MAX_BATCH], self._pending[_MAX_BATCH:]
         self._urgent &= bool(self._pending)
         self._sent_at = time.monotonic()
-        self._writing += 1
-        self._loops.insist(partial(self._write, batch)).add_done_callback(self._written)
+        self._writing.append(task := self._loops.insist(partial(self._write, batch)))
+        task.add_done_callback(self._written)
 
     def _due_at(self) -> float:
         if not self._pending:
@@ -64,10 +65,11 @@ class Writer:
         if len(self._pending) >= _FULL or (self._urgent and not self._writing):
             return 0
         # The more writes hang, the fewer are added.
-        return self._sent_at + _LINGER * max(self._writing, 1)
+        return self._sent_at + _LINGER * max(len(self._writing), 1)
 
-    def _written(self, _: object) -> None:
-        self._writing -= 1
+    def _written(self, task: "asyncio.Task[None]") -> None:
+        if task in self._writing:
+            del self._writing[: self._writing.index(task) + 1]
         self._changed.set()
 
     async def _write(self, batch: list[Ending]) -> None:

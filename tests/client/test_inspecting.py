@@ -138,3 +138,19 @@ async def test_later_runs_follow_bounds_skipped_days_and_spread(app):
     }
     await app.trigger(id=endless.id)
     assert app.sync.later_runs([endless.id], 2) == {endless.id: days(endless, 0, 3)}
+
+
+async def test_later_runs_count_from_a_next_run_that_was_moved(app):
+    job = await app.every("0 * * * *", "digest", start=datetime(2100, 1, 1, tzinfo=UTC))
+    await app.reschedule(job.next_run_at + timedelta(hours=9.5), id=job.id)
+    later = [job.next_run_at + timedelta(hours=hours) for hours in (10, 11)]
+    assert await app.later_runs([job], 2) == {job.id: later}
+    with pytest.raises(InvalidArguments, match="up to 1,000 runs"):
+        await app.later_runs([job, job], 501)
+
+
+async def test_a_tick_that_will_be_dropped_uses_up_none_of_the_later_runs(app):
+    job = await app.every("1 hour", "digest", times=2, missed="skip")
+    app.clock.advance(timedelta(minutes=90))
+    later = [job.next_run_at + timedelta(hours=hours) for hours in (1, 2)]
+    assert await app.later_runs([job]) == {job.id: later}
