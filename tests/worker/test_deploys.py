@@ -82,7 +82,8 @@ async def test_a_worker_sets_up_again_after_the_database_is_dropped(version, db)
         db.client.drop_database(db.name)
         await reaches(app, await app.now("report"), "succeeded")
         await until(lambda: app.sync.get(name="report"))
-    assert db.jobs.index_information()["key"]["unique"]
+        # The job may have come by the change stream, which needs no index.
+        assert (await until(lambda: db.jobs.index_information().get("key")))["unique"]
 
 
 async def test_a_tick_that_passes_between_two_new_workers_still_runs(version):
