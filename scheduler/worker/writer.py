@@ -19,9 +19,10 @@ from scheduler.worker.loops import Loops
 
 log = logging.getLogger("scheduler")
 
-_FULL = 250
 _MAX_BATCH = 500
 _LINGER = 0.04
+# Writes overlap only from here on, since on a healthy server they would just slow each other.
+_SLOW = 0.15
 
 
 class Writer:
@@ -34,15 +35,16 @@ class Writer:
         self._stored = stored
         self._pending: list[Ending] = []
         self._urgent = False
-        self._writing: list[asyncio.Task[None]] = []
-        """The writes under way, but for those that a later one has overtaken."""
+        self._writing: list[tuple[asyncio.Task[None], float]] = []
+        """The writes under way that no later one has overtaken, and when each began."""
         self._sent_at = 0.0
         self._changed = asyncio.Event()
 
     def submit(self, ending: Ending, *, urgent: bool) -> None:
         """One that is not `urgent` may wait a moment for others, if a write has just been made."""
         self._pending.append(ending)
-        if len(self._pending) in (1, _FULL) or urgent > self._urgent:
+        urgent |= len(self._pending) >= _MAX_BATCH // 2
+        if len(self._pending) == 1 or urgent > self._urgent:
             self._urgent |= urgent
             self._changed.set()
 
@@ -56,20 +58,20 @@ class Writer:
         batch, self._pending = self._pending[:_MAX_BATCH], self._pending[_MAX_BATCH:]
         self._urgent &= bool(self._pending)
         self._sent_at = time.monotonic()
-        self._writing.append(task := self._loops.insist(partial(self._write, batch)))
+        task = self._loops.insist(partial(self._write, batch))
+        self._writing.append((task, self._sent_at))
         task.add_done_callback(self._written)
 
     def _due_at(self) -> float:
         if not self._pending:
             return math.inf
-        if len(self._pending) >= _FULL or (self._urgent and not self._writing):
-            return 0
-        # The more writes hang, the fewer are added.
-        return self._sent_at + _LINGER * max(len(self._writing), 1)
+        if self._writing:  # The more writes hang, the fewer are added.
+            return max(self._writing[0][1] + _SLOW, self._sent_at + _LINGER * len(self._writing))
+        return 0 if self._urgent else self._sent_at + _LINGER
 
     def _written(self, task: "asyncio.Task[None]") -> None:
-        if task in self._writing:
-            del self._writing[: self._writing.index(task) + 1]
+        if task in (tasks := [one for one, _ in self._writing]):
+            del self._writing[: tasks.index(task) + 1]
         self._changed.set()
 
     async def _write(self, batch: list[Ending]) -> None:
