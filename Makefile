@@ -35,7 +35,8 @@ chaos: $(INSTALLED)
 
 # Pin what pyproject.toml asks for. Existing pins stay, unless: make lock ARGS=--upgrade
 lock: $(INSTALLED)
-	$(COMPILE) --output-file requirements/runtime.txt --extra dashboard $(ARGS)
+	$(COMPILE) --output-file requirements/runtime.txt --extra dashboard \
+		--extra secrets $(ARGS)
 	$(COMPILE) --output-file requirements/dev.txt --constraints requirements/runtime.txt \
 		--all-extras --group dev $(ARGS)
 

@@ -16,6 +16,7 @@ from scheduler.checks import (
     check_priority,
     is_generator,
 )
+from scheduler.context import JobContext
 from scheduler.declaration import Declaration, RepeatOptions, read_declaration
 from scheduler.errors import InvalidArguments
 from scheduler.hooks import Hooks
@@ -61,6 +62,10 @@ class Spec:
     keep: timedelta | None
     limits: Limits | None
     schedule: Declaration | None
+
+    def call(self, job: JobContext) -> Any:
+        """Call the handler with the job's arguments."""
+        return self.function(**self.arguments.restore(job.data))
 
 
 class Registry(Hooks):

@@ -72,6 +72,20 @@ def _names(value: Any) -> tuple[str, ...]:
     return tuple(name.strip() for name in names if name.strip())
 
 
+def _secret_keys(value: Any) -> list[str]:
+    text = value.get_secret_value() if isinstance(value, SecretStr) else value
+    given = re.split(r"[,\s]+", text.strip()) if isinstance(text, str) else text
+    if not isinstance(given, list | tuple):
+        raise ValueError("Type the keys with commas between them, the newest first.")
+    keys = [key.get_secret_value() if isinstance(key, SecretStr) else key for key in given if key]
+    if not all(isinstance(key, str) and re.fullmatch(r"[\w+/=-]{32,}", key) for key in keys):
+        raise ValueError(
+            "A key is at least 32 random letters, digits or any of + / = - _, with commas between "
+            "keys and no brackets or quotes. Make one with: openssl rand -base64 32"
+        )
+    return keys
+
+
 def _zone(name: str) -> str:
     return str(parse_zone(name))
 
@@ -127,6 +141,7 @@ class Settings(BaseSettings):
     shutdown_timeout: Annotated[timedelta, BeforeValidator(parse_duration)] = timedelta(seconds=25)
     keep: Annotated[timedelta | None, BeforeValidator(parse_keep)] = timedelta(days=7)
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    secret_keys: Annotated[tuple[SecretStr, ...], BeforeValidator(_secret_keys)] = ()
 
     app: Annotated[str, Field(min_length=1)] = "jobs:app"
     names: _Names = ()

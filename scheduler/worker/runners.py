@@ -23,7 +23,7 @@ def wrapped(runner: Runner, middlewares: Sequence[Middleware]) -> Runner:
 
 
 async def on_loop(spec: Spec, job: JobContext) -> Any:
-    return await spec.function(**spec.arguments.restore(job.data))
+    return await spec.call(job)
 
 
 class Threads:
@@ -56,6 +56,6 @@ class Threads:
 def _capture(spec: Spec, job: JobContext) -> tuple[Any, BaseException | None]:
     """A future cannot carry every kind of exception, so the error comes back as a value."""
     try:
-        return spec.function(**spec.arguments.restore(job.data)), None
+        return spec.call(job), None
     except BaseException as error:
         return None, error
