@@ -6,15 +6,16 @@ from email.message import EmailMessage
 from email.utils import formatdate
 from typing import Any
 
-from motor.motor_asyncio import AsyncIOMotorClient, AsyncIOMotorGridFSBucket
+from gridfs import AsyncGridFSBucket
+from pymongo import AsyncMongoClient
 
 from scheduler import Scheduler, current_job
 
-client: AsyncIOMotorClient[dict[str, Any]] = AsyncIOMotorClient(
-    os.environ.get("MONGO_URL", "mongodb://127.0.0.1:27017")
-)
+URL = os.environ.get("MONGO_URL", "mongodb://127.0.0.1:27017")
+client: AsyncMongoClient[dict[str, Any]] = AsyncMongoClient(URL)
 db = client.get_default_database("shop")
-app = Scheduler(db)
+# With the URL, the worker renews its locks on a thread, however busy the event loop is.
+app = Scheduler(db, mongo_url=URL)
 
 
 @app.job("send-welcome", priority="high", retry=8)
@@ -36,7 +37,7 @@ async def export_orders() -> int:
     job, total, done = current_job(), await db.orders.count_documents({}), 0
     orders = db.orders.find(batch_size=1000).sort("_id")
     # A second run adds a newer file of the same name, and a download takes the newest.
-    async with AsyncIOMotorGridFSBucket(db).open_upload_stream(job.id) as file:
+    async with AsyncGridFSBucket(db).open_upload_stream(job.id) as file:
         await file.write(b"order,cents\n")
         while batch := await orders.to_list(1000):
             await file.write("".join(f"{o['_id']},{o['cents']}\n" for o in batch).encode())

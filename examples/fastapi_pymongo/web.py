@@ -1,18 +1,19 @@
-"""Run with: uvicorn examples.fastapi_motor.web:web"""
+"""Run with: uvicorn examples.fastapi_pymongo.web:web"""
 
+import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Body, Depends, FastAPI, HTTPException
 from fastapi.responses import FileResponse, StreamingResponse
-from fastapi.sse import EventSourceResponse
-from motor.motor_asyncio import AsyncIOMotorClientSession, AsyncIOMotorGridFSBucket
+from gridfs import AsyncGridFSBucket
 from pydantic import EmailStr
+from pymongo.asynchronous.client_session import AsyncClientSession
 from pymongo.errors import DuplicateKeyError
 
-from examples.fastapi_motor.jobs import app, client, db, export_orders, send_welcome
+from examples.fastapi_pymongo.jobs import app, client, db, export_orders, send_welcome
 from scheduler import InvalidArguments, Job
 
 
@@ -21,7 +22,7 @@ async def lifespan(_: FastAPI) -> AsyncIterator[None]:
     await db.users.create_index("email", unique=True)
     async with app.worker():
         yield
-    client.close()  # The scheduler never closes a client that it was given.
+    await client.close()  # The scheduler never closes a client that it was given.
 
 
 web = FastAPI(lifespan=lifespan)
@@ -36,13 +37,13 @@ async def page() -> FileResponse:
 async def sign_up(email: Annotated[EmailStr, Body(embed=True)]) -> dict[str, str]:
     email = email.lower()
 
-    async def store(session: AsyncIOMotorClientSession) -> None:
+    async def store(session: AsyncClientSession) -> None:
         # Both or neither: no worker sees the job before the commit.
         await send_welcome.options(session=session).now(email=email)
         await db.users.insert_one({"email": email}, session=session)
 
     try:
-        async with await client.start_session() as session:
+        async with client.start_session() as session:
             await session.with_transaction(store)
     except DuplicateKeyError:
         raise HTTPException(409, "That address has an account already.") from None
@@ -67,17 +68,21 @@ async def find_export(job_id: str) -> Job:
 Export = Annotated[Job, Depends(find_export)]
 
 
-@web.get("/exports/{job_id}/progress", response_class=EventSourceResponse)
-async def progress(export: Export) -> AsyncIterator[dict[str, Any]]:
-    async for job in app.watch(export.id):
-        yield {"state": job.state, "percent": job.progress, "message": job.progress_message}
+@web.get("/exports/{job_id}/progress")
+async def progress(export: Export) -> StreamingResponse:
+    async def events() -> AsyncIterator[str]:
+        async for job in app.watch(export.id):
+            seen = {"state": job.state, "percent": job.progress, "message": job.progress_message}
+            yield f"data: {json.dumps(seen)}\n\n"
+
+    return StreamingResponse(events(), media_type="text/event-stream")
 
 
 @web.get("/exports/{job_id}/orders.csv")
 async def download(export: Export) -> StreamingResponse:
     if export.state != "succeeded":
         raise HTTPException(409, f"There is no file: the export is {export.state}.")
-    file = await AsyncIOMotorGridFSBucket(db).open_download_stream_by_name(export.id)
+    file = await AsyncGridFSBucket(db).open_download_stream_by_name(export.id)
 
     async def chunks() -> AsyncIterator[bytes]:
         while chunk := await file.readchunk():

@@ -1,8 +1,8 @@
-"""Adds enough orders to see the bar move: python -m examples.fastapi_motor.seed"""
+"""Adds enough orders to see the bar move: python -m examples.fastapi_pymongo.seed"""
 
 import asyncio
 
-from examples.fastapi_motor.jobs import db
+from examples.fastapi_pymongo.jobs import db
 
 
 async def seed() -> None:

@@ -33,7 +33,7 @@ def recipients(monkeypatch):
 
 @pytest.fixture
 async def http(recipients, serve):
-    return await serve("uvicorn", "--port=0", "examples.fastapi_motor.web:web")
+    return await serve("uvicorn", "--port=0", "examples.fastapi_pymongo.web:web")
 
 
 @contextmanager

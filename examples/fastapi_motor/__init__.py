@@ -1,1 +1,0 @@
-"""A FastAPI app on Motor, with a worker in its lifespan."""
