@@ -1,5 +1,6 @@
 """Real `scheduler worker` processes, on a `jobs` module that the test writes."""
 
+import copy
 import json
 import os
 import subprocess
@@ -31,7 +32,14 @@ class Deployment:
     def __init__(self, folder, url, database):
         self.folder = folder
         self.settings = {"mongo_url": url, "database": database, "process_every": 0.05}
+        self._environment = {}
         self._processes = []
+
+    def importing_from(self, folder):
+        """The same deployment, whose processes look for packages in `folder` first."""
+        other = copy.copy(self)
+        other._environment = {"PYTHONPATH": str(folder)}
+        return other
 
     def define(self, source):
         (self.folder / "jobs.py").write_text(PRELUDE + textwrap.dedent(source))
@@ -43,7 +51,7 @@ class Deployment:
             process = subprocess.Popen(
                 [sys.executable, *args],
                 cwd=self.folder,
-                env=os.environ | env,
+                env=os.environ | self._environment | env,
                 stdout=output,
                 stderr=output,
             )

@@ -1,0 +1,27 @@
+from datetime import date
+
+import pytest
+
+from tests.support.processes import exit_code
+from tests.upgrade.releases import export
+
+
+async def test_a_released_worker_runs_a_job_that_the_current_code_adds(
+    released, released_code, app
+):
+    released.define("""
+        import datetime, scheduler
+
+        @app.job
+        def weekday(day: datetime.date):
+            return [day.isoweekday(), scheduler.__file__]
+    """)
+    job = await app.now("weekday", {"day": date(2027, 1, 1)})
+    assert await exit_code(released.worker("--drain")) == 0
+    ran_on = str(released_code / "scheduler" / "__init__.py")
+    assert await app.result(job.id, timeout=1) == [5, ran_on]
+
+
+def test_a_release_that_the_clone_lacks_is_a_failure_that_says_what_to_do(tmp_path):
+    with pytest.raises(pytest.fail.Exception, match=r"(?s)commit 0000000.*git fetch --unshallow"):
+        export("0000000", "scheduler", tmp_path)
