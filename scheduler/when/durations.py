@@ -6,6 +6,7 @@ from datetime import timedelta
 from fractions import Fraction
 from typing import TypeAlias
 
+from scheduler.when.ambiguity import check_minutes
 from scheduler.when.numerals import with_digits
 from scheduler.when.spans import Span
 from scheduler.when.text import Unreadable, reading, tidy
@@ -60,6 +61,8 @@ _ISO = re.compile(
 def parse_duration(value: Duration) -> timedelta:
     """Read elapsed time. A day is 24 hours here, a month 30 days and a year 365."""
     with reading("duration", value, _HINT):
+        if isinstance(value, str):
+            check_minutes(value)
         return read_duration(value).as_elapsed()
 
 
@@ -121,13 +124,17 @@ def _read_any(value: Duration) -> Span:
 
 
 def _total(terms: Iterable[tuple[str, str]]) -> Span:
-    months = days = milliseconds = Fraction(0)
+    months = months_as_days = days = milliseconds = Fraction(0)
     for number, unit in terms:
         count = Fraction(number)
-        months += count * _UNITS[unit][0]
-        days += count * _UNITS[unit][1]
-        milliseconds += count * _UNITS[unit][2]
+        unit_months, unit_days, unit_milliseconds = _UNITS[unit]
+        if unit_months:
+            months += count * unit_months
+            months_as_days += count * (365 if unit_months == 12 else 30 * unit_months)
+        days += count * unit_days
+        milliseconds += count * unit_milliseconds
     if months % 1:
         raise Unreadable("Part of a month has no fixed length: count it in days.")
     milliseconds += days % 1 * 86_400_000
-    return Span(int(months), int(days), timedelta(microseconds=round(milliseconds * 1000)))
+    elapsed = timedelta(microseconds=round(milliseconds * 1000))
+    return Span(int(months), int(days), elapsed, float(months_as_days))

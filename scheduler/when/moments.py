@@ -5,6 +5,7 @@ from datetime import date, datetime, time, timedelta
 from typing import TypeAlias
 from zoneinfo import ZoneInfo
 
+from scheduler.when.ambiguity import check_minutes
 from scheduler.when.dates import WEEKDAYS, read_date
 from scheduler.when.durations import read_span
 from scheduler.when.patterns import Days, Pattern
@@ -35,6 +36,7 @@ def parse_moment(value: Moment, *, now: datetime, timezone: str) -> datetime:
                 return to_utc(value)
             if isinstance(value, timedelta):
                 return to_utc(to_utc(now) + value)
+            check_minutes(value)
             return to_utc(_read(tidy(value), to_utc(now), zone))
         except OverflowError:
             raise Unreadable("It is outside the years 1 to 9999.") from None

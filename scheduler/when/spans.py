@@ -15,6 +15,8 @@ class Span:
     months: int = 0
     days: int = 0
     elapsed: timedelta = timedelta(0)
+    months_as_days: float = 0
+    """The length of `months` with no calendar: 547.5 from "1.5 years", 540 from "18 months"."""
 
     @property
     def follows_calendar(self) -> bool:
@@ -22,8 +24,7 @@ class Span:
 
     def as_elapsed(self) -> timedelta:
         """The length with no calendar at hand: a year is 365 days, a month 30, a day 24 hours."""
-        years, months = divmod(self.months, 12)
-        return timedelta(days=years * 365 + months * 30 + self.days) + self.elapsed
+        return timedelta(days=self.months_as_days + self.days) + self.elapsed
 
     def added_to(self, start: datetime, zone: ZoneInfo, times: int = 1) -> datetime:
         """Count from a UTC moment. Raises OverflowError past the calendar's end."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 
+from scheduler.when.ambiguity import check_schedule
 from scheduler.when.cron import read_cron
 from scheduler.when.durations import Duration, read_duration, read_span, write_elapsed
 from scheduler.when.patterns import AnyOf, Pattern
@@ -29,9 +30,9 @@ _MILLISECOND = timedelta(milliseconds=1)
 
 
 def schedule_text(when: str | timedelta | int | float) -> str:
-    """Check a schedule, and give the text to store for it."""
+    """Check a new schedule, and give the text to store for it."""
     if isinstance(when, str):
-        _rule(when)
+        _check_new(when)
         return when.strip()
     with reading("schedule", when, _HINT):
         return write_elapsed(_read_interval(when).elapsed)
@@ -78,6 +79,17 @@ class Timetable:
         return tick
 
 
+@lru_cache(maxsize=4096)
+def _check_new(text: str) -> None:
+    _rule(text)
+    with reading("schedule", text, _HINT):
+        check_schedule(text, _words(text))
+
+
+def _words(text: str) -> str:
+    return re.sub(r"^(?:every|each|once an?|once per) ", "", tidy(text))
+
+
 def _rule(text: str) -> Span | Pattern | AnyOf:
     # A hand-edited document may hold anything, and the cache takes only what it can hash.
     return _cached_rule(text) if isinstance(text, str) else _read_rule(text)
@@ -85,7 +97,7 @@ def _rule(text: str) -> Span | Pattern | AnyOf:
 
 def _read_rule(text: str) -> Span | Pattern | AnyOf:
     with reading("schedule", text, _HINT):
-        words = re.sub(r"^(?:every|each|once an?|once per) ", "", tidy(text))
+        words = _words(text)
         if re.fullmatch(r"bi-?(?:week|month|annual)ly", words):
             raise Unreadable("That word has two meanings.")
         if re.fullmatch(r"(?:0?[1-9]|1[0-9]|2[0-3])\.[0-5][0-9]", words):
