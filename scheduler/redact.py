@@ -1,4 +1,7 @@
-"""Keeps the passwords in URLs out of logs and stored errors."""
+"""Keeps passwords, keys and tokens out of logs and stored errors.
+
+The text may be megabytes long and come from anyone, so every pattern here takes linear time.
+"""
 
 import re
 
@@ -11,13 +14,52 @@ _SECRET_OPTION = re.compile(
 )
 _PORT_AND_PATH = re.compile(r"\d{1,5}[/?]")
 
+# How the name of a secret ends, as in "access_token", "clientSecret" and "X-Amz-Signature".
+_SECRET_NAME = r"""(?:
+    token | secret | pass(?:word|wd|phrase) | pwd | signature | credentials? | cookie
+    | authorization
+    | (?:api|access|account|app|auth|license|private|secret|subscription)[-_]?keys?
+)"""
+_SCHEME = r"(?:(?:basic|bearer|token|bot|apikey)\ )"
+_QUOTE = r"""\\?["']"""
+_WORD = r"""(?: [^&\s"'\\] | ["'](?=\w) | \\(?!["']) )++"""
+# Each branch is what stands before a secret, in a group, and then the secret.
+_LABELLED_SECRET = re.compile(
+    rf"""
+    # 'api_key': 'abc', password="a b"
+      ( {_SECRET_NAME} (?:{_QUOTE})? \ ?[=:]\ ? \[?b? (?P<quote>{_QUOTE}) )
+      (?: (?!(?P=quote)) \\?. )++
+    # access_token=abc, and names that are a secret's only in a query: ?key=abc
+    | ( (?: {_SECRET_NAME} | [?&](?:key|sig|auth|jwt|pass) ) (?:=|%3D) {_SCHEME}? )
+      (?![=\[]|b?{_QUOTE}) {_WORD}
+    # Authorization: Basic abc
+    | ( authorization:\ ?{_SCHEME} ) {_WORD}
+    # Bearer abc, but not "Bearer token is missing" or the challenge 'Bearer realm="api"'
+    | ( \bbearer(?:\ +|%20) )
+      (?! (?:tokens?|auth|authentication|scheme|header|realm|error|of) \b(?![-.]\w) ) {_WORD}
+    # X-Api-Key: abc123, but not "Invalid token: expired" or "api_key: Field required"
+    | ( {_SECRET_NAME}:\  ) (?= [^\s"']{{0,40}}[0-9] | [-\w]{{20}} ) (?=\S{{6}}) {_WORD}
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+
 
 def redact(text: str) -> str:
-    """Mask the password of every URL in a text, also one that is not properly escaped."""
-    return _URL_TAIL.sub(_mask, text) if "://" in text else text
+    """Mask URLs' passwords, also unescaped ones, and values that are labelled as secrets."""
+    if "://" in text:
+        text = _URL_TAIL.sub(_mask_url, text)
+    # For most log lines this test is enough, and it is many times faster than the pattern.
+    if not ("=" in text or ":" in text or "%" in text or "bearer" in text.lower()):
+        return text
+    return _LABELLED_SECRET.sub(_mask_labelled, text)
 
 
-def _mask(url: re.Match[str]) -> str:
+def _mask_labelled(secret: re.Match[str]) -> str:
+    label = next(filter(None, secret.groups()))
+    return label + _MASK
+
+
+def _mask_url(url: re.Match[str]) -> str:
     tail = _SECRET_OPTION.sub(rf"\1{_MASK}", url[0].removeprefix("://"))
     credentials, _, address = tail.rpartition("@")
     user, _, password = credentials.partition(":")
