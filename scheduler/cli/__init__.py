@@ -9,6 +9,7 @@ import typer
 
 from scheduler.cli import adding, managing, status
 from scheduler.cli.agenda import import_agenda
+from scheduler.cli.command import StrictCommand
 from scheduler.cli.dashboard import dashboard
 from scheduler.cli.dev import dev
 from scheduler.cli.examples import EXAMPLES
@@ -56,7 +57,9 @@ cli = typer.Typer(
 for panel, commands in _PANELS.items():
     for name, command in commands.items():
         examples = "\n".join(f"$ scheduler {name} {line}" for line in EXAMPLES.get(name, ()))
-        cli.command(name, rich_help_panel=panel, epilog=examples or None)(command)
+        cli.command(name, cls=StrictCommand, rich_help_panel=panel, epilog=examples or None)(
+            command
+        )
 
 
 def _print_version(asked: bool) -> None:
