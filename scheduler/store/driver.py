@@ -16,7 +16,7 @@ from pymongo import errors
 from pymongo.read_concern import ReadConcern
 
 from scheduler.codec import BSON
-from scheduler.errors import Refused, Unavailable
+from scheduler.errors import InvalidSettings, Refused, Unavailable
 from scheduler.redact import redact
 
 Document = dict[str, Any]
@@ -167,10 +167,15 @@ class Driver:
             return Duplicate(cause)
         if isinstance(error, errors.ExecutionTimeout | errors.NetworkTimeout):
             return self._unavailable(cause, Slow)
+        if isinstance(error, errors.ConfigurationError):
+            # A failed DNS look-up for mongodb+srv:// may pass. It has the resolver's error as its
+            # cause. A missing package, or an option that does not suit the server, never passes.
+            if error.__cause__ and not isinstance(error.__cause__, ImportError):
+                return self._unavailable(cause)
+            return InvalidSettings(f"mongo_url cannot be used: {cause}")
         if (
             error.timeout
             or isinstance(error, errors.ConnectionFailure | errors.WriteConcernError)
-            or type(error) is errors.ConfigurationError  # The DNS look-up of mongodb+srv failed.
             or code in _PASSING
         ):
             return self._unavailable(cause)
