@@ -58,6 +58,7 @@ def _continuing(job: JobContext) -> Iterator[None]:
 async def _in_span(job: JobContext, call_next: CallNext) -> Any:
     attributes: dict[str, str | int] = {
         "messaging.system": "mongo-scheduler",
+        "messaging.operation.name": "process",
         "messaging.operation.type": "process",
         "messaging.destination.name": job.name,
         "messaging.message.id": job.id,
@@ -69,6 +70,7 @@ async def _in_span(job: JobContext, call_next: CallNext) -> Any:
             f"process {job.name}",
             kind=trace.SpanKind.CONSUMER,
             attributes=attributes,
+            links=_link_to_caller(),
             record_exception=False,
             set_status_on_exception=False,
         ) as span,
@@ -83,12 +85,20 @@ async def _in_span(job: JobContext, call_next: CallNext) -> Any:
         finally:
             if job.cancelled:
                 why = "The run was stopped by a timeout, a cancel, a shutdown or a lost lock."
+                span.set_attribute("error.type", "stopped")
                 span.set_status(trace.StatusCode.ERROR, why)
+
+
+def _link_to_caller() -> list[trace.Link]:
+    """The conventions ask for a link to the span that added the job, also if it is the parent."""
+    caller = trace.get_current_span().get_span_context()
+    return [trace.Link(caller)] if caller.is_valid else []
 
 
 def _record(span: trace.Span, error: BaseException) -> None:
     """As `record_exception` does, but with passwords masked."""
-    failed, kind = Failed.raising(error), type(error).__name__
+    failed = Failed.raising(error)
+    kind = f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins.")
     details = {"type": kind, "message": failed.error, "stacktrace": failed.traceback or ""}
     span.add_event("exception", {f"exception.{key}": value for key, value in details.items()})
     span.set_attribute("error.type", kind)

@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 from opentelemetry import trace
@@ -49,6 +50,8 @@ async def test_each_way_of_adding_a_job_carries_the_trace_into_the_handler(app, 
     runs = spans("process on_loop") + spans("process on_thread")
     assert [run.parent.span_id for run in runs] == [request.context.span_id] * 5
     assert {one.parent.span_id for one in spans("inside")} == {run.context.span_id for run in runs}
+    assert [run.links[0].context.span_id for run in runs] == [request.context.span_id] * 5
+    assert {run.attributes["messaging.operation.name"] for run in runs} == {"process"}
     assert job.id in {run.attributes["messaging.message.id"] for run in runs}
     assert (await app.get(job.id)).meta == {"tenant": "a", "otel": job.meta["otel"]}
 
@@ -88,8 +91,15 @@ async def test_failures_and_timeouts_are_errors_without_passwords_but_a_snooze_i
     await drain(app)
     runs = [spans(f"process {name}")[0] for name in ("fails", "hangs", "snoozes")]
     assert [run.status.is_ok for run in runs] == [False, False, True]
+    assert [run.attributes.get("error.type") for run in runs] == ["OSError", "stopped", None]
     assert "No route" in runs[0].events[0].attributes["exception.message"]
     assert "hunter2" not in runs[0].to_json()
+
+
+async def test_the_type_of_a_librarys_error_has_its_module(app, spans):
+    await app.job("parses")(lambda: json.loads("")).now()
+    await drain(app)
+    assert spans("process parses")[0].attributes["error.type"] == "json.decoder.JSONDecodeError"
 
 
 async def test_a_handler_in_a_child_process_runs_under_the_workers_span(app, deployment, spans):
