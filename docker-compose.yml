@@ -25,11 +25,12 @@ services:
   # For more workers: docker compose up --detach --scale worker=3
   worker:
     build: .
+    # The later file wins. The shell's variables stay out: its URL is for programs on the host.
     env_file:
+      - config/compose.env
       - path: .env
         required: false
     environment:
-      SCHEDULER_MONGO_URL: mongodb://mongo:27017/?replicaSet=rs0
       JOBS_EXPORT_DIR: /app/exports
     volumes: ["exports:/app/exports"]
     depends_on:
@@ -54,10 +55,10 @@ services:
         test -s "$$token" || python -c 'import secrets; print(secrets.token_hex(24))' > "$$token"
         exec scheduler dashboard --host 0.0.0.0 --port 8081
     env_file:
+      - config/compose.env
       - path: .env
         required: false
     environment:
-      SCHEDULER_MONGO_URL: mongodb://mongo:27017/?replicaSet=rs0
       SCHEDULER_SECRETS_DIR: /home/scheduler/secrets
     # Inside, it has the port that the image's health check asks.
     ports: ["127.0.0.1:${DASHBOARD_PORT:-8000}:8081"]

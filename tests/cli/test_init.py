@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 ROOT = Path(__file__).parents[2]
@@ -12,13 +13,29 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_the_settings_file_is_the_repositorys(command, tmp_path):
+@pytest.mark.parametrize("name", ["config/scheduler.toml", "config/compose.env"])
+def test_the_settings_files_are_the_repositorys(command, tmp_path, name):
     command("init")
-    assert (tmp_path / "config/scheduler.toml").read_text() == (
-        ROOT / "config/scheduler.toml"
-    ).read_text(), (
-        "run: cp config/scheduler.toml scheduler/cli/templates/config/scheduler.toml.tmpl"
+    assert (tmp_path / name).read_text() == (ROOT / name).read_text(), (
+        f"run: cp {name} scheduler/cli/templates/{name}.tmpl"
     )
+
+
+def test_the_image_has_the_extras_that_the_repositorys_has(command, tmp_path):
+    command("init")
+    [extras] = re.findall(r"\.whl\)\[(.+)\]", (tmp_path / "Dockerfile").read_text())
+    assert extras.split(",") == re.findall(r"--extra (\w+)", (ROOT / "Makefile").read_text())
+
+
+@pytest.mark.parametrize("service", ["worker", "dashboard"])
+def test_a_service_takes_its_url_from_dotenv_before_the_bundled_one(command, tmp_path, service):
+    command("init")
+    text = (tmp_path / "docker-compose.yml").read_text()
+    files = yaml.safe_load(text)["services"][service]["env_file"]
+    assert files == ["config/compose.env", {"path": ".env", "required": False}]
+    assert "\nSCHEDULER_MONGO_URL=mongodb://mongo:" in (tmp_path / files[0]).read_text()
+    # Under `environment` it would win over both files, or come from the shell.
+    assert "SCHEDULER_MONGO_URL" not in text
 
 
 def test_the_container_files_are_the_repositorys_but_for_its_example_jobs(command, tmp_path):
@@ -30,7 +47,7 @@ def test_the_container_files_are_the_repositorys_but_for_its_example_jobs(comman
         [
             line
             for line in (folder / "docker-compose.yml").read_text().splitlines()
-            if "#" not in line
+            if "#" not in line and line != "    environment:"
         ]
         for folder in (ROOT, tmp_path)
     )
@@ -53,7 +70,7 @@ def test_a_jobs_module_is_not_hidden_by_a_new_package(command, tmp_path):
 
 def test_a_folder_that_cannot_be_written_is_one_error(command, tmp_path):
     (tmp_path / "config").touch()
-    assert command("init").err.startswith("Error: Cannot write config/scheduler.toml")
+    assert command("init").err.startswith("Error: Cannot write config/")
 
 
 def test_the_image_and_the_services_find_what_they_need(command, tmp_path):
