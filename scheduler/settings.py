@@ -1,36 +1,26 @@
-"""The settings: what each may be, where they come from, and what a wrong one is told."""
+"""The settings: what each may be, and what a wrong one is told."""
 
-import os
 import re
-import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import timedelta
-from difflib import get_close_matches
-from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote_plus
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
-from pydantic_settings import (
-    BaseSettings,
-    DotEnvSettingsSource,
-    EnvSettingsSource,
-    InitSettingsSource,
-    PydanticBaseSettingsSource,
-    SecretsSettingsSource,
-    SettingsConfigDict,
-    SettingsError,
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
 )
 
 from scheduler.errors import InvalidSchedule, InvalidSettings
 from scheduler.mongo_url import check_mongo_url
 from scheduler.redact import redact
+from scheduler.sources import Entry, read_sources, suggest
 from scheduler.when import parse_duration, parse_zone
-
-_TOML_FILE = Path("config/scheduler.toml")
-_ENV_FILE = Path(".env")
-FILES = (_TOML_FILE, _ENV_FILE)
-_CONTAINER_SECRETS = Path("/run/secrets")
 
 
 def parse_keep(value: Any) -> timedelta | None:
@@ -64,7 +54,7 @@ def _count(value: Any) -> int:
 
 
 def _names(value: Any) -> tuple[str, ...]:
-    if isinstance(value, str) and value.lstrip().startswith('["'):
+    if isinstance(value, str) and value.lstrip().startswith(('["', "['")):
         raise ValueError("Type the names with commas between them and no brackets: send-*,backup")
     names = value.split(",") if isinstance(value, str) else value
     if not isinstance(names, list | tuple | set) or not all(isinstance(n, str) for n in names):
@@ -90,6 +80,12 @@ def _zone(name: str) -> str:
     return str(parse_zone(name))
 
 
+def _visible(name: str) -> str:
+    if not name.isprintable():
+        raise ValueError("It holds a line break or an invisible character. Type the name again.")
+    return name
+
+
 def _database(name: str) -> str:
     if not 0 < len(name.encode()) < 64 or re.search(r'[/\\. "$\0]', name):
         raise ValueError('A database name has 1 to 63 bytes, and no space or any of / \\ . " $')
@@ -111,15 +107,10 @@ _Count = Annotated[int, BeforeValidator(_count)]
 _Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 
 
-class Settings(BaseSettings):
+class Settings(BaseModel):
     """Every setting. Make one with `load_settings`, which explains what is wrong."""
 
-    model_config = SettingsConfigDict(
-        env_prefix="SCHEDULER_",
-        env_ignore_empty=True,
-        env_file_encoding="utf-8-sig",
-        dotenv_filtering="only_existing",
-        enable_decoding=False,
+    model_config = ConfigDict(
         extra="forbid",
         frozen=True,
         hide_input_in_errors=True,
@@ -129,8 +120,8 @@ class Settings(BaseSettings):
     mongo_url: Annotated[SecretStr, AfterValidator(check_mongo_url)] = SecretStr(
         "mongodb://127.0.0.1:27017"
     )
-    database: Annotated[str, AfterValidator(_database)] | None = None
-    collection: Annotated[str, AfterValidator(_collection)] = "jobs"
+    database: Annotated[str, AfterValidator(_visible), AfterValidator(_database)] | None = None
+    collection: Annotated[str, AfterValidator(_visible), AfterValidator(_collection)] = "jobs"
     operation_timeout: _Duration = timedelta(seconds=10)
 
     process_every: _Duration = timedelta(seconds=1)
@@ -153,7 +144,8 @@ class Settings(BaseSettings):
         BeforeValidator(lambda level: str(level).strip().upper()),
     ] = "INFO"
     log_format: Annotated[
-        Literal["auto", "text", "json"], BeforeValidator(lambda name: str(name).strip().lower())
+        Literal["auto", "text", "json", "none"],
+        BeforeValidator(lambda name: str(name).strip().lower()),
     ] = "auto"
 
     @property
@@ -163,95 +155,26 @@ class Settings(BaseSettings):
         in_url = unquote_plus(address.partition("/")[2]).partition(".")[0]
         return self.database or in_url or "scheduler"
 
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return init_settings, *(InitSettingsSource(cls, values) for values in _sources().values())
-
 
 def load_settings(**overrides: Any) -> Settings:
     """Read the settings from keywords, variables, `.env`, secret files and the TOML file."""
+    entries = read_sources(overrides, Settings.model_fields.keys())
     try:
-        return Settings(**overrides)
+        return Settings(**{name: entry.value for name, entry in entries.items()})
     except ValidationError as error:
         faults = error.errors(include_input=False)
     # Raised out here so that pydantic's error, which holds the values, is not chained.
-    sources = {"a keyword argument": overrides, **_sources()}
-    raise InvalidSettings(redact("\n".join(_explain(fault, sources) for fault in faults)))
+    explained = (_explain(fault, entries[str(fault["loc"][0])]) for fault in faults)
+    raise InvalidSettings(redact("\n".join(explained)))
 
 
-def _sources() -> dict[str, dict[str, Any]]:
-    """What each source says, the strongest first."""
-    secrets = _secrets_dir()
-    readers: dict[str, Callable[[], dict[str, Any]]] = {
-        "the environment": EnvSettingsSource(Settings),
-        ".env": lambda: DotEnvSettingsSource(Settings, env_file=_ENV_FILE)(),
-        f"the secrets in {secrets}": lambda: _read_secrets(secrets),
-        str(_TOML_FILE): _read_toml,
-    }
-    return {source: _read(source, reader) for source, reader in readers.items()}
-
-
-def _secrets_dir() -> Path | None:
-    if named := os.environ.get("SCHEDULER_SECRETS_DIR"):
-        if not os.path.isdir(named):
-            raise InvalidSettings(
-                f"SCHEDULER_SECRETS_DIR names {redact(named)!r}, which is not a directory. "
-                "Name the directory that holds files such as scheduler_mongo_url, or unset it."
-            )
-        return Path(named)
-    return _CONTAINER_SECRETS if os.access(_CONTAINER_SECRETS, os.R_OK | os.X_OK) else None
-
-
-def _read_secrets(directory: Path | None) -> dict[str, Any]:
-    values = SecretsSettingsSource(Settings, secrets_dir=directory)()
-    return {name: value.removeprefix("\ufeff") for name, value in values.items()}
-
-
-def _read_toml() -> dict[str, Any]:
-    return tomllib.loads(_TOML_FILE.read_text("utf-8-sig")) if _TOML_FILE.is_file() else {}
-
-
-def _read(source: str, reader: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    try:
-        return reader()
-    except (OSError, UnicodeError, SettingsError, tomllib.TOMLDecodeError) as error:
-        cause = error.__cause__ or error
-        if isinstance(cause, UnicodeError):
-            fault = "it is not UTF-8 text. Save it as UTF-8."
-        elif isinstance(error, tomllib.TOMLDecodeError):
-            fault = (
-                f"{error}. Text that was pasted may hold no-break spaces or curly quotes. "
-                'Write each setting once, with text in quotes: keep = "7 days"'
-            )
-        else:
-            fault = str(cause)
-    raise InvalidSettings(f"Cannot read {source}: {fault}")
-
-
-def _explain(fault: Mapping[str, Any], sources: dict[str, dict[str, Any]]) -> str:
-    name = str(fault["loc"][0])
-    source, value = next(
-        (source, value)
-        for source, values in sources.items()
-        for key, value in values.items()
-        if key.lower() == name.lower()
-    )
+def _explain(fault: Mapping[str, Any], entry: Entry) -> str:
+    name = entry.name.lower()
     if fault["type"] == "extra_forbidden":
-        known = list(Settings.model_fields)
-        closest = get_close_matches(name.lower().removeprefix("scheduler_"), known, n=1)
-        fix = f"Did you mean {closest[0]!r}?" if closest else f"Use one of: {', '.join(known)}."
-        return f"Unknown setting {name!r} in {source}. {fix}"
+        fix = suggest(name, Settings.model_fields.keys())
+        return f"Unknown setting {entry.name!r} in {entry.place}. {fix}"
     fix = fault["msg"].removeprefix("Value error, ")
-    if name != "mongo_url" and "://" in str(value):
+    if name != "mongo_url" and "://" in str(entry.value):
         # A message that quotes only the start of a URL would get past the masking.
         fix = "It takes no URL. MongoDB's goes in mongo_url."
-    if source in ("the environment", ".env"):
-        source = f"SCHEDULER_{name.upper()} in {source}"
-    return f"Wrong setting {name} (from {source}): {fix}"
+    return f"Wrong setting {name} (from {entry.place}): {fix}"

@@ -74,7 +74,7 @@ def test_a_url_counts_as_configured_even_when_it_equals_the_default(monkeypatch)
 
 def test_variables_of_other_programs_are_left_alone(monkeypatch):
     monkeypatch.setenv("SCHEDULER_PORT", "tcp://127.0.0.1:80")
-    Path(".env").write_text("API_KEY=abc\nSCHEDULER_SERVICE_HOST=x\nKEEP=nonsense")
+    Path(".env").write_text("API_KEY=abc\nMY_SCHEDULER_HOST=x\nKEEP=nonsense\nA: “b”\nA=1\nA=2")
     assert load_settings().model_fields_set == set()
 
 
@@ -109,7 +109,7 @@ def test_files_saved_on_windows_read_the_same():
 @pytest.mark.parametrize("file", [".env", "config/scheduler.toml"])
 def test_a_file_that_is_not_utf8_is_named(file):
     Path(file).write_text("# nothing", encoding="utf-16")
-    assert f"Cannot read {file}: it is not UTF-8 text" in refusal()
+    assert f"Cannot read {file}, line 1: it is not UTF-8 text" in refusal()
 
 
 def test_broken_toml_is_refused_with_its_line():
@@ -117,6 +117,119 @@ def test_broken_toml_is_refused_with_its_line():
     message = refusal()
     assert re.search("config/scheduler.toml.*line 2.*in quotes", message)
     assert "hunter2" not in message
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SCHEDULER_DATABASE=shop",
+        "export scheduler_database = 'shop'  # SCHEDULER_DATABASE=old",
+        'A=1\r\n\ufeffSCHEDULER_DATABASE="shop"\r\n',
+        "SCHEDULER_DATABASE=shop\nSCHEDULER_DATABASE='shop'",
+        "# SCHEDULER_DATABSE: old\nSCHEDULER_DATABASE=shop\nSCHEDULER_KEEP=\nSCHEDULER_APP",
+        "SCHEDULER_PART=sh\nSCHEDULER_DATABASE=${SCHEDULER_PART}${NOT_SET:-op}",
+        'PEM="a\nb"\nSCHEDULER_DATABASE=shop\nSCHEDULER_MONGOD=x\nSCHEDULER_TEST_MONGO_URL=y',
+    ],
+)
+def test_dotenv_is_read_as_people_write_it(text):
+    Path(".env").write_bytes(text.encode())
+    settings = load_settings()
+    assert (settings.database, settings.model_fields_set) == ("shop", {"database"})
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("SCHEDULER_DATABSE=hunter2", "SCHEDULER_DATABSE in .+ mean 'SCHEDULER_DATABASE'"),
+        ("SCHEDULER_SECRET_KEYShunter2=", "Unknown variable in"),
+        ("SCHEDULER_DATABASE: hunter2", "SCHEDULER_NAME=value"),
+        ("SCHEDULER_DATABASE:hunter2", "SCHEDULER_NAME=value"),
+        ("SCHEDULER_DATABASE hunter2", "SCHEDULER_NAME=value"),
+        ("SCHEDULER-DATABASE=hunter2", "SCHEDULER_NAME=value"),
+        ("SCHEDULER_DATABASE==hunter2", "SCHEDULER_NAME=value"),
+        ("export SCHEDULER_DATABASE=hunter2;", "SCHEDULER_NAME=value"),
+        ('$env:SCHEDULER_DATABASE="hunter2"', "SCHEDULER_NAME=value"),
+        ("set SCHEDULER_DATABASE=hunter2", "SCHEDULER_NAME=value"),
+        ("  - SCHEDULER_DATABASE=hunter2", "SCHEDULER_NAME=value"),
+        ('"SCHEDULER_DATABASE=hunter2"', "SCHEDULER_NAME=value"),
+        ("\u200bSCHEDULER_DATABASE=hunter2", "SCHEDULER_NAME=value"),
+        ('SCHEDULER_DATABASE="hunter2', "quotes in pairs"),
+        ("SCHEDULER_DATABASE=\u201chunter2\u201d", "quotes would become part"),
+        ("SCHEDULER_DASHBOARD_TOKEN=\u2018hunter2\u2019", "quotes would become part"),
+        ("SCHEDULER_DATABASE=${hunter2}", "is not set"),
+        ("A=bSCHEDULER_DATABASE=hunter2", "runs on into SCHEDULER_DATABASE"),
+        ('A="b\nSCHEDULER_DATABASE=hunter2\nC="d"', "runs on into SCHEDULER_DATABASE"),
+        ("SCHEDULER_APP=hunter2", "two values: .+ line 1, and"),
+        ("SCHEDULER_APP=", "two values"),
+        ("SCHEDULER_SECRET_KEYS=hunter2", "at least 32"),
+        ("SCHEDULER_DATABASE=hunter2\r\n".encode("utf-16-le"), "not UTF-8"),
+        ("SCHEDULER_DATABASE=hunter2\xe9".encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_a_mistake_in_dotenv_is_refused_with_its_line_and_without_its_value(line, cause):
+    written = line if isinstance(line, bytes) else line.encode()
+    Path(".env").write_bytes(b"SCHEDULER_APP=shop:app\r\n\r\n" + written)
+    message = refusal()
+    assert ".env, line 3" in message
+    assert re.search(cause, message)
+    assert "hunter2" not in message
+
+
+def test_dotenv_may_name_the_directory_of_secrets(monkeypatch):
+    monkeypatch.delenv("SCHEDULER_SECRETS_DIR")
+    Path(".env").write_text("SCHEDULER_SECRETS_DIR=secrets")
+    Path("secrets/SCHEDULER_DATABASE").write_text("shop")
+    for other in ("scheduler_database.bak", "scheduler_mongo_user", "collection"):
+        Path("secrets", other).write_text("other")
+    assert load_settings().model_dump(exclude_unset=True) == {"database": "shop"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("scheduler_mongo_uri", b"hunter2", "Did you mean 'scheduler_mongo_url'"),
+        ("scheduler-mongo-url.txt", b"hunter2", "Did you mean 'scheduler_mongo_url'"),
+        ("scheduler_dashboard_token", b'"hunter2" \r\n', "quotes"),
+        ("scheduler_dashboard_token", b"SCHEDULER_DASHBOARD_TOKEN=hunter2", "with its name"),
+        ("scheduler_dashboard_token", "hunter2".encode("utf-16-le"), "not UTF-8"),
+        ("scheduler_secret_keys", b"hunter2" * 5 + b"\nhunter2", "at least 32"),
+    ],
+)
+def test_a_mistake_in_a_secret_file_is_refused_without_its_value(name, content, cause):
+    Path("secrets", name).write_bytes(content)
+    message = refusal()
+    assert f"secrets/{name}" in message
+    assert cause in message
+    assert "hunter2" not in message
+
+
+def test_the_folder_that_docker_mounts_for_a_missing_secret_is_refused():
+    Path("secrets/scheduler_mongo_url").mkdir()
+    with pytest.raises(InvalidSettings, match="Cannot read secrets/scheduler_mongo_url"):
+        load_settings()
+
+
+def test_quotes_that_docker_leaves_in_a_variable_are_refused(monkeypatch):
+    monkeypatch.setenv("SCHEDULER_COLLECTION", '"jobs"')
+    assert "SCHEDULER_COLLECTION in the environment: its quotes" in refusal()
+
+
+@pytest.mark.parametrize("second", ['keep = "2 days"', 'KEEP = "2 days"', "[scheduler]"])
+def test_a_repeated_key_or_a_table_in_toml_is_refused_with_its_line(second):
+    TOML.write_text(f'keep = "1 day"\n{second}\n')
+    assert re.search("config/scheduler.toml.*line 2", refusal())
+
+
+def test_secret_keys_are_shown_neither_when_right_nor_when_wrong():
+    key = "hunter2" * 5
+    settings = load_settings(secret_keys=f"{key}a, {key}b")
+    assert [one.get_secret_value() for one in settings.secret_keys] == [f"{key}a", f"{key}b"]
+    assert "hunter2" not in f"{settings!r} {settings} {settings.model_dump_json()}"
+    for wrong in (f'["{key}"]', f"{key}!", [key, 7], key.encode(), {key: 1}):
+        assert "hunter2" not in refusal(secret_keys=wrong)
+    for line in (f"secret_keys = [{key}]", f'secret_key = "{key}"', f'secret_keys = ["{key}"'):
+        TOML.write_text(line)
+        assert "hunter2" not in refusal()
 
 
 def test_a_missing_secrets_directory_is_refused(monkeypatch):
@@ -129,7 +242,7 @@ def test_a_misspelt_key_gets_the_closest_name_and_its_value_stays_hidden(key):
     assert "in a keyword argument. Did you mean 'mongo_url'?" in refusal(**{key: "hunter2"})
     TOML.write_text(f'{key} = "hunter2"')
     message = refusal()
-    assert f"{key!r} in config/scheduler.toml. Did you mean 'mongo_url'?" in message
+    assert f"{key!r} in config/scheduler.toml, line 1. Did you mean 'mongo_url'?" in message
     assert "hunter2" not in message
 
 
@@ -139,8 +252,8 @@ def test_every_wrong_setting_is_named_with_its_source(monkeypatch):
     TOML.write_text('timezone = "Mars/Base"')
     message = refusal()
     assert "max_concurrency (from SCHEDULER_MAX_CONCURRENCY in the environment)" in message
-    assert "keep (from SCHEDULER_KEEP in .env)" in message
-    assert "timezone (from config/scheduler.toml)" in message
+    assert "keep (from SCHEDULER_KEEP in .env, line 1)" in message
+    assert "timezone (from config/scheduler.toml, line 1)" in message
 
 
 @pytest.mark.parametrize(
@@ -154,6 +267,10 @@ def test_every_wrong_setting_is_named_with_its_source(monkeypatch):
         ("shutdown_timeout", -1, "negative"),
         ("lock_lifetime", 0.4, "at least half a second"),
         ("keep", "always", '"forever"'),
+        ("keep", "6M", "minutes or months"),
+        ("database", "shop\u200b", "invisible character"),
+        ("collection", "jobs\nold", "line break"),
+        ("names", "['a', 'b']", "no brackets"),
         ("names", [1], "send-*,backup"),
         ("exclude", '["a", "b"]', "no brackets"),
         ("database", "my.shop", "1 to 63 bytes"),

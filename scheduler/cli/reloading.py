@@ -14,7 +14,8 @@ from typing import NamedTuple
 from scheduler.cli import children
 from scheduler.cli.common import load_app
 from scheduler.errors import SchedulerError
-from scheduler.settings import FILES, load_settings
+from scheduler.settings import load_settings
+from scheduler.sources import FILES
 
 _TICK = 0.1
 _PROBE = f"import sys, {__name__} as reloading; reloading.report(sys.argv[1])"
