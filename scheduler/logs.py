@@ -6,13 +6,15 @@ import math
 import re
 import sys
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, ClassVar, TextIO
 
 from scheduler.context import active
 from scheduler.redact import redact
 from scheduler.settings import Settings
 
-_HANDLER_NAME = "scheduler"
+log = logging.getLogger("scheduler")
+
+_OWN_LOGGERS = ("scheduler", "scheduler.job")
 _NOT_EXTRAS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _MAX_DEPTH = 8
 # Control characters, line separators, and the marks that reorder text on a screen.
@@ -20,24 +22,100 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206
 
 
 def configure_logging(settings: Settings) -> None:
-    """Send every logger's lines to standard error. A second call replaces the first."""
+    """Send every logger's lines to standard error. A second call replaces the first.
+
+    With `log_format = "none"`, the application's handlers and levels stay as they are.
+    """
+    for name in _OWN_LOGGERS:
+        logging.getLogger(name).__class__ = _OwnLogger
+    if settings.log_format == "none":
+        _OwnLogger.console = None
+        if "log_level" in settings.model_fields_set:
+            log.setLevel(settings.log_level)
+        # Python uses this one where there is no handler, as in the program of a hard exit.
+        if logging.lastResort:
+            logging.lastResort.setFormatter(TextFormatter())
+        return
     as_text = settings.log_format == "text" or (
         settings.log_format == "auto" and sys.stderr.isatty()
     )
-    handler = logging.StreamHandler(sys.stderr)
-    handler.name = _HANDLER_NAME
-    handler.setFormatter(TextFormatter() if as_text else JsonFormatter())
-
-    root = logging.getLogger()
-    # Another console handler, as basicConfig adds, would repeat each line with no masking.
-    for other in list(root.handlers):
-        if other.name == _HANDLER_NAME or getattr(other, "stream", None) is sys.stderr:
-            root.removeHandler(other)
-    root.addHandler(handler)
-    root.setLevel(settings.log_level)
+    console = _OwnLogger.console = _Console(sys.stderr)
+    console.setFormatter(TextFormatter() if as_text else JsonFormatter())
+    logging.root.setLevel(settings.log_level)
     # At DEBUG the driver logs every command, with the jobs' data.
-    logging.getLogger("pymongo").setLevel(max(root.level, logging.INFO))
+    logging.getLogger("pymongo").setLevel(max(logging.root.level, logging.INFO))
     logging.captureWarnings(True)
+    console.take_over()
+
+
+def all_loggers() -> dict[str, logging.Logger]:
+    """Every logger that exists, by name. The root's name is empty."""
+    known = {"": logging.root, **logging.root.manager.loggerDict}
+    return {name: one for name, one in known.items() if isinstance(one, logging.Logger)}
+
+
+class _Console(logging.StreamHandler[TextIO]):
+    """The only handler that writes to the console. Another would repeat each line, unmasked."""
+
+    _route_left: object = None
+
+    def take_over_if_changed(self) -> None:
+        if _route() != self._route_left:
+            self.take_over()
+
+    def take_over(self) -> None:
+        replaced = False
+        for logger in all_loggers().values():
+            others = [one for one in logger.handlers if one is not self and _is_console(one)]
+            replaced |= any(not isinstance(one, _Console) for one in others)
+            for other in others:
+                logger.removeHandler(other)
+            ends_here = not logger.propagate and (bool(others) or logger.name in _OWN_LOGGERS)
+            if logger is logging.root or ends_here:
+                logger.addHandler(self)
+        self._route_left = _route()
+        if replaced:
+            log.info(
+                "This log replaces the application's console handlers. "
+                'To keep those instead, set log_format = "none".'
+            )
+
+
+def _route() -> object:
+    """Where the scheduler's own lines go."""
+    return log.propagate, *log.handlers, *logging.root.handlers
+
+
+def _is_console(handler: logging.Handler) -> bool:
+    if isinstance(handler, logging.FileHandler):
+        return handler.baseFilename in ("/dev/stdout", "/dev/stderr")
+    rich_console = getattr(handler, "console", None)
+    stream = getattr(handler, "stream", None) or getattr(rich_console, "file", None)
+    consoles = sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__
+    return isinstance(handler, _Console) or (stream is not None and stream in consoles)
+
+
+class _OwnLogger(logging.Logger):
+    """A logger of the scheduler's, which keeps working when the application sets up logging.
+
+    `dictConfig` and `fileConfig` disable every logger that they do not name, and replace the
+    root's handlers. A lifespan or a job may call them at any time, as Alembic's migrations do.
+    """
+
+    console: ClassVar[_Console | None] = None
+
+    @property
+    def disabled(self) -> bool:
+        return False
+
+    @disabled.setter
+    def disabled(self, value: bool) -> None:
+        pass
+
+    def handle(self, record: logging.LogRecord) -> None:
+        if self.console:
+            self.console.take_over_if_changed()
+        super().handle(record)
 
 
 class JsonFormatter(logging.Formatter):

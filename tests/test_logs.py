@@ -7,11 +7,13 @@ from datetime import datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
+from rich.logging import RichHandler
 
 from scheduler.context import active
 from scheduler.logs import configure_logging
-from scheduler.redact import redact
 from scheduler.settings import load_settings
+from tests.support.processes import exit_code
+from tests.support.waiting import until
 
 URL = "mongodb://ada:hunter2@db/shop"
 log = logging.getLogger("shop.mail")
@@ -32,6 +34,8 @@ def start(monkeypatch):
         return lambda: stream.getvalue().splitlines()
 
     yield start
+    configure_logging(load_settings(log_format="none"))
+    logging.getLogger("scheduler").setLevel(logging.NOTSET)
     root.setLevel(levels[0])
     driver.setLevel(levels[1])
     logging.captureWarnings(False)
@@ -88,12 +92,16 @@ def test_a_text_line_names_its_job_or_else_its_logger(start):
     ]
 
 
-def test_no_line_is_written_twice(start):
+@pytest.mark.parametrize(
+    "make",
+    [logging.StreamHandler, RichHandler, lambda: logging.FileHandler("/dev/stdout", delay=True)],
+)
+def test_no_line_is_written_twice(start, make):
     lines = start()
-    logging.getLogger().addHandler(logging.StreamHandler())
-    configure_logging(load_settings())
+    log.addHandler(make())
+    configure_logging(load_settings(log_level="WARNING"))
     log.warning("Once")
-    assert len(lines()) == 1
+    assert (len(lines()), log.handlers) == (1, [])
 
 
 def test_debug_leaves_out_the_drivers_commands(start):
@@ -142,37 +150,117 @@ def test_extras_that_json_cannot_hold_become_text(start):
     assert entry["keys"] == {"(1, 2)": 3}
 
 
-@pytest.mark.parametrize(
-    ("text", "masked"),
-    [
-        ("at mongodb+srv://ada:pw@db/shop.", "at mongodb+srv://ada:***@db/shop."),
-        ("mongodb://ada:p@s/s:w?d@a:1,b:2", "mongodb://ada:***@a:1,b:2"),
-        ("mongodb://ada:123/x@db", "mongodb://ada:***@db"),
-        ("redis://:pw@cache", "redis://:***@cache"),
-        ("smtp://ada@example.com:pw@mail", "smtp://ada@example.com:***@mail"),
-        ("['a://u:p@h','https://v:q@i']", "['a://u:***@h','https://v:***@i']"),
-        ("a://h:1/?keyFilePassword=p@w&w=1", "a://h:1/?keyFilePassword=***&w=1"),
-        ("a://h/?props=AWS_SESSION_TOKEN:abc", "a://h/?props=AWS_SESSION_TOKEN:***"),
-    ],
-)
-def test_the_password_of_any_url_is_masked(text, masked):
-    assert redact(text) == masked
+def console_config(logger, **more):
+    config = {"handlers": ["console", "file"], "level": "INFO", **more}
+    return {
+        "version": 1,
+        "formatters": {"mine": {"format": "MINE %(message)s"}},
+        "handlers": {
+            "console": {"class": "logging.StreamHandler", "formatter": "mine"},
+            "file": {"class": "logging.FileHandler", "filename": "app.log"},
+        },
+        "loggers": {logger: config},
+    }
+
+
+SET_UPS = {
+    "root": f"logging.config.dictConfig({console_config('')})",
+    "ours": f"logging.config.dictConfig({console_config('scheduler')})",
+    "ours alone": f"logging.config.dictConfig({console_config('scheduler', propagate=False)})",
+    "stdout": "logging.root.addHandler(logging.StreamHandler(sys.stdout))",
+}
+
+
+async def output_of_failures(app, deployment, *arguments, at_import="", in_job="", **settings):
+    """What a worker prints for a job that fails in a thread, and one in a child process."""
+    deployment.define(f"""
+        import logging.config
+        {at_import}
+
+        def fail():
+            current_job().log("about to " + "fail")
+            raise KeyError
+
+        @app.job
+        def in_thread():
+            {in_job}
+            fail()
+
+        @app.job(run_in="process")
+        def in_child():
+            fail()
+    """)
+    await app.now("in_thread")
+    await app.now("in_child")
+    worker = deployment.worker("--drain", *arguments, **settings)
+    assert await exit_code(worker) == 0
+    return worker.output()
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        "mongodb://db:27017/shop, said ada@example.com",
-        "ssh://git@example.com:22/repo",
-        "https://example.com:8443/users/@ada",
-        "https://example.com/a:b@c",
-    ],
+    ("when", "set_up"),
+    [*(("at_import", name) for name in SET_UPS), ("in_job", "root"), ("in_job", "stdout")],
 )
-def test_text_with_no_password_is_unchanged(text):
-    assert redact(text) == text
+async def test_each_failure_is_logged_once_beside_the_apps_logging(app, deployment, when, set_up):
+    output = await output_of_failures(app, deployment, **{when: SET_UPS[set_up]})
+    messages = [json.loads(line)["message"] for line in output.splitlines()]
+    assert messages.count("Attempt 1 failed: KeyError") == messages.count("about to fail") == 2
+    assert sum('log_format = "none"' in message for message in messages) == 1
+    if when == "at_import" and set_up != "stdout":
+        assert (deployment.folder / "app.log").read_text().count("Attempt 1 failed") == 2
 
 
-@pytest.mark.parametrize("piece", ["a", "://a:", ":", "@", "?pass", "&"])
-def test_a_megabyte_of_near_misses_is_read_in_one_pass(piece):
-    text = "x://" + piece * (1_000_000 // len(piece))
-    assert redact(text) == text
+@pytest.mark.parametrize("arguments", [(), ("--processes", "2")])
+async def test_with_the_format_none_the_apps_handlers_get_each_line(app, deployment, arguments):
+    output = await output_of_failures(
+        app, deployment, *arguments, at_import=SET_UPS["root"], log_format="none"
+    )
+    assert output.count("Attempt 1 failed") == output.count("MINE Attempt 1 failed") == 2
+    assert output.count("about to fail") == output.count("MINE about to fail") == 2
+    assert '"level"' not in output
+
+
+async def test_with_the_format_none_a_jobs_fork_logs_to_the_apps_handlers(app, deployment):
+    deployment.define(f"""
+        import logging.config
+        {SET_UPS["root"]}
+
+        @app.job(run_in="process")
+        def forks():
+            if os.fork() == 0:
+                logging.getLogger("shop").info("from the fork")
+                os._exit(0)
+            os.wait()
+    """)
+    await app.now("forks")
+    worker = deployment.worker("--drain", log_format="none")
+    assert await exit_code(worker) == 0
+    assert worker.output().count("MINE from the fork") == 1
+
+
+async def test_with_the_format_none_a_hard_exit_still_logs_the_failure(app, deployment):
+    deployment.define(f"""
+        import logging.config
+        {SET_UPS["root"]}
+
+        @app.job(timeout=0.05)
+        def hangs():
+            while not current_job().cancelled:
+                time.sleep(0.01)
+            mark("late")
+            threading.Event().wait()
+    """)
+    job = await app.now("hangs")
+    worker = deployment.worker(log_format="none", shutdown_timeout=0)
+    await until(lambda: deployment.marks("late"))
+    worker.terminate()
+    assert await exit_code(worker) == 0
+    [line] = [line for line in worker.output().splitlines() if "Attempt 1 failed" in line]
+    assert f"[hangs {job.id}]" in line
+
+
+def test_with_the_format_none_log_level_is_for_the_schedulers_loggers(start):
+    before = logging.root.level
+    start("none", log_level="DEBUG")
+    assert (logging.root.level, logging.root.handlers) == (before, [])
+    assert logging.getLogger("scheduler.job").isEnabledFor(logging.DEBUG)

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from scheduler.cli.common import AppOption, open_app
+from scheduler.cli.output import note
 from scheduler.errors import InvalidSettings
 from scheduler.logs import configure_logging
 
@@ -52,7 +53,9 @@ def dashboard(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with _listen(host, port) as listener, suppress(KeyboardInterrupt):
         shown = f"[{host}]" if ":" in host else host
-        log.info("The dashboard is at http://%s:%d/", shown, listener.getsockname()[1])
+        # The application's own logging may drop the line, and `scheduler dev` chooses the port.
+        tell = note if scheduler.settings.log_format == "none" else log.info
+        tell(f"The dashboard is at http://{shown}:{listener.getsockname()[1]}/")
         uvicorn.Server(config).run([listener])
 
 

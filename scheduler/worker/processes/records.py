@@ -2,25 +2,21 @@
 
 import json
 import logging
+import os
 from collections.abc import Callable
 from typing import Any
 
-from scheduler.logs import JsonFormatter
+from scheduler.logs import JsonFormatter, all_loggers
 
 Loggers = dict[str, tuple[int, bool]]
-"""By name: the level, and whether the logger has handlers."""
+"""By name: the level, and whether the logger is disabled."""
 Packed = tuple[dict[str, Any], str]
 
 _KEPT = vars(logging.makeLogRecord({})).keys() - {"msg", "args", "exc_info", "stack_info"}
 
 
 def survey() -> Loggers:
-    loggers = {"": logging.root, **logging.root.manager.loggerDict}
-    return {
-        name: (logger.level, bool(logger.handlers))
-        for name, logger in loggers.items()
-        if isinstance(logger, logging.Logger) and (logger.level or logger.handlers or not name)
-    }
+    return {name: (logger.level, logger.disabled) for name, logger in all_loggers().items()}
 
 
 def replay(packed: Packed) -> None:
@@ -40,16 +36,27 @@ class Forwarder(logging.Handler):
         self._send = send
         # It names the job, and makes plain values of arguments and extras that may not pickle.
         self.setFormatter(JsonFormatter())
+        self._set_aside: dict[logging.Logger, tuple[list[logging.Handler], bool]] = {}
+        os.register_at_fork(after_in_child=self._put_back)
 
     def install(self) -> None:
         """Call again after an import, which may add the handlers that the worker has too."""
-        for name, (level, handled) in self._loggers.items():
+        logging.root.removeHandler(self)
+        for name, (level, disabled) in self._loggers.items():
             logger = logging.getLogger(name)
-            logger.setLevel(level)
-            if handled:
+            logger.disabled = disabled
+            if logger.level != level:  # Each call clears the caches of all loggers.
+                logger.setLevel(level)
+            if logger.handlers or not logger.propagate:
+                self._set_aside[logger] = logger.handlers, logger.propagate
                 logger.handlers, logger.propagate = [], True
         logging.root.addHandler(self)
         logging.captureWarnings(True)
+
+    def _put_back(self) -> None:
+        """A job's own forks cannot reach the worker, so they need the application's handlers."""
+        for logger, (handlers, propagate) in self._set_aside.items():
+            logger.handlers, logger.propagate = handlers, propagate
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
