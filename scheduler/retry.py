@@ -10,7 +10,9 @@ from scheduler.checks import check_count
 from scheduler.errors import InvalidArguments
 from scheduler.when import Duration, parse_duration
 
-Backoff = Literal["exponential", "linear", "constant"] | Callable[[int, BaseException], Duration]
+Backoff = (
+    Literal["exponential", "linear", "constant"] | Callable[[int, BaseException], Duration | None]
+)
 Errors = tuple[type[BaseException], ...]
 
 
@@ -59,10 +61,12 @@ class Retry:
     def allows(self, error: BaseException, attempt: int) -> bool:
         return attempt < self.attempts and isinstance(error, self.on)
 
-    def delay_after(self, attempt: int, error: BaseException) -> timedelta:
-        """The wait after the failure of attempt number `attempt`, counted from 1."""
+    def delay_after(self, attempt: int, error: BaseException) -> timedelta | None:
+        """The wait after attempt number `attempt`, counted from 1, has failed. None: no retry."""
         if callable(self.backoff):
-            seconds = parse_duration(self.backoff(attempt, error)).total_seconds()
+            if (wait := self.backoff(attempt, error)) is None:
+                return None
+            seconds = parse_duration(wait).total_seconds()
         else:
             growth = {"exponential": 2 ** min(attempt - 1, 64), "linear": attempt, "constant": 1}
             seconds = self.delay.total_seconds() * growth[self.backoff]

@@ -68,6 +68,12 @@ def test_only_the_errors_in_on_are_retried_and_never_an_abort():
     assert judge(Snooze("1 minute"), 1, None) == Snoozed(MINUTE)
 
 
+def test_a_backoff_function_that_returns_none_ends_the_retries():
+    retry = Retry(5, lambda attempt, error: 0 if attempt == 1 else None)
+    first, second = (judge(ValueError("x"), attempt, retry) for attempt in (1, 2))
+    assert (first.retry_in, second.retry_in, second.error) == (timedelta(0), None, "ValueError: x")
+
+
 def test_a_backoff_function_that_fails_costs_no_retry():
     failed = judge(ValueError("x"), 1, Retry(2, lambda attempt, error: "soonish"))
     assert failed.retry_in == timedelta(seconds=5)
