@@ -7,9 +7,14 @@ import pkgutil
 import sys
 import sysconfig
 import traceback
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from types import ModuleType
 
 from scheduler.errors import InvalidSettings
+
+_orders: dict[tuple[str, str], list[str]] = {}
+"""By an app's module and name: the modules that `import_app` imported, in order."""
 
 
 def import_app(spec: str) -> object:
@@ -28,10 +33,39 @@ def import_app(spec: str) -> object:
             f'There is no module "{path}" in {os.getcwd()}. Start in the folder that holds your '
             "jobs, name the app with --app module:name, or write a starter with: scheduler init"
         ) from None
-    _import_all(module)
+    _orders[path, name] = [path, *_import_all(module)]
     if not hasattr(module, name):
         raise InvalidSettings(f'The module "{path}" has no "{name}". Add: {name} = Scheduler()')
     return getattr(module, name)
+
+
+def import_order(is_app: Callable[[object], bool]) -> list[str]:
+    """The modules that `import_app` imported for an app. Empty if the app came another way."""
+    for (path, name), order in _orders.items():
+        if is_app(getattr(sys.modules.get(path), name, None)):
+            return order
+    return []
+
+
+def skipped_folders(modules: Iterable[str]) -> Iterator[str]:
+    """The folders in these packages that have no `__init__.py`, and a module that is not imported.
+
+    They are not imported unasked, because such a folder often holds scripts that act on import.
+    """
+    for name in modules:
+        for root in getattr(sys.modules.get(name), "__path__", ()):
+            for folder in sorted(Path(root).glob("*/")):
+                if not (folder / "__init__.py").exists() and _has_unimported(folder, name):
+                    yield _relative(str(folder))
+
+
+def _has_unimported(folder: Path, package: str) -> bool:
+    paths = (file.relative_to(folder.parent).with_suffix("") for file in folder.rglob("*.py"))
+    return any(
+        ".".join([package, *path.parts]).removesuffix(".__init__") not in sys.modules
+        for path in paths
+        if "." not in str(path)  # Python cannot import these, such as .ipynb_checkpoints.
+    )
 
 
 def has_module(name: str) -> bool:
@@ -60,7 +94,11 @@ def describe_failure(error: Exception) -> str | None:
 
 
 def _place(path: str, line: int | None) -> str:
-    return f"{path.removeprefix(os.getcwd() + os.sep)}, line {line}"
+    return f"{_relative(path)}, line {line}"
+
+
+def _relative(path: str) -> str:
+    return path.removeprefix(os.getcwd() + os.sep)
 
 
 def _search_here() -> None:
@@ -68,7 +106,11 @@ def _search_here() -> None:
         sys.path.insert(0, os.getcwd())
 
 
-def _import_all(package: ModuleType) -> None:
+def _import_all(package: ModuleType) -> Iterator[str]:
+    """Import each module in a package, at any depth, and yield its name."""
     for found in pkgutil.iter_modules(getattr(package, "__path__", ())):
         if found.name != "__main__":
-            _import_all(importlib.import_module(f"{package.__name__}.{found.name}"))
+            name = f"{package.__name__}.{found.name}"
+            module = importlib.import_module(name)
+            yield name
+            yield from _import_all(module)

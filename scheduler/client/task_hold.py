@@ -42,7 +42,9 @@ class Hold:
 
     def failure(self, error: object) -> Outcome:
         if isinstance(error, BaseException):
-            return judge(error, self.job.attempt, self._retry)
+            outcome = judge(error, self.job.attempt, self._retry)
+            # Nothing reads a task's exception, which would keep the function's locals alive.
+            return replace(outcome, exception=None) if isinstance(outcome, Failed) else outcome
         failed = Failed(clip(str(error), MAX_ERROR))
         again = self.job.attempt < self._retry.attempts
         return replace(failed, retry_in=timedelta(0)) if again else failed
@@ -56,6 +58,7 @@ class Hold:
         if not self.dropped:
             self.dropped = True
             self._heartbeat.drop(self.lease)
+            self.lease.stop = lambda _: None  # Ends a reference cycle that holds data and result.
 
 
 async def store_endings(store: Store, holds: Sequence[Hold]) -> list[Released]:

@@ -13,7 +13,9 @@ from typing import Any
 
 from scheduler.client.task import RunningTask
 from scheduler.client.task_hold import GIVEN_BACK, Hold
+from scheduler.frames import clear_locals
 from scheduler.outcome import Failed, Succeeded
+from scheduler.returned import refuse_generator, resolve
 from scheduler.store.driver import step
 
 Function = Callable[[RunningTask], object]
@@ -114,12 +116,14 @@ class Pool:
         try:
             value = self._function(RunningTask(hold))
             if inspect.isawaitable(value):
-                value = await value if self._on_loop else self._from_thread(value, hold)
+                value = await resolve(value) if self._on_loop else self._from_thread(value, hold)
+            refuse_generator(value)
         except (KeyboardInterrupt, SystemExit) as error:
             self.fatal = error
         except BaseException as error:
             if not (hold.ending or hold.stopped or self._runner_cancelled()):
                 hold.decide(hold.failure(error))
+            clear_locals(error)
         else:
             # A call that was asked to stop may have returned early, so its result proves nothing.
             if not (hold.ending or hold.stopped):
@@ -134,7 +138,7 @@ class Pool:
 
     def _from_thread(self, waiting: Awaitable[object], hold: Hold) -> object:
         async def result() -> object:
-            call = asyncio.ensure_future(waiting)
+            call = asyncio.ensure_future(resolve(waiting))
 
             def interrupt() -> None:
                 with suppress(RuntimeError):  # The loop has closed.

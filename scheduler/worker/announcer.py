@@ -7,11 +7,12 @@ import logging
 import threading
 import weakref
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import Any, Self
 
 from scheduler.events import Event, EventType, Listener
+from scheduler.frames import clear_locals
 from scheduler.job import State
 from scheduler.locked import LockedJob
 from scheduler.outcome import Failed, Lost, Succeeded
@@ -24,6 +25,8 @@ log = logging.getLogger("scheduler")
 
 MAX_BEHIND = 10_000
 """Events that one listener or stream may have outstanding. Further ones are dropped."""
+LOCALS_GRACE = 1.0
+"""Seconds for which a failed handler's local variables are kept for listeners that are slow."""
 
 
 class EventStream:
@@ -75,7 +78,12 @@ class Announcer:
         if kind := _event_of(released):
             outcome = released.report.outcome
             exception = outcome.exception if isinstance(outcome, Failed) else None
-            self._emit(kind, released.job.name, lambda: released.document, exception)
+            deliveries = self._emit(kind, released.job.name, lambda: released.document, exception)
+            # Error trackers read the locals: from the log record, before this, or in a listener.
+            if exception is not None and deliveries:
+                self._start(_clear_locals_after(deliveries, exception))
+            elif exception is not None:
+                clear_locals(exception)
 
     def error(self, exception: BaseException) -> None:
         self._emit("error", None, None, exception)
@@ -96,26 +104,33 @@ class Announcer:
         name: str | None,
         document: Callable[[], Document] | None,
         exception: BaseException | None = None,
-    ) -> None:
+    ) -> list[asyncio.Task[None]]:
+        """Return the deliveries to listeners that this starts."""
         listeners = [
             one for one in self._listeners if one.type == kind and one.name in (None, name)
         ]
         if self._closed or not (listeners or self._streams):
-            return
+            return []
         event = Event(kind, read_job(document()) if document else None, exception)
         for stream in self._streams:
             stream.put(event)
+        deliveries = []
         for listener in listeners:
             if self._behind[listener] < MAX_BEHIND:
                 self._behind[listener] += 1
-                task = asyncio.create_task(self._deliver(listener, event))
-                self._deliveries.add(task)
-                task.add_done_callback(self._deliveries.discard)
+                deliveries.append(self._start(self._deliver(listener, event)))
             elif listener not in self._warned:
                 self._warned.add(listener)
                 log.warning(
                     "The listener %r is too far behind, and misses events", listener.function
                 )
+        return deliveries
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._deliveries.add(task)
+        task.add_done_callback(self._deliveries.discard)
+        return task
 
     async def _deliver(self, listener: Listener, event: Event) -> None:
         try:
@@ -145,6 +160,11 @@ def _event_of(released: Released) -> EventType | None:
         case _, Failed() | Lost(retry_in=None):
             return "failed"
     return None
+
+
+async def _clear_locals_after(deliveries: list[asyncio.Task[None]], error: BaseException) -> None:
+    await asyncio.wait(deliveries, timeout=LOCALS_GRACE)
+    clear_locals(error)
 
 
 async def _on_daemon_thread(function: Callable[[Event], object], event: Event) -> object:

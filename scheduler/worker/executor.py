@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 
 from bson import ObjectId
 
+from scheduler.frames import clear_locals
 from scheduler.heartbeat import Heartbeat
 from scheduler.locked import LockedJob
-from scheduler.outcome import Interrupted, Outcome, Report, Stop
+from scheduler.outcome import Failed, Interrupted, Outcome, Report, Stop
 from scheduler.registry import Spec
 from scheduler.store.release import Ending, Released
 from scheduler.store.store import Store
@@ -106,6 +107,8 @@ class Executor:
             )
             for tell in self.on_lost:
                 tell(job)
+            if isinstance(outcome := ending.report.outcome, Failed) and outcome.exception:
+                clear_locals(outcome.exception)
             return
         for listener in self.on_released:
             listener(released)

@@ -1,17 +1,18 @@
 """One run of one job, from its lock to its report."""
 
 import asyncio
-import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from scheduler.clock import Clock
 from scheduler.context import JobContext, active
 from scheduler.failure import judge
+from scheduler.frames import clear_locals
 from scheduler.heartbeat import Lease
 from scheduler.locked import LockedJob
 from scheduler.outcome import Failed, Interrupted, Outcome, Report, Stop, Succeeded
 from scheduler.registry import Spec
 from scheduler.worker.runners import Runner
+from scheduler.worker.timeout import Stopwatch, Timeout
 
 
 class Run:
@@ -24,7 +25,8 @@ class Run:
         self._reasons: tuple[Stop, ...] = ()
         self.report: Report | None = None
         timeout = job.timeout or spec.timeout
-        self._timeout = timeout.total_seconds() if timeout else 0.0
+        self.timeout = timeout.total_seconds() if timeout else 0.0
+        """In seconds, or 0 for none."""
         self._loop = asyncio.get_running_loop()
         self._handler: asyncio.Task[object] | None = None
 
@@ -50,30 +52,32 @@ class Run:
     async def _call(self, runner: Runner) -> Outcome:
         active.set(self.context)
         self._handler = asyncio.current_task()
-        started = time.monotonic()
-        timer = self._timeout and self._loop.call_later(self._timeout, self.stop, Stop.TIMEOUT)
-        value = error = None
         try:
-            value = await runner(self.spec, self.context)
-        except BaseException as raised:
-            error = raised
-        self._handler = None
-        if timer:
-            timer.cancel()
-            if time.monotonic() - started > self._timeout:  # It blocked the loop, and the timer.
-                self.stop(Stop.TIMEOUT)
-        # A handler that was asked to stop may have returned early, so its result proves nothing.
-        if outcome := self.stopped_outcome(error):
+            value = await self._call_in_time(runner)
+        except BaseException as error:
+            outcome = self.stopped_outcome(error) or self._judge(error)
+            if not isinstance(outcome, Failed):  # The announcer clears a failure's locals later.
+                clear_locals(error)
             return outcome
-        if error is not None:
-            return self._judge(error)
+        finally:
+            self._handler = None
+        # A handler that was asked to stop may have returned early, so its result proves nothing.
+        if stopped := self.stopped_outcome(None):
+            return stopped
         return value if isinstance(value, Succeeded) else Succeeded.returning(value)
+
+    async def _call_in_time(self, runner: Runner) -> object:
+        watch = Stopwatch()
+        if not self.timeout:
+            return await runner(self.spec, self.context, watch)
+        with closing(Timeout(self.timeout, watch, lambda: self.stop(Stop.TIMEOUT))):
+            return await runner(self.spec, self.context, watch)
 
     def stopped_outcome(self, raised: BaseException | None) -> Outcome | None:
         """The outcome, if the run was asked to stop."""
         if self.stopped is not Stop.TIMEOUT:
             return Interrupted(self.stopped) if self.stopped else None
-        error = TimeoutError(f"The run timed out: its timeout is {self._timeout:g} s.")
+        error = TimeoutError(f"The run timed out: its timeout is {self.timeout:g} s.")
         error.__cause__ = raised
         return self._judge(error)
 

@@ -10,52 +10,61 @@ from typing import Any
 from scheduler.context import JobContext
 from scheduler.hooks import Middleware
 from scheduler.registry import Spec
+from scheduler.returned import refuse_generator, resolve
+from scheduler.worker.timeout import Stopwatch
 
-Runner = Callable[[Spec, JobContext], Awaitable[Any]]
-"""Calls a handler. When cancelled, it returns or raises only once the handler has stopped."""
+Runner = Callable[[Spec, JobContext, Stopwatch], Awaitable[Any]]
+"""Calls a handler and times it. When cancelled, it ends only once the handler has stopped."""
 
 
 def wrapped(runner: Runner, middlewares: Sequence[Middleware]) -> Runner:
     if not middlewares:
         return runner
     inner = wrapped(runner, middlewares[1:])
-    return lambda spec, job: middlewares[0](job, lambda _=None: inner(spec, job))
+    return lambda spec, job, watch: resolve(
+        middlewares[0](job, lambda _=None: inner(spec, job, watch))
+    )
 
 
-async def on_loop(spec: Spec, job: JobContext) -> Any:
-    return await spec.call(job)
+async def on_loop(spec: Spec, job: JobContext, watch: Stopwatch) -> Any:
+    with watch:
+        return await resolve(spec.call(job))
 
 
 class Threads:
     def __init__(self, size: int) -> None:
         self._pool = ThreadPoolExecutor(size, thread_name_prefix="scheduler-job")
 
-    async def __call__(self, spec: Spec, job: JobContext) -> Any:
-        context = contextvars.copy_context()
-        future = asyncio.wrap_future(self._pool.submit(context.run, _capture, spec, job))
+    async def __call__(self, spec: Spec, job: JobContext, watch: Stopwatch) -> Any:
+        # A future cannot carry every kind of exception. The list is emptied when the exception is
+        # raised again, because its traceback refers to the list.
+        raised: list[BaseException] = []
+
+        def call() -> Any:
+            try:
+                with watch:
+                    return spec.call(job)
+            except BaseException as error:
+                raised.append(error)
+
+        future = asyncio.wrap_future(self._pool.submit(contextvars.copy_context().run, call))
         while not future.done():
             try:
                 await asyncio.shield(future)
             except asyncio.CancelledError:
                 job.cancelled = True  # A thread can only be asked.
-        value, error = future.result()
-        if error is not None:
-            raise error
-        # A plain decorator around an async handler hides what it is.
-        if inspect.iscoroutine(value):
-            if job.cancelled:
+        if raised:
+            raise raised.pop()
+        value = future.result()
+        if not inspect.isawaitable(value):
+            return refuse_generator(value)
+        # The handler is async, but a plain decorator or a callable object hid that.
+        if job.cancelled:
+            if inspect.iscoroutine(value):
                 value.close()
-                raise asyncio.CancelledError
-            return await value
-        return value
+            raise asyncio.CancelledError
+        with watch:
+            return await resolve(value)
 
     def close(self) -> None:
         self._pool.shutdown()
-
-
-def _capture(spec: Spec, job: JobContext) -> tuple[Any, BaseException | None]:
-    """A future cannot carry every kind of exception, so the error comes back as a value."""
-    try:
-        return spec.call(job), None
-    except BaseException as error:
-        return None, error

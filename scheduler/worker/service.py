@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import math
-import signal
 import threading
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from scheduler.settings import Settings
+from scheduler.worker.forks import on_stop_signals
 from scheduler.worker.handover import exit_hard
 from scheduler.worker.worker import FLUSH_GRACE, STOP_GRACE, Worker
 
@@ -59,8 +59,7 @@ class Service:
         threading.Thread(target=self._keep_time, name="scheduler-exit", daemon=True).start()
         with self._runner:
             # Not the loop's own signal handlers, which a handler that blocks it would hold up.
-            for number in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(number, self._on_signal)
+            on_stop_signals(self._on_signal)
             main = self._loop.create_task(self._serve())
             while not main.done():
                 # These leave the loop when a task that a handler started raises them.

@@ -18,6 +18,8 @@ from scheduler.store.release import Released
 from scheduler.when import Duration, parse_duration
 from scheduler.worker.announcer import Announcer, EventStream
 from scheduler.worker.crew import Crew
+from scheduler.worker.forks import reset_forks
+from scheduler.worker.missed_jobs import warn_of_missed_jobs
 from scheduler.worker.run import Run
 
 log = logging.getLogger("scheduler")
@@ -103,6 +105,8 @@ class Worker:
             raise SchedulerError("A worker runs once. Make another with app.worker().")
         selected = self.core.registry.select(self._names, self._exclude)
         self._specs |= {name: selected[name] for name in selected.keys() - self._dropped}
+        warn_of_missed_jobs(self.core)
+        reset_forks()
         self._main = asyncio.create_task(self._live(), name="scheduler-worker")
         try:
             await self._entered.wait()

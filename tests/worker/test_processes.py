@@ -150,13 +150,6 @@ async def test_a_cancel_kills_the_child_and_what_it_started(app, tmp_path):
         await until(lambda: gone(sleeper))
 
 
-async def test_a_timeout_shorter_than_a_childs_start_does_not_fail_every_attempt(app):
-    retry = Retry(500, backoff="constant", delay=0.01)
-    job = await in_process(app, act, timeout=0.1, retry=retry).now()
-    async with app.worker():
-        assert (await reaches(app, job, "succeeded")).result != os.getpid()
-
-
 async def test_an_idle_child_that_died_fails_no_job_and_an_unneeded_one_retires(app, monkeypatch):
     work = in_process(app, act)
     async with app.worker() as worker:

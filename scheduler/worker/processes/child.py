@@ -20,6 +20,7 @@ from scheduler.outcome import Succeeded, describe
 from scheduler.worker.processes import lifeline, records
 from scheduler.worker.processes.channel import Channel, Reply, Request, Setup, unpack
 from scheduler.worker.processes.raised import Raised
+from scheduler.worker.timeout import Stopwatch
 
 log = logging.getLogger("scheduler")
 
@@ -45,6 +46,7 @@ class Child:
         self.dead: asyncio.Future[None] = self._loop.create_future()
         self._answer: asyncio.Future[Any] = self._loop.create_future()
         self._notes = Notes()
+        self._watch = Stopwatch()
         self._sender = ThreadPoolExecutor(1, "scheduler-child-sender")
         self._sender.submit(self._send, setup)
         self._reader = threading.Thread(target=self._read, name="scheduler-child", daemon=True)
@@ -71,7 +73,9 @@ class Child:
             self._channel = Channel(ours)
             on_error.pop_all()
 
-    async def run(self, request: Request, notes: Notes) -> Succeeded | BaseException:
+    async def run(
+        self, request: Request, notes: Notes, watch: Stopwatch
+    ) -> Succeeded | BaseException:
         self.taken = False
         if not self.ready:
             if error := await self._answered():
@@ -81,9 +85,10 @@ class Child:
         if self.dead.done():
             return self._death()
         self._answer = self._loop.create_future()
-        self._notes = notes
-        self._sender.submit(self._send, request)
-        ending: Succeeded | BaseException = await self._answered()
+        self._notes, self._watch = notes, watch
+        with watch:
+            self._sender.submit(self._send, request)
+            ending: Succeeded | BaseException = await self._answered()
         return ending
 
     async def started(self, seconds: float) -> bool:
@@ -150,10 +155,12 @@ class Child:
                 with suppress(Exception):  # A broken log filter is no reason to kill a run.
                     records.replay(value)
             case Reply.READY | Reply.ENDED:
+                self._watch.stop()  # Here, because the event loop may be blocked.
                 self._on_loop(self._settle, value.rebuild() if isinstance(value, Raised) else value)
 
     def _reap(self) -> None:
         self._process.wait()
+        self._watch.stop()
         self._kill_group()
         # A descendant that left the group may still hold the other end open.
         with suppress(OSError):

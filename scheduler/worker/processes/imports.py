@@ -1,6 +1,9 @@
 """The worker notes where its app, lifespans and handlers live, and a child imports them."""
 
 import importlib
+import inspect
+import logging
+import symtable
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,11 +17,15 @@ from scheduler.client.client import Client
 from scheduler.client.core import Core
 from scheduler.client.definition import Definition
 from scheduler.clock import Clock
+from scheduler.discovery import import_order
 from scheduler.errors import SchedulerError
 from scheduler.hooks import Hooks, Lifespan
+from scheduler.outcome import describe
 from scheduler.registry import Registry, Spec
 from scheduler.settings import Settings
 from scheduler.store.connections import Connections
+
+log = logging.getLogger("scheduler")
 
 _SCRIPT = "__mp_main__"
 """The main script's name in a child. Libraries know it from multiprocessing."""
@@ -38,6 +45,8 @@ class Address:
 class AppAddress:
     app: Address | None
     lifespans: list[Address]
+    order: list[str]
+    """The modules that the worker imported to find the app and its jobs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +58,16 @@ class HandlerAddress:
 
 
 def locate_app(core: Core) -> AppAddress:
-    apps = _globals(lambda value: issubclass(type(value), Client) and value._core is core)
-    return AppAddress(next(apps, None), [_home(one) for one in core.registry.lifespans])
+    holders = list(_globals(lambda value: is_app(value, core)))
+    # A module that only imports the app may be in an import cycle with the one that makes it.
+    app = next(filter(_is_assigned, holders), holders[0] if holders else None)
+    lifespans = [_home(one) for one in core.registry.lifespans]
+    return AppAddress(app, lifespans, import_order(lambda value: is_app(value, core)))
+
+
+def is_app(value: Any, core: Core) -> bool:
+    # Not isinstance, which would make a lazy proxy among a module's globals load its target.
+    return issubclass(type(value), Client) and value._core is core
 
 
 def locate_handler(spec: Spec) -> HandlerAddress:
@@ -66,6 +83,15 @@ def locate_handler(spec: Spec) -> HandlerAddress:
 def refuse_worker_on_import() -> None:
     if _importing:
         raise SchedulerError(f"A child process imported a module that starts a worker. {_GUARD}")
+
+
+def _is_assigned(address: Address) -> bool:
+    """Whether the module's own code gives the variable its value, other than by an import."""
+    try:
+        source = inspect.getsource(sys.modules[address.module])
+        return symtable.symtable(source, address.module, "exec").lookup(address.name).is_assigned()
+    except (OSError, TypeError, SyntaxError, KeyError):
+        return False
 
 
 def _defines(value: Any, spec: Spec) -> bool:
@@ -105,10 +131,11 @@ class Imported:
     def __init__(self, where: AppAddress, settings: Settings) -> None:
         self._settings = settings
         self._specs: dict[str, Spec] = {}
+        self._order = iter(where.order)
         self.cores: list[Core] = []
-        app = where.app and _import(where.app)
+        app = where.app and _import(where.app, self._order)
         self._core = self._adopt(app._core if isinstance(app, Client) else Core(settings, Clock()))
-        found = [(address, _import(address)) for address in where.lifespans]
+        found = [(address, _import(address, self._order)) for address in where.lifespans]
         registered = list(self._core.registry.lifespans)
         self.lifespans = [_lifespan(address, value, registered) for address, value in found]
 
@@ -121,7 +148,7 @@ class Imported:
         return self._specs[handler.job]
 
     def _find(self, handler: HandlerAddress) -> Spec:
-        found = _import(handler.address)
+        found = _import(handler.address, self._order)
         if handler.is_function and callable(found):
             return Registry(self._settings).define(handler.job, found, {})
         core = self._adopt(found._core) if isinstance(found, Definition) else self._core
@@ -161,10 +188,19 @@ def _out_of_reach(what: str, address: Address) -> SchedulerError:
     )
 
 
-def _import(address: Address) -> Any:
+def _import(address: Address, order: Iterator[str]) -> Any:
+    """Follow the worker's `order` as far as the address, whose module may rely on earlier ones."""
     global _importing
     _importing = True
     try:
+        while address.module not in sys.modules and (name := next(order, None)):
+            try:
+                importlib.import_module(name)
+            except Exception as error:
+                if name == address.module:
+                    raise
+                # The handler may not need it, as when it opens a port that the worker holds.
+                log.warning("A child process goes on without %s: %s", name, describe(error))
         return _follow(_module(address), address.name)
     finally:
         _importing = False
@@ -188,12 +224,14 @@ def _module(address: Address) -> ModuleType | None:
     spec = spec_from_file_location(name, address.file, loader=SourceFileLoader(name, address.file))
     assert spec
     assert spec.loader
-    module = sys.modules[name] = module_from_spec(spec)
+    replaced = {key: sys.modules[key] for key in (name, address.module) if key in sys.modules}
+    # Under both names from the start, for a module that does `from __main__ import app`.
+    module = sys.modules[name] = sys.modules[address.module] = module_from_spec(spec)
     module.__package__ = address.package
     try:
         spec.loader.exec_module(module)
     except BaseException:
         del sys.modules[name]
+        sys.modules.update(replaced)
         raise
-    sys.modules[address.module] = module
     return module

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import logging
 import os
-import signal
 import socket
 import sys
 import threading
@@ -13,17 +12,20 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from scheduler.context import JobContext, active
+from scheduler.frames import clear_locals
 from scheduler.logs import configure_logging
 from scheduler.notes import Notes
 from scheduler.outcome import Succeeded
 from scheduler.registry import Spec
 from scheduler.store.documents import read_locked
+from scheduler.worker.forks import on_stop_signals
 from scheduler.worker.processes import lifeline
 from scheduler.worker.processes.channel import Channel, Reply, Request, Setup, unpack
 from scheduler.worker.processes.imports import HandlerAddress, Imported
 from scheduler.worker.processes.raised import Raised
 from scheduler.worker.processes.records import Forwarder
 from scheduler.worker.runners import Threads, on_loop, wrapped
+from scheduler.worker.timeout import Stopwatch
 
 log = logging.getLogger("scheduler")
 
@@ -133,6 +135,7 @@ class _Server:
             ending = Succeeded.returning(await self._call(unpack(body)))
         except BaseException as error:
             ending = Raised.of(error)
+            clear_locals(error)
         if self._notes:
             self._notes.close()
         with suppress(Exception):  # What was printed would be lost to a later kill.
@@ -147,7 +150,7 @@ class _Server:
         active.set(job)
         runner = on_loop if inspect.iscoroutinefunction(spec.function) else self._threads
         around = [one for core in self._app.cores for one in core.registry.child_middlewares]
-        return await wrapped(runner, around)(spec, job)
+        return await wrapped(runner, around)(spec, job, Stopwatch())
 
     async def _spec(self, handler: HandlerAddress) -> Spec:
         if not self._app.knows(handler):
@@ -166,9 +169,7 @@ class _Server:
                 notes.tick()
 
     def _after_fork(self) -> None:
-        """A handler's own forks answer signals, and stay off the channel."""
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        """A handler's own forks stay off the channel."""
         logging.root.removeHandler(self._forwarder)
         configure_logging(self._setup.settings)
         if self._notes:
@@ -180,8 +181,7 @@ def main() -> None:
     lifeline.hang_on(line)
     # A service manager may signal every process, but only the worker decides when a run stops.
     # Not SIG_IGN, which the programs that a handler starts would inherit.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: None)
+    on_stop_signals(lambda *_: None)
     os.set_inheritable(end, False)
     channel = Channel(socket.socket(fileno=end))
     try:

@@ -19,6 +19,7 @@ from scheduler.worker.processes import imports, records
 from scheduler.worker.processes.channel import Request, Setup
 from scheduler.worker.processes.child import Child, ProcessDied
 from scheduler.worker.run import Run
+from scheduler.worker.timeout import Stopwatch
 
 IDLE_LIFETIME = 60.0
 START_PATIENCE = 60.0
@@ -32,18 +33,19 @@ class Processes:
         self._handlers: dict[str, imports.HandlerAddress] = {}
         self._children: set[Child] = set()
         self._idle: dict[Child, asyncio.TimerHandle] = {}
-        self._reserved: dict[JobContext, Child] = {}
+        self._reserved: dict[JobContext, tuple[Child, bool]] = {}
+        """What `_borrow` gave to the runs that are warming up."""
 
-    async def __call__(self, spec: Spec, job: JobContext) -> Any:
+    async def __call__(self, spec: Spec, job: JobContext, watch: Stopwatch) -> Any:
         handler = self._handler(spec)
         request = Request(handler, job.locked.document, job.data, job.meta, job.notes.snapshot())
         while True:
-            idle = self._reserved.pop(job, None) or self._take_idle()
-            child = idle or self._start(handler)
-            ending = await self._run(child, request, job)
+            reserved = self._reserved.pop(job, None)
+            child, was_idle = reserved or self._borrow(handler)
+            ending = await self._run(child, request, job, watch)
             # What went wrong in a child before this job came to it is not this job's failure.
             spent = not child.ready or isinstance(ending, ProcessDied)
-            if child.taken or not (idle and spent):
+            if child.taken or not (was_idle and spent):
                 break
         if isinstance(ending, BaseException):
             raise ending
@@ -51,22 +53,26 @@ class Processes:
         return ending.result if self._core.registry.middlewares and not ending.no_result else ending
 
     async def warm_up(self, run: Run) -> None:
-        """A gate: a rate counts a start, so the slow start of a child has to come before."""
-        spec, task = run.spec, asyncio.current_task()
-        if spec.run_in != "process" or not (spec.limits and spec.limits.rate and task):
+        """A gate: a child is slow to start, so it starts before a rate or a timeout counts."""
+        spec = run.spec
+        timed = run.timeout or (spec.limits and spec.limits.rate)
+        if spec.run_in != "process" or not timed or not (task := asyncio.current_task()):
             return
         with suppress(Exception):  # The run meets the same error, and reports it.
-            child = self._reserved[run.context] = self._take_idle() or self._start(
-                self._handler(spec)
-            )
+            child, _ = self._reserved[run.context] = self._borrow(self._handler(spec))
             task.add_done_callback(lambda _: self._unreserve(run.context))
             while not (run.stopped or await child.started(0.1)):
                 if time.monotonic() - child.born > START_PATIENCE:
                     return
 
     def _unreserve(self, job: JobContext) -> None:
-        if child := self._reserved.pop(job, None):
-            self._rest(child)
+        if reserved := self._reserved.pop(job, None):
+            self._rest(reserved[0])
+
+    def _borrow(self, handler: imports.HandlerAddress) -> tuple[Child, bool]:
+        """A child, and whether it was idle and not started for this run."""
+        idle = self._take_idle()
+        return idle or self._start(handler), idle is not None
 
     def _handler(self, spec: Spec) -> imports.HandlerAddress:
         if spec.name not in self._handlers:
@@ -79,12 +85,12 @@ class Processes:
         await _outlast(self._children)
 
     async def _run(
-        self, child: Child, request: Request, job: JobContext
+        self, child: Child, request: Request, job: JobContext, watch: Stopwatch
     ) -> Succeeded | BaseException:
         try:
-            ending = await child.run(request, job.notes)
+            ending = await child.run(request, job.notes, watch)
         except BaseException:
-            # One that is still starting is kept, or a short timeout would never let any finish.
+            # One that is still starting has run nothing, so the next run can have it.
             if not child.ready and time.monotonic() - child.born < START_PATIENCE:
                 self._rest(child)
             else:

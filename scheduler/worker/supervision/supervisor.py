@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from scheduler.errors import SchedulerError
 from scheduler.settings import Settings
+from scheduler.worker.forks import on_stop_signals
 from scheduler.worker.monitoring.counts import Counts, summed
 from scheduler.worker.monitoring.status import Status
 from scheduler.worker.service import time_to_exit
@@ -59,8 +60,7 @@ class Supervisor:
 
     def run(self) -> int:
         """Return the exit status, once every process has ended for good."""
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, self._on_signal)
+        on_stop_signals(self._on_signal)
         while self._seats:
             with self._lock:
                 self._pass_on_stop()
