@@ -1,6 +1,6 @@
 """`Scheduler`: the object that an application holds."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
@@ -11,7 +11,8 @@ from scheduler.client.client import Client
 from scheduler.client.core import Core
 from scheduler.client.definition import Definition
 from scheduler.clock import Clock
-from scheduler.errors import InvalidSettings
+from scheduler.errors import InvalidArguments, InvalidSettings
+from scheduler.handlers import default_name
 from scheduler.registry import DefinitionOptions
 from scheduler.settings import Settings, load_settings
 from scheduler.store.kinds import database_blocks
@@ -28,6 +29,12 @@ R = TypeVar("R")
 
 class Define(Protocol):
     def __call__(self, function: Callable[P, R], /) -> Definition[P, R]: ...
+
+
+class DefineWithAnyArguments(Protocol):
+    """A type checker cannot take parameters out of a signature, as `exclude_args` does."""
+
+    def __call__(self, function: Callable[..., R], /) -> Definition[..., R]: ...
 
 
 class Scheduler(Client):
@@ -63,15 +70,38 @@ class Scheduler(Client):
     @overload
     def job(self, name: Callable[P, R], /) -> Definition[P, R]: ...
     @overload
+    def job(
+        self,
+        name: str | None = None,
+        *,
+        exclude_args: Collection[str],
+        **options: Unpack[DefinitionOptions],
+    ) -> DefineWithAnyArguments: ...
+    @overload
     def job(self, name: str | None = None, **options: Unpack[DefinitionOptions]) -> Define: ...
-    def job(self, name: Any = None, **options: Unpack[DefinitionOptions]) -> Any:
+    def job(
+        self,
+        name: Any = None,
+        *,
+        exclude_args: Collection[str] = (),
+        **options: Unpack[DefinitionOptions],
+    ) -> Any:
         """Define a job. Its name is the function's, unless one is given."""
 
         def define(function: Callable[P, R], called: str | None = name) -> Definition[P, R]:
-            called = getattr(function, "__name__", "") if called is None else called
-            return Definition(self._core, self._core.registry.define(called, function, options))
+            if isinstance(function, Definition):
+                if function._core is not self._core:
+                    raise InvalidArguments(
+                        f'The job "{function.name}" belongs to another app, with its own name and '
+                        "options. Import that app here, or define this job on the plain "
+                        f"function: app.job(...)({function.__name__}.__wrapped__)."
+                    )
+                function = function.__wrapped__
+            called = default_name(function) if called is None else called
+            spec = self._core.registry.define(called, function, options, exclude_args)
+            return Definition(self._core, spec)
 
-        return define(name, None) if callable(name) else define
+        return define if name is None or isinstance(name, str) else define(name, None)
 
     def worker(
         self, names: Iterable[str] | None = None, exclude: Iterable[str] | None = None

@@ -6,10 +6,12 @@ from datetime import datetime
 from typing import Any
 
 from scheduler.codec import MAX_CHECKPOINT, as_read, encode
+from scheduler.encryption import Secret
 from scheduler.errors import InvalidArguments, SchedulerError
 from scheduler.locked import LockedJob
 from scheduler.notes import MAX_LINE, Notes
 from scheduler.outcome import clip
+from scheduler.redact import redact
 
 _log = logging.getLogger("scheduler.job")
 
@@ -28,6 +30,8 @@ class JobContext:
         self.scheduled_at: datetime = job.scheduled_at
         self.cancelled: bool = False
         """Turns true when the run should stop. A handler on a thread has to look at it."""
+        self.secrets: list[Secret] = []
+        """Those of its arguments. They are masked in logs and errors while they are held here."""
 
     @property
     def idempotency_key(self) -> str:
@@ -55,7 +59,7 @@ class JobContext:
     def log(self, message: object) -> None:
         """Log a line, and keep it with the job's run."""
         self.notes.add_line(clip(str(message), MAX_LINE))
-        _log.info("%s", message)
+        _log.info("%s", redact(str(message)))
 
 
 active: ContextVar[JobContext | None] = ContextVar("scheduler_job", default=None)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, TypedDict, get_args
 
+from scheduler.arguments import Payload
 from scheduler.checks import Key, check_count, check_flag
 from scheduler.errors import InvalidSchedule
 from scheduler.options import CommonOptions, Options, read_options
@@ -89,7 +90,7 @@ class Timing:
 class Declaration:
     name: str
     key: str
-    data: dict[str, Any]
+    payload: Payload
     options: Options
     timing: Timing
 
@@ -103,7 +104,7 @@ class Declaration:
 
 
 def read_declaration(
-    when: Every, name: str, data: dict[str, Any], given: Mapping[str, Any], timezone: str
+    when: Every, name: str, payload: Payload, given: Mapping[str, Any], timezone: str
 ) -> Declaration:
     options = read_options(given, EveryOptions.__optional_keys__)
     given = {word: value for word, value in given.items() if value is not None}
@@ -119,7 +120,7 @@ def read_declaration(
         run_now=check_flag(given.get("run_now", False), "run_now"),
     )
     _check(timing)
-    return Declaration(name, options.key or "", data, options, timing)
+    return Declaration(name, options.key or "", payload, options, timing)
 
 
 def _check(timing: Timing) -> None:

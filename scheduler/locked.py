@@ -22,6 +22,9 @@ class LockedJob:
     attempt: int = 1
     losses: int = 0
     data: dict[str, Any] = field(default_factory=dict)
+    shapes: dict[str, Any] = field(default_factory=dict)
+    """What the stored form of each argument in `data` does not tell about its type."""
+    format: int = 1
     meta: dict[str, Any] = field(default_factory=dict)
     checkpoint: Any = None
     retry: Retry | None = None

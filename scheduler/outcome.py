@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 from scheduler.codec import MAX_RESULT, encode
+from scheduler.encryption import Keyring
 from scheduler.redact import redact
 
 MAX_ERROR = 2_000
@@ -30,9 +31,9 @@ class Succeeded:
     """Why the handler's return value was dropped."""
 
     @classmethod
-    def returning(cls, value: object) -> Self:
+    def returning(cls, value: object, keyring: Keyring | None = None) -> Self:
         try:
-            return cls(encode(value, "result", MAX_RESULT))
+            return cls(encode(value, "result", MAX_RESULT, keyring))
         except BaseException as error:
             return cls(no_result=f"The job succeeded without a result. {describe(error)}")
 

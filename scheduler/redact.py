@@ -5,6 +5,8 @@ The text may be megabytes long and come from anyone, so every pattern here takes
 
 import re
 
+from scheduler.known_secrets import mask_known
+
 _MASK = "***"
 
 # From "://" to the next space or URL, so that each character is read once.
@@ -45,7 +47,8 @@ _LABELLED_SECRET = re.compile(
 
 
 def redact(text: str) -> str:
-    """Mask URLs' passwords, also unescaped ones, and values that are labelled as secrets."""
+    """Mask URLs' passwords, values that are labelled as secrets, and jobs' own secrets."""
+    text = mask_known(text, _MASK)
     if "://" in text:
         text = _URL_TAIL.sub(_mask_url, text)
     # For most log lines this test is enough, and it is many times faster than the pattern.

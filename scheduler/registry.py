@@ -1,10 +1,12 @@
 """The job definitions of one app."""
 
 import inspect
-from collections.abc import Callable, Iterable
+import logging
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any, Literal
 
 from scheduler.arguments import Arguments
@@ -14,11 +16,12 @@ from scheduler.checks import (
     check_keywords,
     check_name,
     check_priority,
-    is_generator,
 )
 from scheduler.context import JobContext
 from scheduler.declaration import Declaration, RepeatOptions, read_declaration
+from scheduler.encryption import Keyring
 from scheduler.errors import InvalidArguments
+from scheduler.handlers import check_excluded, check_handler, check_parameters
 from scheduler.hooks import Hooks
 from scheduler.limits import Limit, Limits, Rate, read_limits
 from scheduler.options import check_span
@@ -65,7 +68,8 @@ class Spec:
 
     def call(self, job: JobContext) -> Any:
         """Call the handler with the job's arguments."""
-        return self.function(**self.arguments.restore(job.data))
+        secrets = job.secrets if job.locked.format > 1 else None
+        return self.function(**self.arguments.restore(job.data, job.locked.shapes, secrets))
 
 
 class Registry(Hooks):
@@ -73,20 +77,27 @@ class Registry(Hooks):
         super().__init__()
         self._settings = settings
         self.specs: dict[str, Spec] = {}
+        self.keyring = Keyring(settings.secret_keys)
+        self.warn_once = lru_cache(maxsize=1000)(logging.getLogger("scheduler").warning)
+        """Logs a warning about a call that is allowed, but is probably a mistake."""
 
-    def define(self, name: str, function: Callable[..., Any], options: DefinitionOptions) -> Spec:
+    def define(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        options: DefinitionOptions,
+        exclude_args: Collection[str] = (),
+    ) -> Spec:
         name = check_name(name)
+        check_handler(name, function)
         if taken := self.specs.get(name):
             raise InvalidArguments(
                 f'The job "{name}" is defined twice, in {taken.function.__module__} and in '
                 f'{function.__module__}. Give one its own name: @app.job("another-name").'
             )
-        if is_generator(function):
-            raise InvalidArguments(f'The handler of "{name}" is a generator, so it would not run.')
-        check_keywords(options, DefinitionOptions.__optional_keys__)
+        check_keywords(options, {*DefinitionOptions.__optional_keys__, "exclude_args"})
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
         settings = self._settings
-        arguments = Arguments(name, function)
         concurrency = given.get("concurrency", settings.default_concurrency)
         check_count(concurrency, "concurrency")
         batch_lock = check_flag(given.get("batch_lock", False), "batch_lock")
@@ -99,8 +110,11 @@ class Registry(Hooks):
                 "batch_lock does not combine with global_limit or rate_limit, which admit jobs "
                 "one by one. Leave it out."
             )
-        if limits and limits.per:
-            arguments.check_per(limits.per)
+        excluded = check_excluded(exclude_args or ())
+        arguments = Arguments(
+            name, function, self.keyring, excluded, limits.per if limits else None
+        )
+        check_parameters(name, function, arguments.named.values())
         self.specs[name] = Spec(
             name=name,
             function=function,
@@ -145,7 +159,7 @@ class Registry(Hooks):
             k: given[k] for k in (*RepeatOptions.__optional_keys__, "timezone") if k in given
         }
         if "every" in given:
-            data = arguments.store({})
+            data = arguments.pack({})
             return read_declaration(given["every"], name, data, options, self._settings.timezone)
         if options:
             raise InvalidArguments(f'"{name}" has {", ".join(options)} but no every=.')

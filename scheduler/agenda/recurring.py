@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from scheduler.agenda.rhythm import interval_text, read_interval, read_line, read_time_of_day
 from scheduler.agenda.source import AgendaJob
+from scheduler.arguments import Payload
 from scheduler.clock import EPOCH
 from scheduler.declaration import Timing, read_declaration
 from scheduler.errors import InvalidSchedule
@@ -70,7 +71,7 @@ def read_recurrence(
     if start and (start <= now or (length is not None and due and start <= due)):
         start = None
     options = {"timezone": zone, "start": start, "end": end, "skip_days": skip_days or None}
-    timing = read_declaration(text, "", {}, options, zone).timing
+    timing = read_declaration(text, "", Payload({}), options, zone).timing
     return Recurrence(timing, due, due - (length or _INSTANT) if due else now)
 
 

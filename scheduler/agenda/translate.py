@@ -9,7 +9,7 @@ from bson import ObjectId
 
 from scheduler.agenda.recurring import read_recurrence
 from scheduler.agenda.source import FIELDS, AgendaJob, repeats
-from scheduler.arguments import encode_data
+from scheduler.arguments import Payload, encode_data
 from scheduler.checks import check_key, check_name, check_priority
 from scheduler.codec import MAX_RESULT, encode
 from scheduler.declaration import Declaration
@@ -110,7 +110,7 @@ def _schedule(
 ) -> Document:
     recurrence = read_recurrence(job, rules.server_zone, rules.default_zone, now, notes)
     timing, due, origin = recurrence.timing, recurrence.due, recurrence.origin
-    schedule = Declaration(rules.name, _key(job, data, rules), data, options, timing)
+    schedule = Declaration(rules.name, _key(job, data, rules), Payload(data), options, timing)
     # Without its end, because a schedule that is over is kept too.
     document = new_schedule(replace(schedule, timing=replace(timing, end=None)), None, origin)
     if document is None:

@@ -3,9 +3,7 @@
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-import bson
-
-from scheduler.codec import BSON
+from scheduler.codec import as_bytes
 from scheduler.errors import InvalidArguments, InvalidSchedule
 
 T = TypeVar("T")
@@ -16,7 +14,7 @@ MAX_BYTES = 8_000_000
 
 
 async def batches(
-    items: Items[Any], prepare: Callable[[Any], T], data_of: Callable[[T], Mapping[str, Any]]
+    items: Items[Any], prepare: Callable[[Any], T], stored: Callable[[T], object]
 ) -> AsyncIterator[list[T]]:
     """Prepare each item and group them. A list is checked whole before its first batch."""
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable | AsyncIterable):
@@ -25,7 +23,7 @@ async def batches(
     size = 0
     async for item in _prepared(items, prepare):
         batch.append(item)
-        size += len(bson.encode(data_of(item), codec_options=BSON))
+        size += len(as_bytes(stored(item)))
         if len(batch) == MAX_ITEMS or size >= MAX_BYTES:
             yield batch
             batch, size = [], 0

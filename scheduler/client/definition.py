@@ -1,7 +1,7 @@
 """What `@app.job` makes of a function: still callable, and able to schedule itself."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import update_wrapper
+from functools import cached_property, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
 from scheduler.checks import check_keywords
@@ -24,6 +24,9 @@ class AnyOptions(JobOptions, EveryOptions, total=False):
     """What `.options()` takes."""
 
 
+_OPTIONS = AnyOptions.__optional_keys__
+
+
 class Scheduled(Generic[P]):
     """A definition with options for the jobs that it adds. Keywords are the handler's arguments."""
 
@@ -35,29 +38,39 @@ class Scheduled(Generic[P]):
         self.name = spec.name
 
     def options(self, **options: Unpack[AnyOptions]) -> "Scheduled[P]":
-        check_keywords(options, AnyOptions.__optional_keys__)
+        check_keywords(options, _OPTIONS)
         if isinstance(after := options.get("after"), Iterator):  # It may serve several calls.
             options["after"] = list(after)
         return Scheduled(self._core, self._spec, self._options | options)
 
-    @property
+    @cached_property
     def sync(self) -> "BlockingScheduled[P]":
         return BlockingScheduled(Scheduled(self._core, self._spec, self._options, blocking=True))
 
     async def now(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
-        data = self._spec.arguments.by_name(args, kwargs)
+        data = self._data(args, kwargs)
         return await self._client.now(self.name, data, **self._options)
 
     async def schedule(self, when: Moment, /, *args: P.args, **kwargs: P.kwargs) -> Job:
-        data = self._spec.arguments.by_name(args, kwargs)
+        data = self._data(args, kwargs)
         return await self._client.schedule(when, self.name, data, **self._options)
 
     async def every(self, when: Every, /, *args: P.args, **kwargs: P.kwargs) -> Job:
-        data = self._spec.arguments.by_name(args, kwargs)
+        data = self._data(args, kwargs)
         return await self._client.every(when, self.name, data, **self._options)
 
     async def push(self, items: Items[Mapping[str, Any]], /) -> list[str]:
         return await self._client.push(self.name, items, **self._options)
+
+    def _data(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        arguments = self._spec.arguments
+        if not _OPTIONS.isdisjoint(kwargs):
+            for word in filter(arguments.goes_to_kwargs, _OPTIONS.intersection(kwargs)):
+                self._core.registry.warn_once(
+                    f"{word}= is passed to the handler of {self.name!r} as an argument. "
+                    f"For the option of that name, write .options({word}=...) before the call."
+                )
+        return arguments.by_name(args, kwargs)
 
 
 class BlockingScheduled(Generic[P]):
@@ -85,6 +98,7 @@ class BlockingScheduled(Generic[P]):
 class Definition(Scheduled[P], Generic[P, R]):
     __name__: str
     __qualname__: str
+    __wrapped__: Callable[P, R]
 
     def __init__(self, core: Core, spec: Spec) -> None:
         super().__init__(core, spec, {})

@@ -11,7 +11,7 @@ from scheduler.errors import InvalidArguments
 from scheduler.job import Job, State
 from scheduler.stats import Tally, WorkerInfo
 from scheduler.store import catalog, forecast, history, pauses, query, workers
-from scheduler.store.documents import read_job
+from scheduler.store.documents import newer_format, read_job
 from scheduler.store.driver import Document
 from scheduler.store.edit import LIGHT
 from scheduler.when import Duration, parse_duration
@@ -44,6 +44,8 @@ class Inspecting(Calls):
         reasons = []
         if job.disabled:
             reasons.append("It is disabled.")
+        if version := newer_format(document):
+            reasons.append(f"It is stored in format {version}, and waits for a newer worker.")
         if "awaits" in document:
             reasons.append(f"It waits for its parents, among them job {document['awaits']}.")
         if job.next_run_at and job.next_run_at > store.clock.now():

@@ -21,7 +21,7 @@ from scheduler.store.store import Store
 _INTERVAL = 0.1
 # These change only when a lighter field does.
 _HEAVY = dict.fromkeys(
-    ("data", "meta", "result", "checkpoint", "runs", "parents", "lockExpiresAt"), 0
+    ("data", "shapes", "meta", "result", "checkpoint", "runs", "parents", "lockExpiresAt"), 0
 )
 
 

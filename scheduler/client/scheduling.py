@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
-from scheduler.arguments import encode_data
+from scheduler.arguments import Payload, pack_by_name
 from scheduler.checks import Key, check_key, check_keywords, check_name
 from scheduler.client.batches import Items, batches
 from scheduler.client.core import Calls
+from scheduler.context import active
 from scheduler.declaration import Declaration, EveryOptions, ScheduleOptions, read_declaration
+from scheduler.encryption import new_nonce
 from scheduler.errors import InvalidArguments, InvalidSchedule, SchedulerError
 from scheduler.job import Job
 from scheduler.options import JobOptions, Options, PushOptions, read_options
@@ -39,12 +42,16 @@ class Scheduling(Calls):
     ) -> Job:
         """Run a job on a schedule. There is one for each name and key, whoever declares it."""
         core, name = self._core, check_name(name)
-        stored = self._encoder(name)(data)
-        schedule = read_declaration(when, name, stored, options, core.settings.timezone)
+        payload = self._pack_for_schedule(name, options.get("key"), data)
+        schedule = read_declaration(when, name, payload, options, core.settings.timezone)
         store = await self._writer(options.get("session"))
-        priority = await self._priority_of(name)
-        document, created = await declare.declare(store, schedule, priority)
-        job = read_job(document, created=created)
+        declared = await declare.declare(store, schedule, await self._priority_of(name))
+        if declared.replaced_data and not schedule.key:
+            core.registry.warn_once(
+                f"every() has replaced the data of the schedule {name!r}, since a name has one "
+                "schedule for each key. For a schedule beside that one, pass the option key=."
+            )
+        job = read_job(declared.document, created=declared.created)
         if job.next_run_at:
             core.wake(name, job.next_run_at)
         return job
@@ -58,19 +65,20 @@ class Scheduling(Calls):
         """
         core, name = self._core, check_name(name)
         check_keywords(options, ScheduleOptions.__optional_keys__)
-        zone, encode = core.settings.timezone, self._encoder(name)
-        shared = read_declaration(when, name, {}, options, zone)
+        zone, empty = core.settings.timezone, Payload({})
+        shared = read_declaration(when, name, empty, options, zone)
 
         def prepare(item: Keyed) -> Declaration:
             own = _own_options(item)
-            key, data = check_key(own.pop("key", None)), encode(own.pop("data", None))
+            key = check_key(own.pop("key", None))
+            payload = self._pack_for_schedule(name, key, own.pop("data", None))
             one = shared
             if own:
-                one = read_declaration(own.pop("when", when), name, {}, {**options, **own}, zone)
-            return Declaration(name, key, data, one.options, one.timing)
+                one = read_declaration(own.pop("when", when), name, empty, {**options, **own}, zone)
+            return Declaration(name, key, payload, one.options, one.timing)
 
         created = 0
-        async for batch in batches(items, prepare, lambda schedule: schedule.data):
+        async for batch in batches(items, prepare, lambda schedule: schedule.payload):
             store = await self._writer(options.get("session"))
             created += await declare.declare_many(store, batch, await self._priority_of(name))
             core.wake(name, core.clock.now())
@@ -88,7 +96,7 @@ class Scheduling(Calls):
         ids: list[str] = []
         unsure = 0
         try:
-            async for batch in batches(items, self._encoder(name), lambda data: data):
+            async for batch in batches(items, self._packer(name), lambda payload: payload):
                 store = await self._writer(options.get("session"))
                 if checked.after and not ids:
                     await family.check_parents(store, checked.after)
@@ -113,7 +121,7 @@ class Scheduling(Calls):
     ) -> Job:
         core, name = self._core, check_name(name)
         checked = self._in_context(read_options(options, JobOptions.__optional_keys__))
-        stored = self._encoder(name)(data)
+        payload = self._packer(name)(data)
         zone = checked.timezone or core.settings.timezone
         if when is not None and core.clock.stale:  # Refuse a bad time before any connecting.
             parse_moment(when, now=core.clock.now(), timezone=zone)
@@ -124,11 +132,16 @@ class Scheduling(Calls):
         at = now if when is None else parse_moment(when, now=now, timezone=zone)
         priority = await self._priority_of(name)
         common = enqueue.template(name, checked, priority, now, at)
-        (document,) = enqueue.new_jobs(store, common, [stored])
+        (document,) = enqueue.new_jobs(store, common, [payload])
         if debounce := options.get("debounce"):
             result = await debouncing.add_debounced(store, document, debounce)
         elif checked.key:
             result = await enqueue.add_once(store, document)
+            if (running := active.get()) and running.locked.id == result["_id"]:
+                core.registry.warn_once(
+                    f"The job {name!r} added itself with its own key, so nothing was added. "
+                    "To run it again later, raise Snooze(delay), or make it a schedule with every."
+                )
         else:
             await enqueue.add(store, document)
             result = enqueue.as_stored(document)
@@ -146,12 +159,20 @@ class Scheduling(Calls):
         return options
 
     async def _priority_of(self, name: str) -> int | None:
+        if spec := self._core.registry.specs.get(name):
+            return spec.priority
         return await self._core.priority_of(await self._reader(), name)
 
-    def _encoder(self, name: str) -> Callable[[object], dict[str, Any]]:
+    def _packer(self, name: str) -> Callable[..., Payload]:
         """Arguments are checked against the handler wherever it is known."""
-        spec = self._core.registry.specs.get(name)
-        return spec.arguments.store if spec else encode_data
+        registry = self._core.registry
+        spec = registry.specs.get(name)
+        return spec.arguments.pack if spec else partial(pack_by_name, registry.keyring)
+
+    def _pack_for_schedule(self, name: str, key: object, data: object) -> Payload:
+        """Its secrets are encrypted to the same bytes each time, so a repeated call is no edit."""
+        text = "" if key is None else check_key(key)
+        return self._packer(name)(data, new_nonce(f"{name}\0{text}"))
 
 
 def _own_options(item: object) -> dict[str, Any]:

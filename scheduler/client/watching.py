@@ -33,7 +33,9 @@ class Watching(Calls):
                 if not job.state.ended and time.monotonic() >= deadline:
                     raise TimeoutError(f"Job {job.id} is still {job.state} after {seconds:g} s.")
         if job.state is State.SUCCEEDED:
-            return job.result
+            if job.error:
+                raise JobFailed(f'The job "{job.name}" has no result. {job.error}')
+            return self._core.registry.keyring.decrypt_all(job.result, [])
         if job.state is State.FAILED:
             raise JobFailed(f'The job "{job.name}" failed: {job.error}')
         fate = "cancelled" if job.state.ended else "removed"

@@ -20,7 +20,9 @@ from scheduler.store.ids import same_process
 from scheduler.store.store import Store
 
 _FROM_THE_CALL = (
+    "v",
     "data",
+    "shapes",
     "meta",
     "priority",
     "priorityPending",

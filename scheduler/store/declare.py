@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
 from pymongo import InsertOne
 
@@ -19,10 +20,15 @@ from scheduler.store.store import Store
 _HISTORY = dict.fromkeys(("runs", "result", "checkpoint", "logs"), 0)
 
 
+class Declared(NamedTuple):
+    document: Document
+    created: bool = False
+    replaced_data: bool = False
+
+
 async def declare(
     store: Store, schedule: Declaration, priority: int | None, *, in_code: bool = False
-) -> tuple[Document, bool]:
-    """Return the schedule's document, and whether this call created it."""
+) -> Declared:
     identity = {"name": schedule.name, "key": schedule.key, "keyScope": SCOPE}
 
     def decide(job: Document) -> Change | None:
@@ -35,13 +41,13 @@ async def declare(
                 new["inCode"] = code_print(schedule, priority)
             stored = await add_once(store, new)
             if stored["_id"] == new["_id"]:
-                return stored, True
+                return Declared(stored, created=True)
         else:
             stored = await store.jobs.find_one(identity) or _refuse_as_over(schedule)
         if not await edit_documents(store, [stored], decide):
-            return stored, False
+            return Declared(stored)
         if edited := await store.jobs.find_one(identity):
-            return edited, False
+            return Declared(edited, replaced_data=edited.get("data") != stored.get("data"))
 
 
 async def declare_many(store: Store, schedules: Sequence[Declaration], priority: int | None) -> int:

@@ -9,6 +9,7 @@ from itertools import compress, repeat
 from operator import not_
 from typing import Any
 
+from scheduler.arguments import FORMAT
 from scheduler.clock import EPOCH, later
 from scheduler.job import Job, Run, State
 from scheduler.locked import LockedJob
@@ -17,7 +18,8 @@ from scheduler.retry import Retry
 from scheduler.store.driver import Document
 from scheduler.when import Timetable, parse_duration
 
-FORMAT = 1
+KNOWN_FORMAT = {"v": {"$not": {"$gt": FORMAT}}}
+"""A filter. A job of a newer format is left for a newer worker."""
 
 _NUMBER = (int, float)
 _FIELDS: dict[str, type | tuple[type, ...]] = {
@@ -26,6 +28,7 @@ _FIELDS: dict[str, type | tuple[type, ...]] = {
     "state": str,
     "key": str,
     "data": dict,
+    "shapes": dict,
     "meta": dict,
     "priority": _NUMBER,
     "createdAt": datetime,
@@ -57,7 +60,7 @@ _FIELDS: dict[str, type | tuple[type, ...]] = {
     "movedTo": datetime,
     "parents": list,
 }
-LISTED = (_FIELDS.keys() | {"disabled"}) - {"meta", "logs", "runs", "parents"}
+LISTED = (_FIELDS.keys() | {"disabled"}) - {"shapes", "meta", "logs", "runs", "parents"}
 """The fields that are small enough for a list of jobs."""
 _COUNTS = ("attempts", "losses", "failCount", "runCount")
 _STATES = {state.value: state for state in State}
@@ -75,6 +78,12 @@ def sound(document: Document) -> tuple[Document, list[str]]:
         return document, wrong
     kept = {key: value for key, value in document.items() if key not in wrong}
     return kept, [key for key in wrong if document[key] is not None]
+
+
+def newer_format(document: Document) -> float | None:
+    """The job's format, if this version cannot run it."""
+    version = document.get("v")
+    return version if isinstance(version, _NUMBER) and version > FORMAT else None
 
 
 def read_job(document: Document, *, created: bool = False) -> Job:
@@ -137,6 +146,8 @@ def read_locked(stored: Document) -> LockedJob:
         attempt=get("attempts", 0) + 1,
         losses=get("losses", 0),
         data=get("data", {}),
+        shapes=get("shapes", {}),
+        format=get("v", 1),
         meta=get("meta", {}),
         checkpoint=get("checkpoint"),
         ending=get("ending"),
@@ -146,8 +157,6 @@ def read_locked(stored: Document) -> LockedJob:
     )
     if wrong:
         job.fault = f"The job's document has the wrong type in {', '.join(wrong)}."
-    elif get("v", FORMAT) > FORMAT:
-        job.fault = f"The job is in format {get('v')}, which needs a newer worker."
     else:
         try:
             job.retry = Retry(**document["retry"]) if "retry" in document else None

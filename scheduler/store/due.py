@@ -9,6 +9,7 @@ from typing import NamedTuple
 from bson import ObjectId
 
 from scheduler.clock import EPOCH
+from scheduler.store.documents import KNOWN_FORMAT
 from scheduler.store.driver import Document
 from scheduler.store.ids import LOWEST_ID
 from scheduler.store.indexes import IN_LANE, LOCK_ORDER, LOCKABLE
@@ -39,7 +40,7 @@ FIRST = Candidate(-math.inf, EPOCH, LOWEST_ID, "")
 
 
 def due(now: datetime) -> Document:
-    return {**LOCKABLE, "nextRunAt": {"$lte": now}}
+    return {**LOCKABLE, **KNOWN_FORMAT, "nextRunAt": {"$lte": now}}
 
 
 def due_among(names: Sequence[str], now: datetime, floor: Candidate = FIRST) -> Document:
@@ -78,7 +79,8 @@ def candidate(row: Document) -> Candidate:
 
 async def due_names(store: Store, now: datetime) -> list[str]:
     # Without a condition on its first field, the planner does not consider the lock index.
-    return await store.jobs.distinct("name", {**due(now), "name": {"$gte": ""}})
+    which = {**LOCKABLE, "name": {"$gte": ""}, "nextRunAt": {"$lte": now}}
+    return await store.jobs.distinct("name", which)
 
 
 async def candidates(
@@ -103,12 +105,12 @@ async def upcoming(
 
 async def any_running(store: Store, names: Sequence[str]) -> bool:
     query = {"name": {"$in": names}, "state": "running", "lockExpiresAt": {"$gte": EPOCH}}
-    return await store.jobs.find_one(query, {"_id": 1}, hint="running") is not None
+    return await store.jobs.find_one(query | KNOWN_FORMAT, {"_id": 1}, hint="running") is not None
 
 
 async def any_due(store: Store, names: Sequence[str]) -> bool:
     query = due_among(names, store.clock.now()) | {"name.0": {"$exists": False}}
-    held = {**IN_LANE, "name": {"$in": names}, "lane": {"$gte": ""}}
+    held = {**IN_LANE, **KNOWN_FORMAT, "name": {"$in": names}, "lane": {"$gte": ""}}
     return bool(
         await store.jobs.find_one(query, {"_id": 1}, hint="lock")
         or await store.jobs.find_one(held, {"_id": 1}, hint="lane")

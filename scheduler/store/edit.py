@@ -14,7 +14,9 @@ from scheduler.store.store import Store
 
 Decide = Callable[[Document], Change | None]
 
-LIGHT = dict.fromkeys(("data", "meta", "result", "checkpoint", "logs", "runs", "parents"), 0)
+LIGHT = dict.fromkeys(
+    ("data", "shapes", "meta", "result", "checkpoint", "logs", "runs", "parents"), 0
+)
 _GUARDED = ("_id", "name", "state", "rev", "lockToken", "nextRunAt", "lastRunAt")
 _PAGE = 1000
 

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
 
 from bson import ObjectId
 
+from scheduler.arguments import Payload
 from scheduler.codec import as_read
 from scheduler.options import Options
 from scheduler.retry import Retry
 from scheduler.store.change import present
-from scheduler.store.documents import FORMAT
 from scheduler.store.driver import Document, Duplicate
 from scheduler.store.ids import new_ids
 from scheduler.store.store import Store
@@ -45,7 +44,7 @@ def template(
 ) -> Document:
     """What the jobs of one call have in common."""
     return {
-        "v": FORMAT,
+        "v": 1,
         "name": name,
         "type": "normal",
         "state": "queued",
@@ -61,9 +60,14 @@ def _awaiting(parents: list[ObjectId], now: datetime) -> Document:
     return {"state": "waiting", "parents": parents, "awaits": parents[-1], "tendAt": now}
 
 
-def new_jobs(store: Store, common: Document, datas: Sequence[dict[str, Any]]) -> list[Document]:
-    ids = new_ids(store.clock, len(datas))
-    return [{"_id": id, **common, "data": data} for id, data in zip(ids, datas, strict=True)]
+def payload_fields(payload: Payload) -> Document:
+    fields = {"v": payload.format, "data": payload.data}
+    return fields | {"shapes": payload.shapes} if payload.shapes else fields
+
+
+def new_jobs(store: Store, common: Document, payloads: Sequence[Payload]) -> list[Document]:
+    pairs = zip(new_ids(store.clock, len(payloads)), payloads, strict=True)
+    return [{"_id": id, **common, **payload_fields(payload)} for id, payload in pairs]
 
 
 def as_stored(document: Document) -> Document:

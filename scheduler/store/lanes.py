@@ -10,6 +10,7 @@ from typing import Any
 
 from bson import ObjectId
 
+from scheduler.store.documents import KNOWN_FORMAT
 from scheduler.store.driver import Document
 from scheduler.store.due import ORDER_FIELDS, due, due_among
 from scheduler.store.indexes import IN_LANE, LOCK_ORDER
@@ -45,7 +46,7 @@ async def queued(
 
 
 async def waiting(store: Store, name: str, per: str | None, key: str, limit: int) -> list[Document]:
-    which = {**IN_LANE, "name": name, "lane": key}
+    which = {**IN_LANE, **KNOWN_FORMAT, "name": name, "lane": key}
     return await store.jobs.find(which, _fields(per), sort=LOCK_ORDER, limit=limit, hint="lane")
 
 

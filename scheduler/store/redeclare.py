@@ -3,17 +3,16 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-import bson
-
 from scheduler.clock import later
-from scheduler.codec import BSON
+from scheduler.codec import as_bytes
 from scheduler.declaration import Declaration
+from scheduler.errors import Refused
 from scheduler.job import State
 from scheduler.repeat import Repeat
 from scheduler.store.change import RUN_FIELDS, Change
-from scheduler.store.documents import read_locked, sound
+from scheduler.store.documents import newer_format, read_locked, sound
 from scheduler.store.driver import Document
-from scheduler.store.enqueue import option_fields
+from scheduler.store.enqueue import option_fields, payload_fields
 from scheduler.store.schedules import beginning, code_print, no_run_left, repeat_fields
 
 # A schedule that is back within this time was between two workers, and owes its ticks.
@@ -25,9 +24,15 @@ def redeclare(
 ) -> Change | None:
     retired = bool(job.get("retired"))
     cancelled = not retired and (bool(job.get("ending")) or job.get("state") == State.CANCELLED)
-    if in_code and cancelled:
+    if in_code and (cancelled or newer_format(job)):
         return None
-    wanted = {"data": schedule.data, **option_fields(schedule.options, priority)}
+    if version := newer_format(job):
+        raise Refused(
+            f'The schedule of "{schedule.name}" is stored in format {version}, so only a newer '
+            "version of the scheduler can declare it again."
+        )
+    wanted = {"shapes": None, **payload_fields(schedule.payload)}
+    wanted |= option_fields(schedule.options, priority)
     wanted["inCode"] = code_print(schedule, priority) if in_code else None
     fields = {key: value for key, value in wanted.items() if _differ(job.get(key), value)}
     timing, stored = schedule.timing, sound(job)[0].get("repeat", {})
@@ -93,7 +98,6 @@ def _move_tick(
 
 
 def _differ(stored: object, wanted: object) -> bool:
-    """By their bytes, since 1 equals True and a NaN does not equal itself."""
     if stored is None or wanted is None:
         return stored is not wanted
-    return len({bson.encode({"": value}, codec_options=BSON) for value in (stored, wanted)}) > 1
+    return as_bytes(stored) != as_bytes(wanted)

@@ -14,7 +14,7 @@ from scheduler.settle import Delete, End, NextRun, Requeue, Transition, settle
 from scheduler.store import query
 from scheduler.store.change import RUN_FIELDS, Change, end_fields, present, removal
 from scheduler.store.combine import combine
-from scheduler.store.documents import read_locked, sound
+from scheduler.store.documents import KNOWN_FORMAT, read_locked, sound
 from scheduler.store.driver import Document
 from scheduler.store.store import Store
 
@@ -87,7 +87,7 @@ async def release(
 
 
 async def expired(store: Store, now: datetime, limit: int) -> list[LockedJob]:
-    overdue = {"state": "running", "lockExpiresAt": {"$lt": now}}
+    overdue = {**KNOWN_FORMAT, "state": "running", "lockExpiresAt": {"$lt": now}}
     rows = await store.jobs.find(overdue, {"data": 0, "result": 0}, limit=limit, hint="running")
     return [read_locked(row) for row in rows]
 
@@ -131,6 +131,8 @@ def plan_for(ending: Ending, now: datetime) -> Released:
         return Released(job, report, transition, change)
     if report.started_at and not ending.bare:
         change = Change(_outcome_fields(job, report), _run_entry(job, report))
+    elif isinstance(report.outcome, Succeeded):
+        change = Change({"noResult": "The job succeeded, but MongoDB refused its result."})
     else:
         change = Change()
     change.fields |= _UNLOCK

@@ -9,7 +9,7 @@ from scheduler.errors import InvalidSchedule
 from scheduler.repeat import Repeat
 from scheduler.store.change import present
 from scheduler.store.driver import Document
-from scheduler.store.enqueue import template
+from scheduler.store.enqueue import payload_fields, template
 
 SCOPE = "schedule"
 
@@ -28,7 +28,8 @@ def new_schedule(schedule: Declaration, priority: int | None, now: datetime) -> 
     document = template(
         schedule.name, schedule.options, priority, now, later(tick, schedule.offset)
     )
-    document |= {"type": "single", "key": schedule.key, "keyScope": SCOPE, "data": schedule.data}
+    document |= {"type": "single", "key": schedule.key, "keyScope": SCOPE}
+    document |= payload_fields(schedule.payload)
     document |= {**repeat_fields(schedule, repeat), "tickAt": tick}
     if timing.run_now:
         document |= {"nextRunAt": now, "scheduledAt": now, "extra": True, "runCount": 1}

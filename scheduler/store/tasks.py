@@ -7,12 +7,13 @@ from typing import Any
 
 from pymongo import InsertOne
 
+from scheduler.arguments import Payload
 from scheduler.errors import Refused
 from scheduler.job import UNFINISHED, State
 from scheduler.options import Options
 from scheduler.selector import Selector
 from scheduler.store import enqueue, query
-from scheduler.store.documents import read_locked
+from scheduler.store.documents import KNOWN_FORMAT, read_locked
 from scheduler.store.driver import Document
 from scheduler.store.due import Candidate, due
 from scheduler.store.indexes import LOCK_ORDER
@@ -33,7 +34,7 @@ async def add(store: Store, name: str, items: Sequence[tuple[str, dict[str, Any]
     """Add each `(id, data)` whose id is new, and count them."""
     now = store.clock.now()
     common = enqueue.template(name, Options(), 0, now, now) | _KEYED
-    jobs = enqueue.new_jobs(store, common, [data for _, data in items])
+    jobs = enqueue.new_jobs(store, common, [Payload(data) for _, data in items])
     written = await store.jobs.bulk(
         [InsertOne(job | {"key": key}) for job, (key, _) in zip(jobs, items, strict=True)]
     )
@@ -78,7 +79,7 @@ async def rescue(store: Store, name: str, lifetime: timedelta) -> None:
     """Take back the list's expired locks."""
     while True:
         now = store.clock.now()
-        overdue = {**_of(name), "state": "running", "lockExpiresAt": {"$lt": now}}
+        overdue = {**_of(name), **KNOWN_FORMAT, "state": "running", "lockExpiresAt": {"$lt": now}}
         rows = await store.jobs.find(overdue, {"data": 0, "result": 0}, limit=_PAGE, hint="running")
         jobs = [read_locked(row) for row in rows]
         if len(await take_back(store, jobs, now, lifetime, lambda _: None)) < _PAGE:
@@ -87,8 +88,8 @@ async def rescue(store: Store, name: str, lifetime: timedelta) -> None:
 
 async def any_open(store: Store, name: str) -> bool:
     """Whether a task is running, or is pending and not disabled."""
-    running = {**_of(name), "state": "running"}
-    queued = {**_of(name), "state": "queued", "disabled": None}
+    running = {**_of(name), **KNOWN_FORMAT, "state": "running"}
+    queued = {**_of(name), **KNOWN_FORMAT, "state": "queued", "disabled": None}
     # One that changes state between two looks is seen by the third.
     for which in (running, queued, running):
         if await store.jobs.find_one(which, {"_id": 1}, hint="listing"):

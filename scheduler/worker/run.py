@@ -64,7 +64,9 @@ class Run:
         # A handler that was asked to stop may have returned early, so its result proves nothing.
         if stopped := self.stopped_outcome(None):
             return stopped
-        return value if isinstance(value, Succeeded) else Succeeded.returning(value)
+        if isinstance(value, Succeeded):  # A child process has encoded it.
+            return value
+        return Succeeded.returning(value, self.spec.arguments.keyring)
 
     async def _call_in_time(self, runner: Runner) -> object:
         watch = Stopwatch()

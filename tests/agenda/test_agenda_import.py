@@ -44,7 +44,7 @@ async def test_a_collection_is_copied_and_only_what_is_owed_runs(agenda, moving,
     before = list(db.agendaJobs.find()), db.agendaJobs.index_information()
     ran = record(app, *agenda.named)
     report = await import_agenda(app)
-    refused = {"text-data", "regex-data", "unreadable"}
+    refused = {"text-data", "unreadable"}
     refused.add("skipping" if agenda.major == 5 else "moved-by-skip")
     assert {finding.name for finding in report.refusals} == refused
     assert report.imported == await app.count() == len(agenda.jobs) - 4

@@ -5,7 +5,7 @@ import inspect
 import logging
 import symtable
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
@@ -55,6 +55,7 @@ class HandlerAddress:
     address: Address
     is_function: bool
     """Whether the address holds the very function, so that no app is needed to find it."""
+    exclude_args: Collection[str] = ()
 
 
 def locate_app(core: Core) -> AppAddress:
@@ -74,7 +75,9 @@ def locate_handler(spec: Spec) -> HandlerAddress:
     home = _home(spec.function)
     found = _follow(sys.modules.get(home.module), home.name)
     if found is spec.function:
-        return HandlerAddress(spec.name, home, is_function=True)
+        return HandlerAddress(
+            spec.name, home, is_function=True, exclude_args=spec.arguments.excluded
+        )
     if not _defines(found, spec):
         home = next(_globals(lambda value: _defines(value, spec)), home)
     return HandlerAddress(spec.name, home, is_function=False)
@@ -150,7 +153,7 @@ class Imported:
     def _find(self, handler: HandlerAddress) -> Spec:
         found = _import(handler.address, self._order)
         if handler.is_function and callable(found):
-            return Registry(self._settings).define(handler.job, found, {})
+            return Registry(self._settings).define(handler.job, found, {}, handler.exclude_args)
         core = self._adopt(found._core) if isinstance(found, Definition) else self._core
         if spec := core.registry.specs.get(handler.job):
             return spec
@@ -162,6 +165,7 @@ class Imported:
             self.cores.append(core)
             if core.settings != self._settings:
                 core.settings = self._settings
+                core.registry.keyring.keys = self._settings.secret_keys
                 core.connections = Connections(self._settings, core.clock)
             core.indexed = True
         return core

@@ -111,6 +111,7 @@ class _Server:
                 except BaseException as error:
                     self._channel.send((Reply.READY, Raised.of(error)))
                     return
+                self._forwarder.install()  # A lifespan may have set up logging.
                 self._channel.send((Reply.READY, None))
                 while body := await self._next():
                     self._channel.send((Reply.TAKEN, None))
@@ -132,7 +133,7 @@ class _Server:
     async def _serve(self, body: bytes) -> None:
         ending: Succeeded | Raised
         try:
-            ending = Succeeded.returning(await self._call(unpack(body)))
+            ending = await self._call(unpack(body))
         except BaseException as error:
             ending = Raised.of(error)
             clear_locals(error)
@@ -142,7 +143,7 @@ class _Server:
             sys.stdout.flush()
         self._channel.send((Reply.ENDED, ending))
 
-    async def _call(self, request: Request) -> Any:
+    async def _call(self, request: Request) -> Succeeded:
         spec = await self._spec(request.handler)
         job = JobContext(read_locked(request.document))
         job.data, job.meta = request.data, request.meta
@@ -150,7 +151,8 @@ class _Server:
         active.set(job)
         runner = on_loop if inspect.iscoroutinefunction(spec.function) else self._threads
         around = [one for core in self._app.cores for one in core.registry.child_middlewares]
-        return await wrapped(runner, around)(spec, job, Stopwatch())
+        value = await wrapped(runner, around)(spec, job, Stopwatch())
+        return Succeeded.returning(value, spec.arguments.keyring)
 
     async def _spec(self, handler: HandlerAddress) -> Spec:
         if not self._app.knows(handler):
