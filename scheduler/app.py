@@ -49,10 +49,11 @@ class Scheduler(Client):
     ) -> None:
         self._database_blocks = False
         if isinstance(mongo, str | SecretStr):
-            mongo, settings["mongo_url"] = None, mongo
+            _set_once(settings, "mongo_url", mongo)
+            mongo = None
         elif mongo is not None:
             self._database_blocks = database_blocks(mongo)
-            settings["database"] = mongo.name
+            _set_once(settings, "database", mongo.name)
         super().__init__(Core(load_settings(**settings), clock or Clock(), mongo), blocking=False)
         self.sync = BlockingClient(Client(self._core, blocking=True))
         self.on = self._core.registry.on
@@ -127,3 +128,12 @@ class Scheduler(Client):
         from scheduler.web import build
 
         return build(self, auth, read_only=read_only, hosts=hosts, blocking=self._database_blocks)
+
+
+def _set_once(settings: dict[str, Any], name: str, value: object) -> None:
+    if settings.get(name) not in (None, value):
+        raise InvalidSettings(
+            f"The setting {name} has two values: from the first argument of Scheduler, and from "
+            "a keyword. Remove one."
+        )
+    settings[name] = value

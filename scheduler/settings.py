@@ -8,18 +8,22 @@ from urllib.parse import unquote_plus
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     SecretStr,
     ValidationError,
+)
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
 )
 
 from scheduler.errors import InvalidSchedule, InvalidSettings
 from scheduler.mongo_url import check_mongo_url
 from scheduler.redact import redact
-from scheduler.sources import Entry, read_sources, suggest
+from scheduler.sources import Entry, read_sources, read_variables, suggest
 from scheduler.when import parse_duration, parse_zone
 
 
@@ -107,10 +111,10 @@ _Count = Annotated[int, BeforeValidator(_count)]
 _Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 
 
-class Settings(BaseModel):
+class Settings(BaseSettings):
     """Every setting. Make one with `load_settings`, which explains what is wrong."""
 
-    model_config = ConfigDict(
+    model_config = SettingsConfigDict(
         extra="forbid",
         frozen=True,
         hide_input_in_errors=True,
@@ -155,17 +159,31 @@ class Settings(BaseModel):
         in_url = unquote_plus(address.partition("/")[2]).partition(".")[0]
         return self.database or in_url or "scheduler"
 
+    @classmethod
+    def settings_customise_sources(
+        cls, settings_cls: type[BaseSettings], *_: Any, **sources: Any
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """The library's own sources skip a line that they cannot read, so ours replace them."""
+        entries = read_sources(sources["init_settings"].init_kwargs, cls.model_fields.keys())
+        return (InitSettingsSource(cls, {name: entry.value for name, entry in entries.items()}),)
+
 
 def load_settings(**overrides: Any) -> Settings:
     """Read the settings from keywords, variables, `.env`, secret files and the TOML file."""
-    entries = read_sources(overrides, Settings.model_fields.keys())
     try:
-        return Settings(**{name: entry.value for name, entry in entries.items()})
+        return Settings(**overrides)
     except ValidationError as error:
         faults = error.errors(include_input=False)
     # Raised out here so that pydantic's error, which holds the values, is not chained.
+    entries = read_sources(overrides, Settings.model_fields.keys())
     explained = (_explain(fault, entries[str(fault["loc"][0])]) for fault in faults)
     raise InvalidSettings(redact("\n".join(explained)))
+
+
+def read_variable(name: str) -> str | None:
+    """A SCHEDULER_* variable that is no setting, from the environment or else from `.env`."""
+    entry = read_variables(Settings.model_fields.keys()).get(name)
+    return entry.value if entry else None
 
 
 def _explain(fault: Mapping[str, Any], entry: Entry) -> str:

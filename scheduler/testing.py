@@ -31,7 +31,7 @@ from scheduler.job import Job, State
 from scheduler.locked import LockedJob
 from scheduler.options import check_span
 from scheduler.redact import redact
-from scheduler.settings import load_settings
+from scheduler.settings import load_settings, read_variable
 from scheduler.when import Duration, parse_duration, parse_moment
 
 __all__ = ["BlockingSchedulerTest", "FakeJob", "SchedulerTest", "fake_job"]
@@ -228,7 +228,7 @@ def _scheduler_server() -> Iterator[tuple[SecretStr, "pymongo.MongoClient[Any]"]
     with ExitStack() as stack:
         fault = None
         try:
-            address = os.environ.get(_SERVER_VARIABLE) or stack.enter_context(_local_server())
+            address = read_variable("test_mongo_url") or stack.enter_context(_local_server())
             url = load_settings(mongo_url=address).mongo_url
             client: pymongo.MongoClient[Any] = pymongo.MongoClient(url.get_secret_value())
             stack.callback(client.close)

@@ -6,11 +6,13 @@ import traceback
 from datetime import timedelta
 from pathlib import Path
 
+import pymongo
 import pytest
 from pydantic import SecretStr, ValidationError
 
+from scheduler import Scheduler
 from scheduler.errors import InvalidSchedule, InvalidSettings
-from scheduler.settings import Settings, load_settings, parse_keep
+from scheduler.settings import Settings, load_settings, parse_keep, read_variable
 
 ROOT = Path(__file__).parent.parent
 SHIPPED = (ROOT / "config/scheduler.toml").read_text()
@@ -342,3 +344,18 @@ def test_the_error_in_the_manual_is_the_real_one():
     TOML.write_text('mongo_uri = "mongodb://db"')
     [shown] = re.findall(r"```text\n(.+)\n```", (ROOT / "docs/settings.md").read_text())
     assert shown in refusal()
+
+
+def test_a_keyword_that_contradicts_the_first_argument_is_refused():
+    with pytest.raises(InvalidSettings, match="mongo_url has two values"):
+        Scheduler("mongodb://one", mongo_url="mongodb://two")
+    with pymongo.MongoClient(connect=False) as client:
+        assert Scheduler(client["shop"], database="shop").settings.database == "shop"
+        with pytest.raises(InvalidSettings, match="database has two values"):
+            Scheduler(client["shop"], database="other")
+
+
+def test_a_variable_that_is_no_setting_is_read_from_the_env_file_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".env").write_text("SCHEDULER_TEST_MONGO_URL=mongodb://one\n")
+    assert read_variable("test_mongo_url") == "mongodb://one"

@@ -62,7 +62,9 @@ def interval_text(value: object, length: timedelta, zone: str) -> str:
 def read_line(value: object, version: int | None) -> tuple[str, Days]:
     """A cron line, and the days on which it fires."""
     words = value.split() if isinstance(value, str) else []
-    text = schedule_text(str(value)) if _CRON.fullmatch(" ".join(words)) else None
+    # Agenda counts weekdays as cron does, so a "?" does not make the line one of Quartz's.
+    line = str(value).replace("?", "*") if len(words) == 6 else str(value)
+    text = schedule_text(line) if _CRON.fullmatch(" ".join(words)) else None
     pattern = _read_cron(tidy(text)) if text else None
     if text is None or pattern is None:
         raise InvalidSchedule(

@@ -22,7 +22,7 @@ _OTHER_VARIABLES = ("secrets_dir", "mongod", "test_mongo_url")
 
 def read_sources(keywords: Mapping[str, Any], known: Collection[str]) -> dict[str, Entry]:
     """The entry that wins for each name. Unknown keywords and TOML keys are among them."""
-    variables = _read_variables(known)
+    variables = read_variables(known)
     secrets = _secrets_dir(variables.get("secrets_dir"))
     return {
         **by_name(_read_toml()),
@@ -32,7 +32,7 @@ def read_sources(keywords: Mapping[str, Any], known: Collection[str]) -> dict[st
     }
 
 
-def _read_variables(settings: Collection[str]) -> dict[str, Entry]:
+def read_variables(settings: Collection[str]) -> dict[str, Entry]:
     """The SCHEDULER_* variables of the environment, and else of `.env`."""
     known = [*settings, *_OTHER_VARIABLES]
     # Unknown names are no fault here: Kubernetes sets SCHEDULER_PORT for a service of that name.

@@ -47,7 +47,7 @@ async def test_a_collection_is_copied_and_only_what_is_owed_runs(agenda, moving,
     refused = {"text-data", "unreadable"}
     refused.add("skipping" if agenda.major == 5 else "moved-by-skip")
     assert {finding.name for finding in report.refusals} == refused
-    assert report.imported == await app.count() == len(agenda.jobs) - 4
+    assert report.imported == await app.count() == len(agenda.jobs) - len(refused)
     assert (list(db.agendaJobs.find()), db.agendaJobs.index_information()) == before
     await drain(app)
     owed = {"due", "crashed", "crashed-schedule", "milliseconds"}

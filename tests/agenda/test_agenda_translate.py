@@ -52,6 +52,11 @@ def test_the_next_run_stays_where_agenda_had_it(agenda, name):
     assert translated(agenda, name).document["nextRunAt"] == agenda.named[name]["nextRunAt"]
 
 
+def test_a_question_mark_does_not_make_agendas_weekday_ambiguous(agenda):
+    document, _ = translated(agenda, "cron", repeatInterval="0 0 9 ? * 1", repeatTimezone="UTC")
+    assert [tick.isoweekday() for tick in ticks(document, 3)[1:]] == [1, 1]
+
+
 def test_a_schedule_gives_the_runs_that_agenda_computes_or_is_refused(agenda):
     refused = set()
     for reading in agenda.readings:

@@ -153,7 +153,10 @@ async def test_an_option_that_goes_into_kwargs_is_warned_once(app, caplog):
 
 @pytest.mark.parametrize(
     ("value", "reason"),
-    [({404: 2}, "keys must be text"), ({"at": datetime.fromisoformat("2027-01-01")}, "no time zone")],
+    [
+        ({404: 2}, "keys must be text"),
+        ({"at": datetime.fromisoformat("2027-01-01")}, "no time zone"),
+    ],
 )
 async def test_result_raises_with_the_reason_why_there_is_none(app, value, reason):
     job = await app.job("count")(lambda: value).now()

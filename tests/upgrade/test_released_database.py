@@ -274,4 +274,6 @@ async def test_jobs_from_agenda_run_and_are_not_imported_twice(app):
     assert [(job.state, job.result) for job in jobs] == [("succeeded", job.data) for job in jobs]
     assert await app.remove(name="imported") == 2
     report = await import_agenda(app, timezone="America/New_York")
-    assert report.imported == 0
+    # The one new job has a regular expression in its data, which format 1's release refused.
+    assert report.imported == await app.count(name="regex-data") == 1
+    assert await app.count(name="imported") == 0

@@ -1,6 +1,7 @@
 from datetime import date
 
 import pytest
+from pydantic import BaseModel
 
 from tests.support.processes import exit_code
 from tests.upgrade.releases import export
@@ -20,6 +21,36 @@ async def test_a_released_worker_runs_a_job_that_the_current_code_adds(
     assert await exit_code(released.worker("--drain")) == 0
     ran_on = str(released_code / "scheduler" / "__init__.py")
     assert await app.result(job.id, timeout=1) == [5, ran_on]
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    email: str | None = None
+
+
+async def test_a_released_worker_runs_no_job_wrongly_and_a_current_one_takes_over(
+    released, deployment, app
+):
+    released.define("""
+        from pydantic import BaseModel
+
+        class Patch(BaseModel):
+            name: str | None = None
+            email: str | None = None
+
+        @app.job
+        def update(patch: Patch):
+            return patch.model_dump(exclude_unset=True)
+    """)
+    whole = await app.now("update", {"patch": Patch(name="a", email=None)})
+    partial = await app.now("update", {"patch": Patch(name="a")})
+    assert await exit_code(released.worker("--drain")) == 0
+    assert await app.result(whole) == {"name": "a", "email": None}
+    assert "needs a newer worker" in (await app.get(partial)).error
+
+    assert await app.retry(id=partial) == 1
+    assert await exit_code(deployment.worker("--drain")) == 0
+    assert await app.result(partial) == {"name": "a"}
 
 
 def test_a_release_that_the_clone_lacks_is_a_failure_that_says_what_to_do(tmp_path):
