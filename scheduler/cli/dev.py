@@ -33,8 +33,8 @@ def dev(
 ) -> None:
     """Run a worker and the dashboard, on a local MongoDB that is started if none answers."""
     project = probe(app, lambda: False)
-    if stand_in_for(project.mongo_url):
-        find_mongod()  # may download, so do it while Ctrl-C still interrupts
+    if server := stand_in_for(project.mongo_url):
+        find_mongod(server.directory)  # may download, so do it while Ctrl-C still interrupts
     dashboard = dashboard and _installed(
         "The dashboard", "dashboard", "fastapi", "jinja2", "uvicorn"
     )

@@ -11,10 +11,9 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from scheduler.errors import SchedulerError
+from scheduler.local import versions
+from scheduler.local.versions import Version
 
-_OLDEST = (7, 0)
-# conda-forge builds 7.0 for every system, and 8.0 at least for Linux.
-_SERIES = "8.0" if sys.platform == "linux" else "7.0"
 _PROGRAM = "Library/bin/mongod.exe" if sys.platform == "win32" else "bin/mongod"
 _EXTRA = ("filelock", "platformdirs", "rattler")
 _BRING_YOUR_OWN = "put mongod 7.0 or newer on PATH, or set SCHEDULER_MONGOD to its path"
@@ -24,30 +23,43 @@ class LocalMongoError(SchedulerError):
     """The local MongoDB cannot be installed or started."""
 
 
-def find_mongod() -> Path:
-    """Return `SCHEDULER_MONGOD`, else a recent `mongod` on PATH, else one in the user's cache."""
+def find_mongod(directory: Path | None = None) -> Path:
+    """Return `SCHEDULER_MONGOD`, else a `mongod` on PATH that suits, else one in the user's cache.
+
+    The last two can open the data in `directory`, if there is any.
+    """
     if chosen := os.environ.get("SCHEDULER_MONGOD"):
         program = shutil.which(os.path.expanduser(chosen))
-        if not program or not _is_recent(program):
+        if not program or _version_of(program) < versions.OLDEST:
             raise LocalMongoError(
                 f'SCHEDULER_MONGOD is "{chosen}", which does not run as mongod 7.0 or newer. '
                 "Set it to the program's path, such as /opt/mongodb/bin/mongod, or unset it."
             )
         return Path(program)
-    if (program := shutil.which("mongod")) and _is_recent(program):
-        return Path(program)
-    return _cached()
+    of_data = versions.of_data(directory) if directory else None
+    if program := shutil.which("mongod"):
+        version = _version_of(program)
+        starts = version < (8, 0) or not versions.kernel_rules_out_8()
+        if starts and version >= (of_data or versions.OLDEST):
+            return Path(program)
+    major, minor = of_data or versions.for_new_data()
+    return _cached(f"{major}.{minor}")
 
 
-def _is_recent(program: str) -> bool:
+def _version_of(program: str) -> Version:
+    """(0, 0) for a program that does not run as mongod."""
     try:
         output = subprocess.run(
-            [program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
+            [program, "--version"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=60,
+            env=versions.server_environment(),
         ).stdout
     except (OSError, subprocess.TimeoutExpired):
-        return False
+        return 0, 0
     found = re.search(rb"db version v(\d+)\.(\d+)", output)
-    return found is not None and (int(found[1]), int(found[2])) >= _OLDEST
+    return (int(found[1]), int(found[2])) if found else (0, 0)
 
 
 def require_extra() -> None:
@@ -59,42 +71,42 @@ def require_extra() -> None:
         )
 
 
-def _cached() -> Path:
+def _cached(series: str) -> Path:
     require_extra()
     from filelock import FileLock
     from platformdirs import user_cache_path
 
     cache = user_cache_path("mongo-scheduler", ensure_exists=True)
-    prefix = cache / f"mongodb-{_SERIES}"
+    prefix = cache / f"mongodb-{series}"
     program, complete, downloads = prefix / _PROGRAM, prefix / ".complete", cache / "downloads"
     # Conda packages record their prefix, so they cannot be unpacked aside and renamed. The marker
     # is written last instead, and whatever lacks it is the remains of an interrupted install.
     with FileLock(cache / "install.lock"):
         if not (complete.exists() and program.exists()):
-            print(f"Installing MongoDB {_SERIES} into {prefix} (once).", file=sys.stderr)
+            print(f"Installing MongoDB {series} into {prefix} (once).", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
             # The caller's thread may already run an event loop. This pool's thread is a daemon,
             # so Ctrl-C does not wait for the download.
             with ThreadPool(1) as thread:
-                thread.apply(asyncio.run, [_install(prefix, downloads)])
+                thread.apply(asyncio.run, [_install(series, prefix, downloads)])
             complete.touch()
             shutil.rmtree(downloads, ignore_errors=True)
     return program
 
 
-async def _install(prefix: Path, downloads: Path) -> None:
+async def _install(series: str, prefix: Path, downloads: Path) -> None:
     from rattler import Gateway, VirtualPackage, install, solve
 
     try:
         records = await solve(
             ["conda-forge"],
-            [f"mongodb {_SERIES}.*"],
+            [f"mongodb {series}.*"],
             gateway=Gateway(cache_dir=downloads / "index"),
             virtual_packages=VirtualPackage.detect(),
         )
         await install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
     except Exception as error:  # rattler's errors share no base class
         raise LocalMongoError(
-            f"Cannot install MongoDB {_SERIES} from conda-forge: {error}\n"
+            f"Cannot install MongoDB {series} from conda-forge: {error}\n"
             f"Check the network and try again, or {_BRING_YOUR_OWN}."
         ) from error

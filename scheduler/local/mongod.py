@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from scheduler.local import versions
 from scheduler.local.binary import LocalMongoError, find_mongod
 
 HOST = "127.0.0.1"
@@ -72,7 +73,12 @@ class Mongod:
         with self.log.open("wb") as log:
             # Its own session keeps Ctrl-C away: workers need the server in order to stop cleanly.
             self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                env=versions.server_environment(),
             )
         try:
             self._wait_until_listening()
@@ -103,7 +109,7 @@ class Mongod:
         self.stop()
 
     def _command(self) -> list[str]:
-        command = [str(find_mongod()), f"--dbpath={self.directory}"]
+        command = [str(find_mongod(self.directory)), f"--dbpath={self.directory}"]
         command += [f"--bind_ip={HOST}", f"--port={self.port}"]
         if sys.platform != "win32":
             command.append("--nounixsocket")
@@ -127,4 +133,10 @@ class Mongod:
     def _complaint(self) -> str:
         lines = self.log.read_text(encoding="utf-8", errors="replace").splitlines()
         errors = [line for line in lines if '"s":"E"' in line or '"s":"F"' in line]
-        return "\n".join((errors or lines[-3:])[:3])
+        shown = (errors or lines[-3:])[:3]
+        if versions.kernel_rules_out_8() and versions.of_data(self.directory) == versions.NEWEST:
+            shown.append(
+                "This data needs MongoDB 8, which on this kernel needs glibc 2.35 or newer. "
+                f"To start afresh on MongoDB 7.0, move or delete {self.directory}."
+            )
+        return "\n".join(shown)

@@ -1,9 +1,11 @@
 import asyncio
+import platform
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from scheduler.local import LocalMongoError, binary, find_mongod
+from scheduler.local import LocalMongoError, Mongod, binary, find_mongod
 
 
 def program(path, version):
@@ -13,6 +15,19 @@ def program(path, version):
     return path
 
 
+def machine(monkeypatch, kernel, glibc):
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(platform, "release", lambda: kernel)
+    monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", glibc))
+
+
+def data(directory, engine):
+    (directory / "WiredTiger.turtle").write_text(
+        f"WiredTiger version string\nWiredTiger {engine}: (November 16, 2023)\n"
+    )
+    return directory
+
+
 @pytest.fixture(autouse=True)
 def installs(tmp_path, monkeypatch):
     """A machine with no mongod, and the prefixes that are then installed on it."""
@@ -20,11 +35,12 @@ def installs(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    machine(monkeypatch, "6.8.0-45-generic", "2.39")
     prefixes = []
 
-    async def install(prefix, downloads):
+    async def install(series, prefix, downloads):
         prefixes.append(prefix)
-        program(prefix / "bin/mongod", "8.0.0")
+        program(prefix / "bin/mongod", f"{series}.0")
 
     monkeypatch.setattr(binary, "_install", install)
     return prefixes
@@ -39,6 +55,48 @@ def test_a_recent_mongod_on_the_path_is_used(tmp_path, version):
 def test_an_old_mongod_on_the_path_is_passed_over(tmp_path, installs):
     program(tmp_path / "bin/mongod", "6.0.19")
     assert find_mongod() == installs[0] / "bin/mongod"
+
+
+@pytest.mark.parametrize(
+    ("kernel", "glibc", "series"),
+    [
+        ("6.18.9-arch1-1", "2.31", "8.0"),
+        ("6.2.0", "2.31", "8.0"),
+        ("6.19.0-rc1", "2.31", "7.0"),
+        ("7.0.0-14-generic", "2.34", "7.0"),
+        ("7.0.0-14-generic", "", "7.0"),
+        ("7.0.0-14-generic", "2.35", "8.0"),
+    ],
+)
+def test_new_data_gets_a_release_that_the_kernel_can_run(
+    tmp_path, monkeypatch, kernel, glibc, series
+):
+    machine(monkeypatch, kernel, glibc)
+    assert find_mongod(tmp_path / "new").parents[1].name == f"mongodb-{series}"
+
+
+@pytest.mark.parametrize("kernel", ["6.8.0", "6.19.0"])
+@pytest.mark.parametrize(("engine", "series"), [("11.2.0", "7.0"), ("11.3.0", "8.0")])
+def test_existing_data_keeps_its_release(tmp_path, monkeypatch, kernel, engine, series):
+    machine(monkeypatch, kernel, "2.31")
+    assert find_mongod(data(tmp_path, engine)).parents[1].name == f"mongodb-{series}"
+
+
+def test_a_mongod_on_the_path_that_cannot_open_the_data_is_passed_over(tmp_path):
+    program(tmp_path / "bin/mongod", "7.0.0")
+    assert find_mongod(data(tmp_path, "11.3.0")).parents[1].name == "mongodb-8.0"
+
+
+def test_a_mongod_on_the_path_that_the_kernel_cannot_run_is_passed_over(tmp_path, monkeypatch):
+    machine(monkeypatch, "6.19.0", "2.31")
+    program(tmp_path / "bin/mongod", "8.0.20")
+    assert find_mongod().parents[1].name == "mongodb-7.0"
+
+
+def test_data_that_the_kernel_cannot_run_is_explained(tmp_path, monkeypatch):
+    machine(monkeypatch, "6.19.0", "2.31")
+    with pytest.raises(LocalMongoError, match=f"move or delete {tmp_path}"):
+        Mongod(data(tmp_path, "11.3.0")).start()
 
 
 def test_the_variable_wins_over_the_path(tmp_path, monkeypatch):
@@ -64,7 +122,7 @@ def test_callers_at_once_share_one_install(installs):
 
 
 def test_an_interrupted_install_is_done_again_from_nothing(monkeypatch, installs):
-    async def break_off(prefix, downloads):
+    async def break_off(series, prefix, downloads):
         program(prefix / "bin/mongod", "8.0.0")
         (prefix / "half").touch()
         raise LocalMongoError

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 from pymongo import MongoClient
 
-from scheduler.local import LocalMongoError, Mongod, initiate
+from scheduler.local import LocalMongoError, Mongod, find_mongod, initiate, versions
 from tests.support.servers import throwaway_mongod
 
 
@@ -35,6 +35,19 @@ def test_three_members_elect_a_new_primary_when_theirs_dies():
 
         assert client.shop.orders.find_one() == {"_id": 1}
         assert client.admin.command("hello")["me"] != first
+
+
+def test_the_server_starts_where_glibc_is_told_to_leave_rseq_to_it(monkeypatch):
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.pthread.rseq=0")  # As MongoDB's manual advises.
+    monkeypatch.setenv("SCHEDULER_MONGOD", str(find_mongod()))
+    with throwaway_mongod() as server, MongoClient(server.url) as client:
+        assert client.admin.command("ping")["ok"]
+
+
+def test_a_data_directory_tells_its_release(standalone):
+    with MongoClient(standalone.url) as client:
+        major = client.server_info()["versionArray"][0]
+    assert versions.of_data(standalone.directory) == ((7, 0) if major == 7 else (8, 0))
 
 
 def test_the_server_listens_on_loopback_alone(standalone):
