@@ -70,7 +70,7 @@ class _Import(Calls):
                 "and --from-database the database's."
             )
         core, report = self._core, self._report
-        store = await self._timed_reader()
+        store = await self._helper_writer(agenda.HELPER)
         async with self._open(store, collection) as source:
             await source.check_against(store)
             if not report.dry_run:

@@ -86,7 +86,7 @@ def check(
     as_json: JsonOption = False,
     app: AppOption = None,
 ) -> None:
-    """Check settings, definitions, connection, indexes and workers. Exits with 1 on an error."""
+    """Check settings, definitions, the database and workers. Exits with 1 on an error."""
     with working("Checking"):
         findings = _findings(app)
     if as_json:

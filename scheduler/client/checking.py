@@ -2,22 +2,24 @@
 
 from collections.abc import AsyncIterator, Iterator
 
+from scheduler.client.caps import capped_concurrency
 from scheduler.client.core import Calls
-from scheduler.errors import SchedulerError
+from scheduler.errors import InvalidSettings, SchedulerError
 from scheduler.stats import Finding
-from scheduler.store import due, lanes, pauses, workers
+from scheduler.store import due, lanes, ownership, pauses, workers
 from scheduler.store.indexes import missing_indexes
 from scheduler.store.store import Store
 
 
 class Checking(Calls):
     async def check(self) -> list[Finding]:
-        """Check the definitions, the connection, the indexes, and that due jobs have a worker."""
+        """Check definitions, connection, collections, indexes, and that due jobs have a worker."""
         findings = list(self._definitions())
         try:
-            store = await self._reader()
-            findings += [await self._connection(store), await _indexes(store)]
-            findings += [finding async for finding in _work(store)]
+            store = await self._unchecked_store()
+            findings.append(await self._connection(store))
+            async for finding in _contents(store):
+                findings.append(finding)
         except SchedulerError as error:
             findings.append(Finding("error", "connection", str(error)))
         return findings
@@ -32,6 +34,8 @@ class Checking(Calls):
                 yield Finding("error", "definitions", str(error))
         if sound == len(specs):
             yield Finding("ok" if specs else "warning", "definitions", f"Jobs defined: {sound}.")
+        for warning in capped_concurrency(specs.values(), self._core.settings):
+            yield Finding("warning", "definitions", warning)
 
     async def _connection(self, store: Store) -> Finding:
         await store.align_clock()
@@ -42,6 +46,19 @@ class Checking(Calls):
                 "error", "connection", f"MongoDB {version} is too old. Use 7.0 or newer."
             )
         return Finding("ok", "connection", f"MongoDB {version}, {kind}, collection {where}.")
+
+
+async def _contents(store: Store) -> AsyncIterator[Finding]:
+    try:
+        warnings = await ownership.examine(store, with_helpers=True)
+    except InvalidSettings as error:
+        yield Finding("error", "collections", str(error))
+        return
+    for warning in warnings:
+        yield Finding("warning", "collections", warning)
+    yield await _indexes(store)
+    async for finding in _work(store):
+        yield finding
 
 
 async def _indexes(store: Store) -> Finding:

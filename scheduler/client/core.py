@@ -23,6 +23,7 @@ from scheduler.store.connections import Connections
 from scheduler.store.driver import step
 from scheduler.store.indexes import ensure_indexes
 from scheduler.store.kinds import check_session
+from scheduler.store.ownership import Ownership
 from scheduler.store.sessions import must_create_inside
 from scheduler.store.store import Store
 
@@ -49,6 +50,7 @@ class Core:
         self.pausers: set[Callable[[str, bool], None]] = set()
         """The same, told of a pause or its end."""
         self.heartbeats: weakref.WeakSet[Heartbeat] = weakref.WeakSet()
+        self.ownership = Ownership()
         self.indexed = False
         self._priorities: dict[str, tuple[float, int | None]] = {}
 
@@ -59,7 +61,7 @@ class Core:
         where = {"mongo_url": SecretStr(url), "database": database}
         self.settings, self.clock = self.settings.model_copy(update=where), Clock()
         self.connections = Connections(self.settings, self.clock)
-        self.indexed, self._priorities = False, {}
+        self.ownership, self.indexed, self._priorities = Ownership(), False, {}
         try:
             yield
         finally:
@@ -95,8 +97,15 @@ class Calls:
         self._core = core
         self._blocking = blocking
 
-    async def _reader(self) -> Store:
+    async def _unchecked_store(self) -> Store:
+        """The store, whose collections may turn out to be another program's."""
         return await self._core.connections.store(blocking=self._blocking)
+
+    async def _reader(self) -> Store:
+        store, ownership = await self._unchecked_store(), self._core.ownership
+        if not ownership.checked:
+            await ownership.check(store)
+        return store
 
     async def _timed_reader(self) -> Store:
         """For reads that compare with the time."""
@@ -105,10 +114,19 @@ class Calls:
             await store.align_clock()
         return store
 
+    async def _helper_writer(self, helper: str) -> Store:
+        """For writes to a helper collection alone, which need none of the jobs' indexes."""
+        store = await self._timed_reader()
+        await self._core.ownership.check_helper(store, helper)
+        return store
+
     async def _writer(self, session: Any = None) -> Store:
         core = self._core
         if session is not None:
             check_session(session, blocking=self._blocking)
+        if not core.indexed:
+            # Also after an earlier read: another program may have created the collection since.
+            await core.ownership.check(await self._unchecked_store())
         store = await self._timed_reader()
         target = store if session is None else await core.connections.in_session(store, session)
         if not core.indexed:

@@ -54,7 +54,7 @@ class _Hold(Calls):
 
     async def begin(self, wait: float) -> None:
         started = time.monotonic()
-        self._store = await self._timed_reader()
+        self._store = await self._helper_writer(mutex.HELPER)
         self._beat = await self._heartbeat(mutex.HELPER)
         try:
             won = await self._contend(started + wait)

@@ -22,6 +22,7 @@ class Pausing(Calls):
 
     async def _set_paused(self, name: str, paused: bool, session: Any) -> int:
         change = pauses.pause if paused else pauses.resume
+        await self._helper_writer(pauses.HELPER)
         changed = await change(await self._writer(session), name)
         if session is None:
             for tell in tuple(self._core.pausers):

@@ -14,7 +14,7 @@ from scheduler.errors import InvalidArguments
 from scheduler.ledger import Pace, Permit
 from scheduler.limits import Rate, check_rate
 from scheduler.store import rates
-from scheduler.store.indexes import ensure_expiry
+from scheduler.store.ownership import ensure_expiry
 from scheduler.store.store import Store
 
 # A sleep ends this often, so that it follows a clock that was moved.
@@ -115,6 +115,6 @@ class Throttling(Calls):
         name = check_key(name, "A quota's name")
         if check_rate(rate).per:
             raise InvalidArguments('throttle takes no per=. Put the value in the name: "crm:acme".')
-        store = await self._timed_reader()
+        store = await self._helper_writer(rates.HELPER)
         quotas = store.shared("quotas", lambda: Quotas(store))
         await quotas.enter(quota_id("throttle", name, rate), rate, wait=True)

@@ -20,4 +20,4 @@ class Sharding(Calls):
                 f'place maps names to shards, as in {{"mail": "shard2"}}, not {place!r:.80}.'
             )
         checked = {check_name(name): target for name, target in place.items()}
-        return await sharding.shard(await self._reader(), checked)
+        return await sharding.shard(await self._unchecked_store(), self._core.ownership, checked)

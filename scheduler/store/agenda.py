@@ -22,6 +22,7 @@ from scheduler.store.driver import DUPLICATE_KEY, Collection, Document, Driver
 from scheduler.store.schedules import SCOPE
 from scheduler.store.store import Store
 
+HELPER = "imports"
 PAGE = 1000
 
 _HELD = "importing"
@@ -141,7 +142,7 @@ class Noted(NamedTuple):
 
 async def earlier(store: Store, ids: Sequence[ObjectId]) -> dict[ObjectId, Earlier]:
     which = {"_id": {"$in": ids}}
-    noted = {row["_id"]: row for row in await store.helper("imports").find(which)}
+    noted = {row["_id"]: row for row in await store.helper(HELPER).find(which)}
     fields = dict.fromkeys(("name", "disabled", "rev", "lockToken", "awaited", "runs.attempt"), 1)
     found = {key: Earlier(row["name"], row["print"], False, False) for key, row in noted.items()}
     for job in await store.jobs.find(which, fields):
@@ -189,7 +190,7 @@ async def remember(store: Store, copied: Sequence[Noted]) -> None:
         row = {"_id": job_id, "name": name, "print": fingerprint}
         operations.append(ReplaceOne({"_id": job_id}, row) if again else InsertOne(row))
     if operations:
-        (await store.helper("imports").bulk(operations)).duplicates()
+        (await store.helper(HELPER).bulk(operations)).duplicates()
 
 
 async def let_run(store: Store, ids: Sequence[ObjectId]) -> None:

@@ -12,11 +12,18 @@ LOCK_ORDER = {"priority": DESCENDING, "nextRunAt": ASCENDING, "_id": ASCENDING}
 # With more values than this in an `$in`, the server sorts instead of merging index ranges.
 MAX_MERGE = 200
 
+SHARD_KEY = {"name": 1}
+
 _LISTING = ["name", "state", "_id"]
+
+LOCK_INDEX = IndexModel(
+    [("name", 1), *LOCK_ORDER.items()], name="lock", partialFilterExpression=LOCKABLE
+)
+HELPER_EXPIRY = IndexModel("expiresAt", name="expiry", expireAfterSeconds=0)
 
 # Each one slows every write. Unique ones start with `name`, so that the collection can shard.
 JOB_INDEXES = [
-    IndexModel([("name", 1), *LOCK_ORDER.items()], name="lock", partialFilterExpression=LOCKABLE),
+    LOCK_INDEX,
     IndexModel(
         ["name", "key", "keyScope"],
         name="key",
@@ -51,14 +58,8 @@ JOB_INDEXES = [
 
 
 async def ensure_indexes(store: Store) -> None:
+    """Call it only once `ownership` has found that the collection is the scheduler's to use."""
     await store.jobs.create_indexes(JOB_INDEXES)
-
-
-async def ensure_expiry(store: Store, helper: str) -> None:
-    """Have the server clear a helper collection of what is past its `expiresAt`."""
-    await store.helper(helper).create_indexes(
-        [IndexModel("expiresAt", name="expiry", expireAfterSeconds=0)]
-    )
 
 
 async def missing_indexes(store: Store) -> list[str] | None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from scheduler.errors import InvalidArguments
 from scheduler.store.driver import Driver
-from scheduler.store.indexes import ensure_expiry
 from scheduler.store.kinds import may_create_collections
+from scheduler.store.ownership import ensure_expiry, uuid_of
 from scheduler.store.store import Store
 
 
@@ -29,7 +29,8 @@ async def join(store: Store, session: Any, *, own_client_only: bool) -> Store:
                 "Start it from that database's client."
             )
         await ensure_expiry(store, "workers")  # Both clients must find this very collection.
-        if await _uuid(store, "workers") != await _uuid(joined, "workers"):
+        workers = store.helper("workers").name
+        if await uuid_of(store, workers) != await uuid_of(joined, workers):
             raise InvalidArguments(
                 "This session is from a client of another MongoDB than mongo_url, "
                 "so no worker would see its jobs."
@@ -44,10 +45,4 @@ async def must_create_inside(store: Store, session: Any) -> bool:
 
     One that is under way cannot commit to a collection that was created outside it meanwhile.
     """
-    return may_create_collections(session) and await _uuid(store) is None
-
-
-async def _uuid(store: Store, helper: str | None = None) -> object:
-    driver, name = store.driver, (store.helper(helper) if helper else store.jobs).name
-    rows = await driver.rows(driver.database.list_collections, filter={"name": name})
-    return rows[0]["info"]["uuid"] if rows else None
+    return may_create_collections(session) and await uuid_of(store, store.jobs.name) is None

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 
 from scheduler.errors import InvalidArguments, Refused, Unavailable
 from scheduler.store.driver import Collection, Driver, Slow
-from scheduler.store.indexes import ensure_indexes
+from scheduler.store.indexes import SHARD_KEY, ensure_indexes
+from scheduler.store.ownership import Ownership
 from scheduler.store.store import Store
 
-SHARD_KEY = {"name": 1}
 # Building an index or moving a name takes as long as there are jobs.
 _PATIENCE = 3600.0
 _TRIES = 20
 
 
-async def shard(store: Store, place: Mapping[str, str]) -> bool:
+async def shard(store: Store, ownership: Ownership, place: Mapping[str, str]) -> bool:
     """Say whether the collection is newly sharded. What is refused here changes nothing."""
     await store.align_clock()
     if store.topology != "sharded":
@@ -24,6 +24,7 @@ async def shard(store: Store, place: Mapping[str, str]) -> bool:
     own, admin = _patient(store, store.driver.database.name), _patient(store, "admin")
     namespace = f"{own.database.name}.{store.jobs.name}"
     sharded = await _is_sharded(store, namespace)
+    await ownership.check(store)
     if place:
         await _check_shards(admin, set(place.values()))
     # First, so that the listing index serves the shard key and the server adds none of its own.

@@ -1,11 +1,13 @@
 """Wires a worker's parts together, and stops them in the right order."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
+from scheduler.client.caps import capped_concurrency
 from scheduler.client.core import Core
 from scheduler.heartbeat import Heartbeat
 from scheduler.registry import Spec
@@ -40,6 +42,8 @@ from scheduler.worker.slots import Slots
 from scheduler.worker.stock import Stock
 from scheduler.worker.stocks import Stocks
 from scheduler.worker.watchdog import Watchdog
+
+log = logging.getLogger("scheduler")
 
 
 class Crew:
@@ -119,6 +123,8 @@ class Crew:
         self.heartbeat.watchers.append(Watchdog(self.executor, self.heartbeat, on_overstay).look)
 
     def start(self) -> None:
+        for warning in capped_concurrency(self._specs.values(), self._core.settings):
+            log.warning("%s", warning)
         self._core.wakers.add(self._wake)
         self._core.pausers.add(self._set_paused)
         self.loops.start("poller", self._poll, self._core.settings.process_every.total_seconds())

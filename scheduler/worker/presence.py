@@ -8,7 +8,8 @@ from datetime import timedelta
 from scheduler.client.core import Core
 from scheduler.registry import Spec
 from scheduler.store import catalog, history, manage, workers
-from scheduler.store.indexes import ensure_expiry, ensure_indexes
+from scheduler.store.indexes import ensure_indexes
+from scheduler.store.ownership import ensure_expiry
 from scheduler.store.store import Store
 from scheduler.worker.declarer import Declarer
 from scheduler.worker.slots import Slots
@@ -38,6 +39,7 @@ class Presence:
     async def refresh(self, *, repair: bool) -> None:
         """With `repair`, it sets up afresh, as it must after someone has dropped the database."""
         if repair:
+            await self._core.ownership.check(self._store, with_helpers=True)
             await ensure_indexes(self._store)
             await ensure_expiry(self._store, "workers")
             await ensure_expiry(self._store, history.HELPER)

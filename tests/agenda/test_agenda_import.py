@@ -121,7 +121,8 @@ async def test_a_repeat_follows_agenda_unless_the_copy_was_touched(six, moving, 
 async def test_nothing_runs_until_an_interrupted_import_has_remembered_it(six, moving, db):
     app = await moving(six, "due")
     ran = record(app, "due")
-    db.create_collection("jobs_imports", validator={"never": True})
+    db.jobs_imports.insert_one({"name": "earlier", "print": b""})  # So that it is the scheduler's.
+    db.command("collMod", "jobs_imports", validator={"never": True})
     with pytest.raises(Refused):
         await import_agenda(app)
     await drain(app)

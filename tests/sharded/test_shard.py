@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from scheduler import InvalidArguments, Refused
+from scheduler import InvalidArguments, InvalidSettings, Refused
 from scheduler.store.indexes import JOB_INDEXES
 from tests.support.cluster import names_on
 from tests.support.processes import exit_code
@@ -39,6 +39,13 @@ async def test_the_command_places_a_name_that_has_no_jobs_yet(app, db, cluster, 
     for name in ("a=b", "c"):
         await app.now(name)
     assert (names_on(cluster, "config", db), names_on(cluster, "second", db)) == ({"c"}, {"a=b"})
+
+
+async def test_another_programs_collection_is_not_sharded(app, db):
+    db.jobs.insert_one({"title": "Plumber"})
+    with pytest.raises(InvalidSettings, match="SCHEDULER_COLLECTION"):
+        await app.shard()
+    assert (key_of(db), list(db.jobs.index_information())) == (None, ["_id_"])
 
 
 async def test_a_wrong_place_is_refused_before_anything_changes(app, db):

@@ -122,8 +122,8 @@ async def test_a_document_written_by_hand_fails_or_stays_and_harms_no_other(app,
     app.job("noop")(lambda: None)
     base = {"name": "noop", "state": "queued", "priority": 0, "nextRunAt": PAST, "data": {}}
     written = [base | {"_id": ObjectId()} | fields for fields, _ in BY_HAND]
+    good = await app.now("noop")  # First, so that the collection is the scheduler's.
     db.jobs.insert_many(written)
-    good = await app.now("noop")
     await drain(app)
     assert (await app.get(good.id)).state == "succeeded"
     stored = [db.jobs.find_one({"_id": document["_id"]}) for document in written]
