@@ -32,7 +32,7 @@ MAX_DEPTH = 50
 
 _UNCHANGED = frozenset((str, int, float, bool, type(None), ObjectId))
 _AS_ITSELF = frozenset((bool, float, bytes, type(None), ObjectId, UUID, Timestamp, MinKey, MaxKey))
-_AS_TEXT = (date, time, timedelta, PurePath, AnyUrl)
+_AS_TEXT = (date, time, timedelta, AnyUrl)
 _ADDRESSES = (IPv4Address, IPv4Network, IPv6Address, IPv6Network)
 
 PLAIN = _AS_ITSELF | {str, int, Decimal, datetime, Regex, DBRef}
@@ -291,6 +291,8 @@ def _simplify(value: Any) -> Any:
         return _init_fields(value)
     if isinstance(value, _AS_TEXT + _ADDRESSES):
         return to_jsonable_python(value)
+    if isinstance(value, PurePath):
+        return str(value)
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, UUID):

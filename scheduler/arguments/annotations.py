@@ -8,12 +8,12 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache, reduce
 from operator import getitem
-from types import SimpleNamespace, UnionType
+from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from bson import ObjectId
 from bson.errors import InvalidId
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter, ValidationError
 from typing_extensions import Format, get_annotations, is_typeddict
 
 from scheduler.arguments.records import class_name, is_record
@@ -76,6 +76,20 @@ class Annotation:
         return False
 
     @cached_property
+    def after_validators(self) -> "tuple[Annotation, Annotation] | None":
+        """For `Annotated[X, AfterValidator(f)]`, also with `| None`: `X`, and `f` on any value."""
+        alternatives = get_args(self.hint) if get_origin(self.hint) in (Union, UnionType) else ()
+        hint, *others = [one for one in alternatives if one is not NoneType] or [self.hint]
+        if others or get_origin(hint) is not Annotated:
+            return None
+        base, *metadata = get_args(hint)
+        if not (validators := [one for one in metadata if isinstance(one, AfterValidator)]):
+            return None
+        rest = [one for one in metadata if not isinstance(one, AfterValidator)]
+        without = Annotated[base, *rest] if rest else base
+        return Annotation(without), Annotation(Annotated[Any, *validators])
+
+    @cached_property
     def members(self) -> list[Any]:
         return list(_members(self.hint))
 
@@ -100,7 +114,8 @@ class Annotation:
         own `bases` that has the same name.
         """
         if name not in self._found:
-            loaded = [*self.classes, *_subclasses(self.classes)]
+            # A plain class has no shape, so its namesake is a subclass, such as asyncpg's UUID.
+            loaded = [c for c in (*self.classes, *_subclasses(self.classes)) if c not in PLAIN]
             short = name.partition(":")[2]
             alike = [c for c in loaded if c.__qualname__ == short and class_name(c) not in bases]
             found = [cls for cls in alike if class_name(cls) == name] or alike

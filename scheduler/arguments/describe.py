@@ -1,5 +1,6 @@
 """Writes down a value's shape: what its stored form does not tell."""
 
+import dataclasses
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -107,7 +108,7 @@ class Describer:
                 continue
             try:
                 _refuse_excluded(record, name, value)
-                encoded = self._encoder.value(value, in_model=exact)
+                encoded = self._encoder.value(value, in_model=True)
                 own = self.read_back(encoded)
                 shape = self.shape(value, own, exact)
             except BadValue as fault:
@@ -138,10 +139,11 @@ def _draft(record: Any, stored: Any) -> Any:
     """What validation makes of a record's stored form. None if that cannot be corrected."""
     try:
         draft = annotation_of(type(record)).convert(fresh(stored))
+        drafted = state_of(draft)
     except Exception:
         return None
     # Such an attribute comes from a dataclass's `__init__`, which validation does not call.
-    missing = state_of(record).keys() - state_of(draft).keys() - set(field_names(type(record)))
+    missing = state_of(record).keys() - drafted.keys() - set(field_names(type(record)))
     return None if missing and not validates_itself(type(record)) else draft
 
 
@@ -162,10 +164,11 @@ def _refuse_excluded(record: object, name: str, value: object) -> None:
         )
 
 
-def _is_made_afresh(record: object, name: str, value: object, drafted: dict[str, Any]) -> bool:
+def _is_made_afresh(record: Any, name: str, value: object, drafted: dict[str, Any]) -> bool:
     """Whether an attribute that cannot be stored is one that each instance makes for itself."""
     if not isinstance(record, BaseModel):
-        return name not in field_names(type(record))
-    if name in record.model_fields_set:
-        return False
-    return type(drafted[name]) is type(value) if name in drafted else name.startswith("_")
+        return not any(f.name == name and (f.init or f.compare) for f in dataclasses.fields(record))
+    if name in record.__private_attributes__:
+        return True
+    is_default = name in drafted and name not in record.model_fields_set
+    return is_default and type(drafted[name]) is type(value)

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import bson
 from bson.errors import BSONError
+from pydantic import SecretBytes
 
 from scheduler.arguments.describe import Describer, corrects
 from scheduler.arguments.rebuild import Shape
 from scheduler.arguments.records import is_record, state_of
 from scheduler.codec import BSON, MAX_DATA, BadValue, Encoder, as_bytes, as_read, check_size
-from scheduler.encryption import Keyring
+from scheduler.encryption import Encrypted, Keyring
 from scheduler.errors import InvalidArguments
 
 FORMAT = 2
@@ -24,7 +25,7 @@ _MAX_SHAPE = 20 * MAX_DATA
 
 class Payload(NamedTuple):
     data: dict[str, Any]
-    shapes: dict[str, bytes] | None = None
+    shapes: dict[str, bytes | Encrypted] | None = None
     format: int = 1
     """The oldest format whose workers give the handler the right values."""
 
@@ -61,7 +62,7 @@ def pack_by_name(keyring: Keyring, data: object, nonce: bytes | None = None) -> 
     describer = Describer(encoder, keyring)
     read = describer.read_back(stored)
     shapes = {key: describe(describer, key, passed[key], read[key]) for key in stored}
-    return assemble(stored, shapes, encoder.has_secrets or any(map(corrects, shapes.values())))
+    return assemble(encoder, stored, shapes, any(map(corrects, shapes.values())))
 
 
 def describe(describer: Describer, key: str, value: object, stored: object) -> Shape:
@@ -72,22 +73,30 @@ def describe(describer: Describer, key: str, value: object, stored: object) -> S
         raise InvalidArguments(f"Cannot store {where}: {fault.reason}.") from None
 
 
-def assemble(data: dict[str, Any], shapes: Mapping[str, Shape], needs_format_2: bool) -> Payload:
+def assemble(
+    encoder: Encoder, data: dict[str, Any], shapes: Mapping[str, Shape], needs_shapes: bool
+) -> Payload:
     read = as_read(data)
-    packed = {
+    packed: dict[str, Any] = {
         key: zlib.compress(as_bytes({"of": _digest(read[key]), "shape": shape}))
         for key, shape in shapes.items()
         if shape
     }
+    if encoder.has_secrets:
+        # A shape may hold an attribute that was made from a secret, such as a request header.
+        packed = {key: encoder.value(SecretBytes(one)) for key, one in packed.items()}
     if packed:
         check_size([data, packed], "data", MAX_DATA)
-    return Payload(data, packed or None, 2 if needs_format_2 else 1)
+    return Payload(data, packed or None, 2 if needs_shapes or encoder.has_secrets else 1)
 
 
-def read_shape(key: str, packed: object, value: object) -> Shape:
+def read_shape(keyring: Keyring, key: str, packed: Any, value: object) -> Shape:
     """The shape of an argument, unless its value has been changed since, as by middleware."""
+    packed = as_read({key: packed})[key]  # A lock's reply is decoded without the codec's types.
+    if isinstance(packed, Encrypted):
+        packed = keyring.decrypt_all(packed, []).get_secret_value()
     try:
-        unpacked = zlib.decompressobj().decompress(packed, _MAX_SHAPE)  # type: ignore[arg-type]
+        unpacked = zlib.decompressobj().decompress(packed, _MAX_SHAPE)
         entry = bson.decode(unpacked, BSON)[""]
         shape: Shape = entry["shape"]
         return shape if entry["of"] == _digest(value) else None

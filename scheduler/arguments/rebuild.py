@@ -7,8 +7,9 @@ from contextlib import suppress
 from datetime import date, time, timedelta
 from enum import Enum
 from typing import Any
+from uuid import UUID
 
-from bson import Int64
+from bson import Int64, ObjectId
 from pydantic import BaseModel, ValidationError
 
 from scheduler.arguments.annotations import CONTAINERS, Annotation, annotation_of
@@ -41,6 +42,9 @@ class Rebuilder:
         """A plain value becomes the annotated type, unless it is `exact`, as a model's field is."""
         if shape is None:
             return fresh(stored) if exact else convert(annotation, fresh(stored))
+        if not exact and annotation.after_validators:  # pydantic runs them only for a plain value.
+            without, validators = annotation.after_validators
+            return convert(validators, self.value(stored, shape, without))
         if shape["kind"] == "record":
             return self._record(stored, shape, annotation, exact)
         if shape["kind"] == "value":
@@ -76,6 +80,10 @@ class Rebuilder:
         if class_name(type(value)) == shape["class"]:
             if "lossy" in shape:
                 raise BadValue(f"this {_short(shape)} cannot be stored without changing it")
+        elif isinstance(value, UUID | ObjectId) and value == stored:
+            return (
+                value  # A driver's subclass of an id becomes the annotated class, also in a model.
+            )
         elif exact or not _is_stored_as(value, stored):
             raise _other_class(shape, value)
         return self._checked(value, shape) if isinstance(value, Enum) else value

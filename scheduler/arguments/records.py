@@ -11,6 +11,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.dataclasses import is_pydantic_dataclass
 
+from scheduler.codec import BadValue
+
 _EXTRA = "__pydantic_extra__"
 
 
@@ -51,8 +53,12 @@ def state_of(record: Any) -> dict[str, Any]:
         if not isinstance(getattr(cls, name, None), cached_property) and name != "__orig_class__"
     }
     for name in field_names(cls):
-        with suppress(AttributeError):  # A field with init=False may never have been set.
-            state[name] = getattr(record, name)
+        try:
+            with suppress(AttributeError):  # A field with init=False may never have been set.
+                state[name] = getattr(record, name)
+        except Exception as error:  # SQLAlchemy loads a relationship here, which needs a session.
+            reason = f"reading it raised {type(error).__name__}; load it first, or pass an id"
+            raise BadValue(reason).inside(name) from None
     return state
 
 

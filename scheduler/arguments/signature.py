@@ -122,7 +122,7 @@ class Arguments:
         if not shapes and secrets is None:
             return self._restore(data)
         read = {
-            key: read_shape(key, one, data[key])
+            key: read_shape(self.keyring, key, one, data[key])
             for key, one in (shapes or {}).items()
             if key in data
         }
@@ -155,15 +155,16 @@ class Arguments:
             if annotation := self._annotation(key):
                 with suppress(Exception):  # It may work with a shape. If not, `_restore` says why.
                     converted[key] = annotation.convert(fresh(read[key]))
-                if key not in converted or not same(value, converted[key]):
-                    shapes[key] = describe(describer, key, value, read[key])
+                    if same(value, converted[key]):
+                        continue
+                shapes[key] = describe(describer, key, value, read[key])
         restored = self._restore(read, describer.read_back(shapes), Rebuilder(describer.classes))
         needed = {
             key: shape
             for key, shape in shapes.items()
             if shape and not (key in converted and same(restored[key], converted[key]))
         }
-        return assemble(stored, needed, bool(needed) or encoder.has_secrets), restored
+        return assemble(encoder, stored, needed, bool(needed)), restored
 
     def _restore(
         self,

@@ -2,14 +2,17 @@
 
 from datetime import datetime
 from decimal import Decimal
+from uuid import UUID
 
 import beanie
 import bson
 import odmantic
+import pydantic
 import pymongo
 import pytest
-from sqlalchemy import create_engine, orm
+from sqlalchemy import ForeignKey, create_engine, orm
 
+from scheduler import InvalidArguments
 from tests.support.waiting import drain
 
 NAIVE = datetime.fromisoformat("2027-01-01T09:30:00.123")
@@ -123,3 +126,53 @@ def test_a_sqlalchemy_dataclass_keeps_its_id_and_can_join_a_session(carry):
         assert (arrived.id, arrived.item) == (1, "tea")
         assert session.merge(arrived) is order
     engine.dispose()
+
+
+class Customer(Table):
+    __tablename__ = "customers"
+    id: orm.Mapped[int] = orm.mapped_column(init=False, primary_key=True)
+    name: orm.Mapped[str]
+    notes: orm.Mapped[list["Note"]] = orm.relationship(init=False, back_populates="customer")
+
+
+class Note(Table):
+    __tablename__ = "notes"
+    id: orm.Mapped[int] = orm.mapped_column(init=False, primary_key=True)
+    customer_id: orm.Mapped[int] = orm.mapped_column(ForeignKey("customers.id"), init=False)
+    customer: orm.Mapped[Customer] = orm.relationship(init=False, back_populates="notes")
+
+
+def test_a_sqlalchemy_relationship_that_cannot_be_loaded_is_refused(carry):
+    engine = create_engine("sqlite://")
+    Table.metadata.create_all(engine)
+    with orm.Session(engine) as session:
+        session.add(customer := Customer(name="Ada"))
+        session.commit()
+        session.refresh(customer)
+    engine.dispose()
+    with pytest.raises(InvalidArguments, match=r"x\.notes: reading it raised DetachedInstance"):
+        carry(Customer, customer)
+
+
+# asyncpg gives such values: a subclass that has the name of its base.
+DriverUuid = type("UUID", (UUID,), {})
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+@pytest.mark.parametrize(
+    ("annotation", "id"), [(bson.ObjectId, odmantic.ObjectId()), (UUID, DriverUuid(int=1))]
+)
+def test_a_librarys_subclass_of_an_id_arrives_as_the_annotated_class(
+    carry, annotation, id, by_name
+):
+    config = {"arbitrary_types_allowed": True}
+    model = pydantic.create_model("Row", id=(annotation, ...), __config__=config)
+    assert carry(annotation, id, by_name=by_name)[0] == id
+    assert carry(model, model(id=id), by_name=by_name)[0].id == id
+
+
+def test_a_sqlalchemy_relationship_that_points_back_is_refused(carry):
+    customer = Customer(name="Ada")
+    customer.notes.append(Note())
+    with pytest.raises(InvalidArguments, match=r"notes\[0\]\.customer: it contains itself"):
+        carry(Customer, customer)

@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel, SecretBytes, SecretStr
 
 from scheduler import InvalidArguments, InvalidSettings, JobFailed, Limit, current_job
+from scheduler.encryption import Encrypted
 from tests.support.processes import exit_code
 from tests.support.waiting import drain
 
@@ -188,3 +189,26 @@ async def test_a_child_process_gets_secrets_and_shapes_and_shows_no_secret(app, 
     assert "Using ***" in worker.output()
     assert "hunter2" not in worker.output()
     assert b"hunter2" not in stored(db)
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_an_attribute_that_was_made_from_a_secret_is_stored_encrypted(carry, by_name):
+    class Api(BaseModel):
+        token: SecretStr
+        _header: str = ""
+
+    api = Api(token=TOKEN)
+    api._header = f"Bearer {TOKEN}"
+    arrived, payload = carry(Api, api, by_name=by_name)
+    assert arrived == api
+    assert isinstance(payload.shapes["x"], Encrypted)
+
+
+async def test_a_schedule_with_an_encrypted_shape_is_unchanged_when_declared_again(app, db):
+    sign_in = define(app)
+    arguments = (SecretStr(TOKEN), Login(password=TOKEN))
+    await sign_in.every("1 hour", *arguments)
+    before = list(raw(db, "jobs"))
+    await sign_in.every("1 hour", *arguments)
+    assert "shapes" in before[0]
+    assert list(raw(db, "jobs")) == before

@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, Flag, StrEnum
 from ipaddress import IPv4Address
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 from uuid import uuid4
 from zoneinfo import ZoneInfo
@@ -17,7 +17,7 @@ from zoneinfo import ZoneInfo
 import bson
 import pydantic
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, RootModel
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, RootModel
 from typing_extensions import TypeAliasType, TypedDict
 
 from scheduler import InvalidArguments
@@ -295,12 +295,6 @@ def test_the_documented_conversions_apply(carry, annotation, value, arrives, by_
     assert (arrived, type(arrived)) == (arrives, type(arrives))
 
 
-def connected_counter():
-    counter = Counter()
-    counter._since = threading.Event()
-    return counter
-
-
 @pytest.mark.parametrize(
     ("annotation", "value", "fault"),
     [
@@ -309,7 +303,6 @@ def connected_counter():
         (datetime, DAY, "its type is date, and the annotation would turn it into datetime"),
         (Point, Point("far"), "x.x: Input should be a valid number"),
         (Annotated[list[Patch], Field(min_length=2)], [Patch()], "at least 2 items"),
-        (Counter, connected_counter(), r"data\.x\._since: its type is Event"),
         (bson.Code, bson.Code("x", {"y": 1}), "x: "),
         (re.Pattern, re.compile("a"), "its type is Pattern"),
     ],
@@ -396,3 +389,60 @@ def test_a_damaged_shape_is_named():
     payload = pack_by_name(Keyring(), {"x": Sms(to="x")})._replace(shapes={"x": b"junk"})
     with pytest.raises(InvalidArguments, match=r"damaged in shapes\.x"):
         _restore(Sms, payload)
+
+
+def first_only(items):
+    return items[:1]
+
+
+def under_srv(path):
+    return Path("srv") / path
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+@pytest.mark.parametrize(
+    ("annotation", "value", "expected"),
+    [
+        (Annotated[tuple[int, ...], AfterValidator(first_only)], (1, 2), (1,)),
+        (Annotated[Path, AfterValidator(under_srv)], Path("a"), Path("srv/a")),
+        (Annotated[Path, AfterValidator(under_srv)] | None, Path("a"), Path("srv/a")),
+        (list[Annotated[Path, AfterValidator(under_srv)]], [Path("a")], [Path("srv/a")]),
+        (
+            Annotated[list[Email | Sms], AfterValidator(first_only)],
+            [Sms(to="x")] * 2,
+            [Sms(to="x")],
+        ),
+    ],
+)
+def test_a_validator_in_a_parameters_annotation_runs_once(
+    carry, annotation, value, expected, by_name
+):
+    assert carry(annotation, value, by_name=by_name)[0] == expected
+
+
+def test_an_attribute_that_holds_a_connection_arrives_as_in_a_new_instance(carry):
+    class Model(BaseModel):
+        _connection = None
+
+    @dataclass
+    class Data:
+        connection: Any = field(default=None, init=False, compare=False)
+
+    model, data = Model(), Data()
+    model._connection = data.connection = threading.Lock()
+    assert carry(Model, model)[0]._connection is None
+    assert carry(Data, data)[0].connection is None
+
+
+def test_a_naive_datetime_in_a_field_with_init_false_arrives_equal(carry):
+    @dataclass
+    class Stamped:
+        at: datetime = field(init=False)
+
+    stamped = Stamped()
+    stamped.at = NOON.replace(tzinfo=None, microsecond=1)
+    assert carry(Stamped, stamped)[0] == stamped
+
+
+def test_a_pure_path_arrives_equal(carry):
+    assert carry(PurePosixPath, PurePosixPath("a/b"))[0] == PurePosixPath("a/b")
