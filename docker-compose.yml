@@ -2,6 +2,8 @@ services:
   mongo:
     image: mongo:8.0
     command: ["mongod", "--replSet", "rs0", "--bind_ip_all"]
+    # The image sets this to 0, with which MongoDB 8 does not run on Linux kernels from 6.19.
+    environment: {GLIBC_TUNABLES: glibc.pthread.rseq=1}
     # This server asks for no password, so it must stay on loopback.
     ports: ["127.0.0.1:${MONGO_PORT:-27017}:27017"]
     volumes: ["mongo:/data/db"]

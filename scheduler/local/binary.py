@@ -13,6 +13,7 @@ from pathlib import Path
 from scheduler.errors import SchedulerError
 from scheduler.local import versions
 from scheduler.local.versions import Version
+from scheduler.settings import read_variable
 
 _PROGRAM = "Library/bin/mongod.exe" if sys.platform == "win32" else "bin/mongod"
 _EXTRA = ("filelock", "platformdirs", "rattler")
@@ -28,7 +29,7 @@ def find_mongod(directory: Path | None = None) -> Path:
 
     The last two can open the data in `directory`, if there is any.
     """
-    if chosen := os.environ.get("SCHEDULER_MONGOD"):
+    if chosen := read_variable("mongod"):
         program = shutil.which(os.path.expanduser(chosen))
         if not program or _version_of(program) < versions.OLDEST:
             raise LocalMongoError(

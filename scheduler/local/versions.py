@@ -32,7 +32,11 @@ def server_environment() -> dict[str, str]:
 
 def for_new_data() -> Version:
     # conda-forge builds 7.0 for every system, and 8.0 at least for Linux.
-    return NEWEST if sys.platform == "linux" and not kernel_rules_out_8() else OLDEST
+    if sys.platform != "linux" or kernel_rules_out_8():
+        return OLDEST
+    # MongoDB's release notes name these kernels as ones that 8.0 refuses, so do not rely on glibc.
+    kernel = tuple(map(int, re.findall(r"\d+", platform.release())[:3]))
+    return OLDEST if (6, 19) <= kernel <= (7, 0, 13) else NEWEST
 
 
 def of_data(directory: Path) -> Version | None:

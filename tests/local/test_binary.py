@@ -65,7 +65,9 @@ def test_an_old_mongod_on_the_path_is_passed_over(tmp_path, installs):
         ("6.19.0-rc1", "2.31", "7.0"),
         ("7.0.0-14-generic", "2.34", "7.0"),
         ("7.0.0-14-generic", "", "7.0"),
-        ("7.0.0-14-generic", "2.35", "8.0"),
+        ("7.0.13-14-generic", "2.35", "7.0"),
+        ("7.0.14", "2.35", "8.0"),
+        ("7.1.0", "2.34", "7.0"),
     ],
 )
 def test_new_data_gets_a_release_that_the_kernel_can_run(

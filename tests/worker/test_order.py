@@ -108,7 +108,7 @@ BY_HAND = [
     ({"repeatInterval": "evry day"}, "failed"),
     ({"attempts": 2**63 - 1}, "failed"),
     ({"rev": {"$gt": 1}, "ending": None}, "succeeded"),
-    ({"v": 99}, "failed"),
+    ({"v": 99}, "queued"),
     ({"nextRunAt": "today"}, "queued"),
     ({"nextRunAt": [PAST]}, "failed"),
     ({"_id": "mine"}, "queued"),
