@@ -92,7 +92,6 @@ def assemble(
 
 def read_shape(keyring: Keyring, key: str, packed: Any, value: object) -> Shape:
     """The shape of an argument, unless its value has been changed since, as by middleware."""
-    packed = as_read({key: packed})[key]  # A lock's reply is decoded without the codec's types.
     if isinstance(packed, Encrypted):
         packed = keyring.decrypt_all(packed, []).get_secret_value()
     try:

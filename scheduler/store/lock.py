@@ -18,7 +18,7 @@ from scheduler.store.store import Store
 
 _UNUSED = {"lockExpiresAt": 0, "lastRunAt": 0}
 _NO_SUSPECTS = {"losses": {"$not": {"$gte": UNSTOCKED_LOSSES}}}
-_USERS = frozenset(("data", "meta", "checkpoint", "result"))
+_USERS = frozenset(("data", "shapes", "meta", "checkpoint", "result"))
 
 
 class Claim(NamedTuple):
