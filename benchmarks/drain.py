@@ -8,8 +8,8 @@ import pymongo
 
 from benchmarks.servers import Measures, fresh_app, timed
 from scheduler import Scheduler
-from scheduler.store.connections import DURABLE
-from scheduler.store.indexes import LOCK_ORDER, LOCKABLE
+from scheduler.store.mongo.connections import DURABLE
+from scheduler.store.mongo.indexes import LOCK_ORDER, LOCKABLE
 
 OUTCOME_BATCH = 100
 

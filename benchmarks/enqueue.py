@@ -12,7 +12,7 @@ from motor.motor_asyncio import AsyncIOMotorClient
 
 from benchmarks.servers import Measures
 from scheduler import Scheduler
-from scheduler.store.connections import DURABLE
+from scheduler.store.mongo.connections import DURABLE
 
 DRIVERS: dict[str, Any] = {
     "blocking": pymongo.MongoClient,

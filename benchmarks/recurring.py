@@ -6,7 +6,7 @@ import pymongo
 
 from benchmarks import drain
 from benchmarks.servers import Measures, fresh_app, timed
-from scheduler.store.connections import DURABLE
+from scheduler.store.mongo.connections import DURABLE
 
 WHEN = "day at 8am"
 

@@ -10,7 +10,7 @@ import pymongo
 
 from scheduler import Scheduler
 from scheduler.local import Mongod, initiate
-from scheduler.store.connections import DURABLE
+from scheduler.store.mongo.connections import DURABLE
 from tests.support.cluster import two_shards
 
 Measures = dict[str, tuple[Callable[[], float], Callable[[], float]]]

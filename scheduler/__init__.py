@@ -1,8 +1,6 @@
 """A job scheduler that keeps its jobs in MongoDB."""
 
 from scheduler.app import Scheduler
-from scheduler.client.task import BlockingTask, RunningTask, Task, TaskInfo
-from scheduler.context import JobContext, current_job
 from scheduler.debounce import Debounce
 from scheduler.errors import (
     InvalidArguments,
@@ -17,10 +15,12 @@ from scheduler.errors import (
     Unavailable,
 )
 from scheduler.events import Event
-from scheduler.job import Job, Page, Run, State
-from scheduler.limits import Limit, Rate
-from scheduler.retry import Abort, Retry, Snooze
-from scheduler.stats import Finding, Stats, Tally, WorkerInfo
+from scheduler.model.context import JobContext, current_job
+from scheduler.model.job import Job, Page, Run, State
+from scheduler.model.limits import Limit, Rate
+from scheduler.model.retry import Abort, Retry, Snooze
+from scheduler.model.stats import Finding, Stats, Tally, WorkerInfo
+from scheduler.tasks.task import BlockingTask, RunningTask, Task, TaskInfo
 from scheduler.when import Cron, next_runs
 
 __all__ = [

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, ove
 
 from pydantic import SecretStr
 
-from scheduler.client.blocking import BlockingClient
-from scheduler.client.client import Client
-from scheduler.client.core import Core
+from scheduler.client import Client
 from scheduler.client.definition import Definition
-from scheduler.clock import Clock
+from scheduler.client.sync import BlockingClient
 from scheduler.errors import InvalidArguments, InvalidSettings
-from scheduler.handlers import default_name
-from scheduler.registry import DefinitionOptions
+from scheduler.model.clock import Clock
+from scheduler.model.handlers import default_name
+from scheduler.model.registry import DefinitionOptions
+from scheduler.runtime import Core
 from scheduler.settings import Settings, load_settings
 from scheduler.store.kinds import database_blocks
 

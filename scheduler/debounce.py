@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from scheduler.checks import Key, check_flag, check_key
-from scheduler.clock import later
+from scheduler.model.checks import Key, check_flag, check_key
+from scheduler.model.clock import later
 from scheduler.when import Duration, parse_duration
 
 

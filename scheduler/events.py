@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
-from scheduler.job import Job
+from scheduler.model.job import Job
 
 EventType = Literal["started", "succeeded", "failed", "retrying", "cancelled", "error", "stopped"]
 EVENT_TYPES: tuple[str, ...] = get_args(EventType)

@@ -4,9 +4,9 @@ import random
 from dataclasses import replace
 from datetime import timedelta
 
-from scheduler.locked import LockedJob
-from scheduler.outcome import Failed, Lost, Snoozed, describe
-from scheduler.retry import Abort, Retry, Snooze
+from scheduler.model.locked_job import LockedJob
+from scheduler.model.outcome import Failed, Lost, Snoozed, describe
+from scheduler.model.retry import Abort, Retry, Snooze
 
 # From so many lost locks on, a job may be what kills workers.
 UNSTOCKED_LOSSES = 2

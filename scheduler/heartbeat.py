@@ -18,10 +18,10 @@ from typing import Any
 from bson import ObjectId
 
 from scheduler.errors import SchedulerError
+from scheduler.model.outcome import Stop
 from scheduler.notes import Notes
-from scheduler.outcome import Stop
 from scheduler.store import renew
-from scheduler.store.driver import Collection, Slow, step
+from scheduler.store.mongo.driver import Collection, Slow, step
 from scheduler.store.store import Store
 
 log = logging.getLogger("scheduler")

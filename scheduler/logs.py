@@ -8,13 +8,13 @@ import sys
 from datetime import UTC, datetime
 from typing import Any, ClassVar, TextIO
 
-from scheduler.context import active
-from scheduler.redact import redact
+from scheduler.model.context import active
+from scheduler.model.redact import redact
 from scheduler.settings import Settings
 
 log = logging.getLogger("scheduler")
 
-_OWN_LOGGERS = ("scheduler", "scheduler.job")
+_OWN_LOGGERS = ("scheduler", "scheduler.model.job")
 _NOT_EXTRAS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _MAX_DEPTH = 8
 # Control characters, line separators, and the marks that reorder text on a screen.

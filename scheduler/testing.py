@@ -22,15 +22,15 @@ from pydantic import SecretStr
 from pymongo.errors import PyMongoError
 
 from scheduler.app import Scheduler
-from scheduler.checks import check_count, check_id, check_name
-from scheduler.codec import MAX_CHECKPOINT, encode
-from scheduler.context import JobContext, active
 from scheduler.discovery import import_app
 from scheduler.errors import InvalidArguments, InvalidSettings, SchedulerError
-from scheduler.job import Job, State
-from scheduler.locked import LockedJob
-from scheduler.options import check_span
-from scheduler.redact import redact
+from scheduler.model.checks import check_count, check_id, check_name
+from scheduler.model.codec import MAX_CHECKPOINT, encode
+from scheduler.model.context import JobContext, active
+from scheduler.model.job import Job, State
+from scheduler.model.locked_job import LockedJob
+from scheduler.model.options import check_span
+from scheduler.model.redact import redact
 from scheduler.settings import load_settings, read_variable
 from scheduler.when import Duration, parse_duration, parse_moment
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from scheduler.context import JobContext
-from scheduler.hooks import CallNext, Hooks
-from scheduler.outcome import Failed
-from scheduler.retry import Snooze
+from scheduler.model.context import JobContext
+from scheduler.model.hooks import CallNext, Hooks
+from scheduler.model.outcome import Failed
+from scheduler.model.retry import Snooze
 
 try:
     from opentelemetry import context, propagate, trace

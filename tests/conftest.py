@@ -5,7 +5,7 @@ import pymongo
 import pytest
 
 from scheduler import Scheduler
-from scheduler.codec import BSON
+from scheduler.model.codec import BSON
 
 pytest.register_assert_rewrite("tests.support")  # Plugins that are imported before they load.
 

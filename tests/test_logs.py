@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 from rich.logging import RichHandler
 
-from scheduler.context import active
 from scheduler.logs import configure_logging
+from scheduler.model.context import active
 from scheduler.settings import load_settings
 from tests.support.processes import exit_code
 from tests.support.waiting import until
@@ -263,4 +263,4 @@ def test_with_the_format_none_log_level_is_for_the_schedulers_loggers(start):
     before = logging.root.level
     start("none", log_level="DEBUG")
     assert (logging.root.level, logging.root.handlers) == (before, [])
-    assert logging.getLogger("scheduler.job").isEnabledFor(logging.DEBUG)
+    assert logging.getLogger("scheduler.model.job").isEnabledFor(logging.DEBUG)

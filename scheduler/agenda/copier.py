@@ -8,12 +8,12 @@ from bson import ObjectId
 from scheduler.agenda.report import Findings, ImportReport
 from scheduler.agenda.source import fingerprint
 from scheduler.agenda.translate import Rules, translate
-from scheduler.codec import as_read
 from scheduler.errors import InvalidArguments, InvalidSchedule
-from scheduler.registry import Spec
+from scheduler.model.codec import as_read
+from scheduler.model.registry import Spec
 from scheduler.store import agenda
 from scheduler.store.agenda import Copy, Earlier, Noted
-from scheduler.store.driver import Document
+from scheduler.store.mongo.driver import Document
 from scheduler.store.store import Store
 
 RulesFor = Callable[[Document, str | None], Awaitable[Rules]]

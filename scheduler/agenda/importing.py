@@ -10,11 +10,11 @@ from scheduler.agenda.report import ImportReport
 from scheduler.agenda.source import repeats
 from scheduler.agenda.translate import Rules
 from scheduler.app import Scheduler
-from scheduler.checks import check_flag, check_keywords, check_name
-from scheduler.client.core import Calls
 from scheduler.errors import InvalidArguments
-from scheduler.store import agenda, catalog
-from scheduler.store.driver import Document, step
+from scheduler.model.checks import check_flag, check_keywords, check_name
+from scheduler.runtime import Calls
+from scheduler.store import agenda, definitions
+from scheduler.store.mongo.driver import Document, step
 from scheduler.store.store import Store
 from scheduler.when import parse_zone
 
@@ -75,7 +75,7 @@ class _Import(Calls):
             await source.check_against(store)
             if not report.dry_run:
                 await self._writer()
-            keep_of = await catalog.keep_of(store, core.registry.specs, core.settings.keep)
+            keep_of = await definitions.keep_of(store, core.registry.specs, core.settings.keep)
 
             async def rules_for(document: Document, copied_as: str | None) -> Rules:
                 return await self._rules(source, keep_of, document, copied_as)
@@ -116,7 +116,7 @@ class _Import(Calls):
     async def _rules(
         self,
         source: agenda.Source,
-        keep_of: catalog.KeepOf,
+        keep_of: definitions.KeepOf,
         document: Document,
         copied_as: str | None,
     ) -> Rules:

@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 
 from scheduler.agenda.rhythm import interval_text, read_interval, read_line, read_time_of_day
 from scheduler.agenda.source import AgendaJob
-from scheduler.arguments import Payload
-from scheduler.clock import EPOCH
-from scheduler.declaration import Timing, read_declaration
 from scheduler.errors import InvalidSchedule
+from scheduler.model.arguments import Payload
+from scheduler.model.clock import EPOCH
+from scheduler.model.recurring import Timing, read_declaration
 from scheduler.when import Timetable, parse_zone
 from scheduler.when.patterns import Days
 

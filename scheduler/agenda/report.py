@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from scheduler.codec import to_json
-from scheduler.store.driver import Document
+from scheduler.model.codec import to_json
+from scheduler.store.mongo.driver import Document
 
 MAX_FINDINGS = 10_000
 MAX_IDS = 100_000

@@ -7,9 +7,9 @@ from typing import Any
 
 import bson
 
-from scheduler.codec import BSON
 from scheduler.errors import InvalidArguments
-from scheduler.store.driver import Document
+from scheduler.model.codec import BSON
+from scheduler.store.mongo.driver import Document
 
 _TIMES = ("nextRunAt", "lockedAt", "lastRunAt", "lastFinishedAt", "failedAt")
 FIELDS = {

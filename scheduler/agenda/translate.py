@@ -9,16 +9,16 @@ from bson import ObjectId
 
 from scheduler.agenda.recurring import read_recurrence
 from scheduler.agenda.source import FIELDS, AgendaJob, repeats
-from scheduler.arguments import Payload, encode_data
-from scheduler.checks import check_key, check_name, check_priority
-from scheduler.codec import MAX_RESULT, encode
-from scheduler.declaration import Declaration
 from scheduler.errors import InvalidArguments, InvalidSchedule
-from scheduler.job import State
-from scheduler.options import Options
+from scheduler.model.arguments import Payload, encode_data
+from scheduler.model.checks import check_key, check_name, check_priority
+from scheduler.model.codec import MAX_RESULT, encode
+from scheduler.model.job import State
+from scheduler.model.options import Options
+from scheduler.model.recurring import Declaration
 from scheduler.store.change import end_fields, present
-from scheduler.store.driver import Document
 from scheduler.store.enqueue import template
+from scheduler.store.mongo.driver import Document
 from scheduler.store.schedules import new_schedule, no_run_left, repeat_fields
 
 _MAX_REASON = 2000

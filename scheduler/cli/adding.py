@@ -8,7 +8,7 @@ from scheduler.app import Scheduler
 from scheduler.cli import flags
 from scheduler.cli.common import AppOption, connected
 from scheduler.cli.output import JsonOption, dated, print_json, say
-from scheduler.job import Job
+from scheduler.model.job import Job
 
 Moment = Annotated[
     str,

@@ -10,9 +10,9 @@ import typer
 from scheduler.app import Scheduler
 from scheduler.discovery import describe_failure, has_module, import_app
 from scheduler.errors import InvalidSettings, SchedulerError
-from scheduler.redact import redact
+from scheduler.model.redact import redact
 from scheduler.settings import load_settings
-from scheduler.store.connections import hasten_exit
+from scheduler.store.mongo.connections import hasten_exit
 
 AppOption = Annotated[
     str | None,

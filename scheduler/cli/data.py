@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from scheduler.codec import MAX_DATA, MAX_DEPTH
 from scheduler.errors import InvalidArguments
+from scheduler.model.codec import MAX_DATA, MAX_DEPTH
 
 # JSON's escapes and indentation take more room than the stored data.
 MAX_BYTES = 8 * MAX_DATA

@@ -9,7 +9,7 @@ import typer
 from scheduler.cli.common import split_commas
 from scheduler.cli.data import read_object, read_objects
 from scheduler.debounce import Debounce
-from scheduler.retry import Retry
+from scheduler.model.retry import Retry
 
 
 def _flag(panel: str, metavar: str | None, help: str, *names: str) -> Any:

@@ -13,8 +13,8 @@ from scheduler.cli import selecting
 from scheduler.cli.common import AppOption, connected
 from scheduler.cli.output import Cell, JsonOption, as_text, note, print_table, shortened, styled
 from scheduler.cli.progress import working
-from scheduler.job import Job, State
-from scheduler.selector import Selection
+from scheduler.model.job import Job, State
+from scheduler.model.selector import Selection
 from scheduler.when.wording import relative
 
 _PAGE = 200

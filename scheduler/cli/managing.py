@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 from scheduler.app import Scheduler
-from scheduler.checks import check_name
 from scheduler.cli import selecting
 from scheduler.cli.adding import Moment
 from scheduler.cli.common import AppOption, connected
@@ -17,8 +16,9 @@ from scheduler.cli.flags import Timezone
 from scheduler.cli.output import JsonOption, counted, note, print_json, say
 from scheduler.cli.progress import working
 from scheduler.errors import InvalidArguments, SchedulerError
-from scheduler.job import State
-from scheduler.selector import Selection, read_strict_selector
+from scheduler.model.checks import check_name
+from scheduler.model.job import State
+from scheduler.model.selector import Selection, read_strict_selector
 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Only remove ever does.")]
 JobNames = Annotated[list[str] | None, typer.Argument(metavar="NAME", help="Job names.")]

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from scheduler.codec import to_json
-from scheduler.redact import redact
+from scheduler.model.codec import to_json
+from scheduler.model.redact import redact
 from scheduler.when import parse_zone
 from scheduler.when.wording import relative
 

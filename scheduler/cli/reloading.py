@@ -15,7 +15,7 @@ from scheduler.cli import children
 from scheduler.cli.common import load_app
 from scheduler.errors import SchedulerError
 from scheduler.settings import load_settings
-from scheduler.sources import FILES
+from scheduler.settings.sources import FILES
 
 _TICK = 0.1
 _PROBE = f"import sys, {__name__} as reloading; reloading.report(sys.argv[1])"

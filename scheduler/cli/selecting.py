@@ -7,8 +7,8 @@ from bson import ObjectId
 
 from scheduler.cli.common import split_commas
 from scheduler.cli.data import read_objects
-from scheduler.job import State
-from scheduler.selector import Selection, read_selector
+from scheduler.model.job import State
+from scheduler.model.selector import Selection, read_selector
 
 
 def _selector(flag: str, metavar: str | None, help: str) -> Any:

@@ -11,8 +11,8 @@ from scheduler.cli import selecting
 from scheduler.cli.common import AppOption, connected
 from scheduler.cli.output import JsonOption, as_text, dated, print_json, say, shortened
 from scheduler.errors import InvalidArguments
-from scheduler.job import Job
-from scheduler.selector import Selection
+from scheduler.model.job import Job
+from scheduler.model.selector import Selection
 
 _PARENTS = 20
 _VALUE = 2000

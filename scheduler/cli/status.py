@@ -9,9 +9,9 @@ from scheduler.cli.common import AppOption, connected, open_app
 from scheduler.cli.output import STYLES, Cell, JsonOption, note, print_json, print_table, styled
 from scheduler.cli.progress import working
 from scheduler.errors import SchedulerError, Unavailable
-from scheduler.job import UNFINISHED, State
+from scheduler.model.job import UNFINISHED, State
+from scheduler.model.stats import Finding, Stats
 from scheduler.settings import load_settings
-from scheduler.stats import Finding, Stats
 from scheduler.when.wording import relative, span
 
 _RARE = (State.WAITING, State.CANCELLED)  # Left out while empty, so that a table fits a terminal.

@@ -9,11 +9,11 @@ import typer
 from scheduler.app import Scheduler
 from scheduler.cli.common import AppOption, load_app, split_commas
 from scheduler.logs import configure_logging
-from scheduler.worker.monitoring.server import Server, parse_address
-from scheduler.worker.monitoring.status import Monitor, Status
-from scheduler.worker.service import Service
+from scheduler.worker.service.service import Service
+from scheduler.worker.service.supervisor import Supervisor
 from scheduler.worker.supervision.link import OPTION, Link
-from scheduler.worker.supervision.supervisor import Supervisor
+from scheduler.worker.telemetry.server import Server, parse_address
+from scheduler.worker.telemetry.status import Monitor, Status
 
 
 def worker(
@@ -66,7 +66,7 @@ def worker(
 def _serve(
     address: tuple[str, int], app: Scheduler, status: Callable[[], Status], *, runs_jobs: bool
 ) -> None:
-    from scheduler.worker.monitoring.metrics import Metrics  # No other command needs Prometheus.
+    from scheduler.worker.telemetry.metrics import Metrics  # No other command needs Prometheus.
 
     metrics = Metrics(status, lambda: app.sync.stats(ended=False), with_default=runs_jobs)
     Server(address, status, metrics.render).start()

@@ -1,1 +1,35 @@
-"""The calls that applications make. Each is written once, as a coroutine."""
+"""All of an app's calls, as one object."""
+
+from scheduler.client.admin import Checking
+from scheduler.client.enqueue import Scheduling
+from scheduler.client.inspecting import Inspecting
+from scheduler.client.locking import Locking
+from scheduler.client.manage import Managing
+from scheduler.client.pausing import Pausing
+from scheduler.client.query import Querying
+from scheduler.client.sharding import Sharding
+from scheduler.client.throttle import Throttling
+from scheduler.client.watch import Watching
+from scheduler.tasks.task_list import Tasks
+
+
+class Client(
+    Scheduling,
+    Querying,
+    Watching,
+    Managing,
+    Pausing,
+    Locking,
+    Throttling,
+    Tasks,
+    Inspecting,
+    Checking,
+    Sharding,
+):
+    async def close(self) -> None:
+        """Close the connections that the scheduler opened. A later call opens new ones.
+
+        They stay open if a lock or a task is still held, which needs them to be renewed.
+        """
+        if not any(heartbeat.holding for heartbeat in self._core.heartbeats):
+            await self._core.connections.close(blocking=self._blocking)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from scheduler.registry import Spec
+from scheduler.model.registry import Spec
 from scheduler.settings import Settings
 
 

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
-from scheduler.checks import check_keywords
-from scheduler.client.batches import Items
-from scheduler.client.client import Client
-from scheduler.client.core import Core
-from scheduler.declaration import EveryOptions
-from scheduler.job import Job
-from scheduler.options import JobOptions
-from scheduler.registry import Spec
+from scheduler.client import Client
+from scheduler.model.batches import Items
+from scheduler.model.checks import check_keywords
+from scheduler.model.job import Job
+from scheduler.model.options import JobOptions
+from scheduler.model.recurring import EveryOptions
+from scheduler.model.registry import Spec
 from scheduler.repeat import Every
-from scheduler.store.driver import step
+from scheduler.runtime import Core
+from scheduler.store.mongo.driver import step
 from scheduler.when import Moment
 
 P = ParamSpec("P")

@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack, ExitStack
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar, overload
 
-from scheduler.checks import Key, is_generator
-from scheduler.client.core import Core
-from scheduler.client.locks import BlockingLock, Lock
+from scheduler.client.mutex import BlockingLock, Lock
 from scheduler.errors import InvalidArguments, LockBusy
-from scheduler.registry import Spec
+from scheduler.model.checks import Key, is_generator
+from scheduler.model.registry import Spec
+from scheduler.runtime import Core
 from scheduler.when import Duration
 
 log = logging.getLogger("scheduler")

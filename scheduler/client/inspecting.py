@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import islice
 
-from scheduler.checks import JobId, check_count, check_id
-from scheduler.client.core import Calls
-from scheduler.clock import EPOCH
 from scheduler.errors import InvalidArguments
-from scheduler.job import Job, State
-from scheduler.stats import Tally, WorkerInfo
-from scheduler.store import catalog, forecast, history, pauses, query, workers
+from scheduler.model.checks import JobId, check_count, check_id
+from scheduler.model.clock import EPOCH
+from scheduler.model.job import Job, State
+from scheduler.model.stats import Tally, WorkerInfo
+from scheduler.runtime import Calls
+from scheduler.store import definitions, forecast, history, pauses, query, workers
 from scheduler.store.documents import newer_format, read_job
-from scheduler.store.driver import Document
 from scheduler.store.edit import LIGHT
+from scheduler.store.mongo.driver import Document
 from scheduler.when import Duration, parse_duration
 
 _MINUTE = timedelta(minutes=1)
@@ -57,7 +57,7 @@ class Inspecting(Calls):
             reasons.append(f'The name "{job.name}" is paused.')
         if not any(job.name in worker.names for worker in await self.workers()):
             reasons.append(f'No live worker runs "{job.name}".')
-        published = (await catalog.published(store, job.name)).get(job.name)
+        published = (await definitions.published(store, job.name)).get(job.name)
         return reasons or [_held_back(job, document, published.limits if published else None)]
 
     async def later_runs(self, ids: Iterable[JobId], count: int = 3) -> dict[str, list[datetime]]:

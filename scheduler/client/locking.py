@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from scheduler.checks import Key
-from scheduler.client.core import Calls
+from scheduler.blocking import Blocking
 from scheduler.client.exclusive import Exclusive
-from scheduler.client.locks import BlockingLock, Lock
-from scheduler.client.stepping import Blocking
+from scheduler.client.mutex import BlockingLock, Lock
+from scheduler.model.checks import Key
+from scheduler.runtime import Calls
 from scheduler.when import Duration
 
 

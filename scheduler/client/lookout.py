@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from bson import ObjectId
 
 from scheduler.errors import SchedulerError
-from scheduler.job import Job
+from scheduler.model.job import Job
 from scheduler.store import query
 from scheduler.store.documents import read_job
-from scheduler.store.driver import Document
+from scheduler.store.mongo.driver import Document
 from scheduler.store.store import Store
 
 _INTERVAL = 0.1

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from scheduler.checks import check_name
-from scheduler.client.core import Calls
+from scheduler.model.checks import check_name
+from scheduler.runtime import Calls
 from scheduler.store import pauses
 
 

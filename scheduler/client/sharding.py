@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from scheduler.checks import check_name
-from scheduler.client.core import Calls
 from scheduler.errors import InvalidArguments
-from scheduler.store import sharding
+from scheduler.model.checks import check_name
+from scheduler.runtime import Calls
+from scheduler.store.mongo import sharding
 
 
 class Sharding(Calls):

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from scheduler.clock import Clock
 from scheduler.failure import judge
 from scheduler.heartbeat import Heartbeat, Lease
-from scheduler.locked import LockedJob
-from scheduler.outcome import MAX_ERROR, Failed, Interrupted, Outcome, Report, Stop, clip
-from scheduler.retry import Retry
+from scheduler.model.clock import Clock
+from scheduler.model.locked_job import LockedJob
+from scheduler.model.outcome import MAX_ERROR, Failed, Interrupted, Outcome, Report, Stop, clip
+from scheduler.model.retry import Retry
 from scheduler.store.release import Ending, Released, release
 from scheduler.store.store import Store
 

@@ -13,12 +13,12 @@ from bson.codec_options import TypeRegistry
 from pymongo import InsertOne, ReplaceOne
 from pymongo.errors import InvalidName
 
-from scheduler.clock import Clock
-from scheduler.codec import BSON
 from scheduler.errors import InvalidArguments, InvalidSettings
+from scheduler.model.clock import Clock
+from scheduler.model.codec import BSON
 from scheduler.settings import Settings, load_settings
-from scheduler.store.connections import Connections
-from scheduler.store.driver import DUPLICATE_KEY, Collection, Document, Driver
+from scheduler.store.mongo.connections import Connections
+from scheduler.store.mongo.driver import DUPLICATE_KEY, Collection, Document, Driver
 from scheduler.store.schedules import SCOPE
 from scheduler.store.store import Store
 

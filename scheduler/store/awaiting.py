@@ -6,10 +6,10 @@ from datetime import datetime
 
 from bson import ObjectId
 
-from scheduler.job import State
-from scheduler.outcome import MAX_ERROR, clip
+from scheduler.model.job import State
+from scheduler.model.outcome import MAX_ERROR, clip
 from scheduler.store.change import end_fields, scope_to_retake
-from scheduler.store.driver import Document
+from scheduler.store.mongo.driver import Document
 
 PARENT_FIELDS = dict.fromkeys(
     ("name", "type", "state", "failReason", "awaits", "awaited", "removing"), 1

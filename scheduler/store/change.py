@@ -6,9 +6,9 @@ from typing import Any
 
 from pymongo import DeleteOne, UpdateOne
 
-from scheduler.clock import later
-from scheduler.job import UNFINISHED, State
-from scheduler.store.driver import Document, Filter
+from scheduler.model.clock import later
+from scheduler.model.job import UNFINISHED, State
+from scheduler.store.mongo.driver import Document, Filter
 
 MAX_RUNS = 10
 

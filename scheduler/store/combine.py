@@ -7,10 +7,10 @@ from typing import Protocol, TypeVar
 import bson
 from pymongo import UpdateMany
 
-from scheduler.codec import BSON
-from scheduler.locked import LockedJob
+from scheduler.model.codec import BSON
+from scheduler.model.locked_job import LockedJob
 from scheduler.store.change import MAX_RUNS, Change
-from scheduler.store.driver import Document
+from scheduler.store.mongo.driver import Document
 from scheduler.store.query import chunks
 
 _FEWEST = 3

@@ -7,16 +7,16 @@ from datetime import datetime
 
 from bson import ObjectId
 
-from scheduler.clock import later
 from scheduler.debounce import Debounce
-from scheduler.job import State
-from scheduler.selector import Selector
+from scheduler.model.clock import later
+from scheduler.model.job import State
+from scheduler.model.selector import Selector
 from scheduler.store import query
 from scheduler.store.change import RUN_FIELDS, Change
-from scheduler.store.driver import Document
 from scheduler.store.edit import try_edits
 from scheduler.store.enqueue import add_once
 from scheduler.store.ids import same_process
+from scheduler.store.mongo.driver import Document
 from scheduler.store.store import Store
 
 _FROM_THE_CALL = (

@@ -9,13 +9,13 @@ from itertools import compress, repeat
 from operator import not_
 from typing import Any
 
-from scheduler.arguments import FORMAT
-from scheduler.clock import EPOCH, later
-from scheduler.job import Job, Run, State
-from scheduler.locked import LockedJob
+from scheduler.model.arguments import FORMAT
+from scheduler.model.clock import EPOCH, later
+from scheduler.model.job import Job, Run, State
+from scheduler.model.locked_job import LockedJob
+from scheduler.model.retry import Retry
 from scheduler.repeat import Repeat
-from scheduler.retry import Retry
-from scheduler.store.driver import Document
+from scheduler.store.mongo.driver import Document
 from scheduler.when import Timetable, parse_duration
 
 KNOWN_FORMAT = {"v": {"$not": {"$gt": FORMAT}}}

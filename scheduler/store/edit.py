@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from bson import ObjectId
 
-from scheduler.job import State
-from scheduler.selector import Selector
+from scheduler.model.job import State
+from scheduler.model.selector import Selector
 from scheduler.store import query
 from scheduler.store.change import Change
-from scheduler.store.driver import Document, Filter
+from scheduler.store.mongo.driver import Document, Filter
 from scheduler.store.store import Store
 
 Decide = Callable[[Document], Change | None]

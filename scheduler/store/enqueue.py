@@ -6,13 +6,13 @@ from datetime import datetime
 
 from bson import ObjectId
 
-from scheduler.arguments import Payload
-from scheduler.codec import as_read
-from scheduler.options import Options
-from scheduler.retry import Retry
+from scheduler.model.arguments import Payload
+from scheduler.model.codec import as_read
+from scheduler.model.options import Options
+from scheduler.model.retry import Retry
 from scheduler.store.change import present
-from scheduler.store.driver import Document, Duplicate
 from scheduler.store.ids import new_ids
+from scheduler.store.mongo.driver import Document, Duplicate
 from scheduler.store.store import Store
 
 

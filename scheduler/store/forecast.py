@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from scheduler.job import UNFINISHED
-from scheduler.outcome import Report, Skipped, Succeeded
+from scheduler.model.job import UNFINISHED
+from scheduler.model.outcome import Report, Skipped, Succeeded
 from scheduler.store.documents import read_locked, sound
-from scheduler.store.driver import Document
+from scheduler.store.mongo.driver import Document
 from scheduler.store.release import Ending, plan_for
 
 

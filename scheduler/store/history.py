@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from pymongo import UpdateOne
 
-from scheduler.stats import Tally
+from scheduler.model.stats import Tally
 from scheduler.store.store import Store
 
 HELPER = "history"

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from bson import ObjectId
 
-from scheduler.clock import Clock
+from scheduler.model.clock import Clock
 
 LOWEST_ID = ObjectId(bytes(12))
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from bson import ObjectId
 
-from scheduler.codec import as_read
 from scheduler.failure import UNSTOCKED_LOSSES
-from scheduler.locked import LockedJob
+from scheduler.model.codec import as_read
+from scheduler.model.locked_job import LockedJob
 from scheduler.store.change import present
 from scheduler.store.documents import read_locked
-from scheduler.store.driver import Document, Duplicate
-from scheduler.store.due import FIRST, Candidate, candidate, due, due_among, still_due
-from scheduler.store.indexes import LOCK_ORDER
+from scheduler.store.fetch import FIRST, Candidate, candidate, due, due_among, still_due
+from scheduler.store.mongo.driver import Document, Duplicate
+from scheduler.store.mongo.indexes import LOCK_ORDER
 from scheduler.store.store import Store
 
 _UNUSED = {"lockExpiresAt": 0, "lastRunAt": 0}

@@ -2,16 +2,16 @@
 
 from datetime import datetime
 
-from scheduler.job import UNFINISHED, State
-from scheduler.selector import Selector
-from scheduler.store import catalog
+from scheduler.model.job import UNFINISHED, State
+from scheduler.model.selector import Selector
+from scheduler.store import definitions
 from scheduler.store.change import Change, end_fields, removal
-from scheduler.store.driver import Document
 from scheduler.store.edit import edit
+from scheduler.store.mongo.driver import Document
 from scheduler.store.store import Store
 
 
-async def cancel(store: Store, selector: Selector, keep: catalog.KeepOf) -> int:
+async def cancel(store: Store, selector: Selector, keep: definitions.KeepOf) -> int:
     def decide(job: Document) -> Change | None:
         if job["state"] == State.RUNNING:
             if job.get("ending") in ("cancel", "remove"):

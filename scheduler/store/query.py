@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 
 from bson import ObjectId
 
-from scheduler.job import State
-from scheduler.selector import Selector
+from scheduler.model.job import State
+from scheduler.model.selector import Selector
 from scheduler.store.documents import LISTED
-from scheduler.store.driver import Document, Filter
 from scheduler.store.ids import LOWEST_ID
-from scheduler.store.indexes import MAX_MERGE
+from scheduler.store.mongo.driver import Document, Filter
+from scheduler.store.mongo.indexes import MAX_MERGE
 from scheduler.store.store import Store
 
 T = TypeVar("T")

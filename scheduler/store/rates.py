@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 from bson import ObjectId
 
-from scheduler.ledger import Ledger, Pace, Permit
-from scheduler.limits import Rate
-from scheduler.store.driver import Duplicate
+from scheduler.model.limits import Rate
+from scheduler.model.token_bucket import Ledger, Pace, Permit
+from scheduler.store.mongo.driver import Duplicate
 from scheduler.store.store import Store
 
 HELPER = "rates"

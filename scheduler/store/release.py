@@ -8,14 +8,14 @@ from datetime import datetime, timedelta
 from bson import ObjectId
 from pymongo import DeleteMany, UpdateMany
 
-from scheduler.locked import LockedJob
-from scheduler.outcome import Failed, Interrupted, Lost, Report, Snoozed, Succeeded
-from scheduler.settle import Delete, End, NextRun, Requeue, Transition, settle
+from scheduler.model.locked_job import LockedJob
+from scheduler.model.outcome import Failed, Interrupted, Lost, Report, Snoozed, Succeeded
+from scheduler.model.transitions import Delete, End, NextRun, Requeue, Transition, settle
 from scheduler.store import query
 from scheduler.store.change import RUN_FIELDS, Change, end_fields, present, removal
 from scheduler.store.combine import combine
 from scheduler.store.documents import KNOWN_FORMAT, read_locked, sound
-from scheduler.store.driver import Document
+from scheduler.store.mongo.driver import Document
 from scheduler.store.store import Store
 
 log = logging.getLogger("scheduler")

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from bson import ObjectId
 
 from scheduler.store.change import Change
-from scheduler.store.driver import Collection, Document
+from scheduler.store.mongo.driver import Collection, Document
 
 
 class Held(Protocol):

@@ -2,14 +2,14 @@
 
 from datetime import datetime
 
-from scheduler.clock import later
-from scheduler.job import UNFINISHED, State
-from scheduler.locked import LockedJob
-from scheduler.selector import Selector
+from scheduler.model.clock import later
+from scheduler.model.job import UNFINISHED, State
+from scheduler.model.locked_job import LockedJob
+from scheduler.model.selector import Selector
 from scheduler.store.change import RUN_FIELDS, Change, scope_to_retake
 from scheduler.store.documents import read_locked
-from scheduler.store.driver import Document
 from scheduler.store.edit import edit
+from scheduler.store.mongo.driver import Document
 from scheduler.store.store import Store
 
 _FRESH = dict.fromkeys(("attempts", "losses", "expiresAt", "failReason", "failedTickAt"))

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from scheduler.failure import judge_loss, judge_task_loss
-from scheduler.locked import LockedJob
-from scheduler.outcome import Report
-from scheduler.store.catalog import KeepOf
+from scheduler.model.locked_job import LockedJob
+from scheduler.model.outcome import Report
+from scheduler.store.definitions import KeepOf
 from scheduler.store.documents import sound
 from scheduler.store.release import Ending, Released, release
 from scheduler.store.store import Store

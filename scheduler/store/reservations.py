@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from bson import ObjectId
 
 from scheduler.errors import Refused
-from scheduler.store.driver import Slow
-from scheduler.store.due import Candidate
-from scheduler.store.obstacles import PATIENCE
+from scheduler.store.fetch import Candidate
+from scheduler.store.mongo.driver import Slow
+from scheduler.store.mongo.skip_locked import PATIENCE
 from scheduler.store.store import Store
 
 log = logging.getLogger("scheduler")

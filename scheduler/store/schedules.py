@@ -3,13 +3,13 @@
 from datetime import datetime
 from functools import lru_cache
 
-from scheduler.clock import later
-from scheduler.declaration import Declaration, Timing
 from scheduler.errors import InvalidSchedule
+from scheduler.model.clock import later
+from scheduler.model.recurring import Declaration, Timing
 from scheduler.repeat import Repeat
 from scheduler.store.change import present
-from scheduler.store.driver import Document
 from scheduler.store.enqueue import payload_fields, template
+from scheduler.store.mongo.driver import Document
 
 SCOPE = "schedule"
 

@@ -4,9 +4,9 @@ import weakref
 from typing import Any
 
 from scheduler.errors import InvalidArguments
-from scheduler.store.driver import Driver
 from scheduler.store.kinds import may_create_collections
-from scheduler.store.ownership import ensure_expiry, uuid_of
+from scheduler.store.mongo.driver import Driver
+from scheduler.store.mongo.ownership import ensure_expiry, uuid_of
 from scheduler.store.store import Store
 
 

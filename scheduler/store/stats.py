@@ -3,10 +3,10 @@
 from collections import defaultdict
 from datetime import datetime
 
-from scheduler.job import UNFINISHED, State
-from scheduler.stats import Stats
-from scheduler.store import due, history, pauses
-from scheduler.store.indexes import LOCK_ORDER
+from scheduler.model.job import UNFINISHED, State
+from scheduler.model.stats import Stats
+from scheduler.store import fetch, history, pauses
+from scheduler.store.mongo.indexes import LOCK_ORDER
 from scheduler.store.store import Store
 
 
@@ -18,7 +18,9 @@ async def by_name(store: Store, *, ended: bool) -> dict[str, Stats]:
             which = {"name": name, "state": state}
             counts[name][state] = await store.jobs.count(which, hint="listing")
     now = store.clock.now()
-    oldest = {name: await _oldest_due(store, name, now) for name in await due.due_names(store, now)}
+    oldest = {
+        name: await _oldest_due(store, name, now) for name in await fetch.due_names(store, now)
+    }
     paused = await pauses.paused(store)
     successes = await history.last_successes(store)
     return {
@@ -34,11 +36,11 @@ async def by_name(store: Store, *, ended: bool) -> dict[str, Stats]:
 
 async def _oldest_due(store: Store, name: str, now: datetime) -> datetime | None:
     """One seek for each priority in use, however long the backlog."""
-    heads: list[due.Candidate] = []
+    heads: list[fetch.Candidate] = []
     while True:
         below = -heads[-1].rank if heads else float("inf")
-        query = due.due_among([name], now) | {"priority": {"$lt": below}}
-        row = await store.jobs.find_one(query, due.ORDER_FIELDS, sort=LOCK_ORDER, hint="lock")
-        if row is None or (heads and due.candidate(row).rank <= heads[-1].rank):
+        query = fetch.due_among([name], now) | {"priority": {"$lt": below}}
+        row = await store.jobs.find_one(query, fetch.ORDER_FIELDS, sort=LOCK_ORDER, hint="lock")
+        if row is None or (heads and fetch.candidate(row).rank <= heads[-1].rank):
             return min((head.due_at for head in heads), default=None)
-        heads.append(due.candidate(row))
+        heads.append(fetch.candidate(row))

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from scheduler.clock import Clock
-from scheduler.codec import BSON
-from scheduler.store.driver import Collection, Driver
+from scheduler.model.clock import Clock
+from scheduler.model.codec import BSON
+from scheduler.store.mongo.driver import Collection, Driver
 
 T = TypeVar("T")
 

@@ -7,16 +7,16 @@ from typing import Any
 
 from pymongo import InsertOne
 
-from scheduler.arguments import Payload
 from scheduler.errors import Refused
-from scheduler.job import UNFINISHED, State
-from scheduler.options import Options
-from scheduler.selector import Selector
+from scheduler.model.arguments import Payload
+from scheduler.model.job import UNFINISHED, State
+from scheduler.model.options import Options
+from scheduler.model.selector import Selector
 from scheduler.store import enqueue, query
 from scheduler.store.documents import KNOWN_FORMAT, read_locked
-from scheduler.store.driver import Document
-from scheduler.store.due import Candidate, due
-from scheduler.store.indexes import LOCK_ORDER
+from scheduler.store.fetch import Candidate, due
+from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.indexes import LOCK_ORDER
 from scheduler.store.rescue import take_back
 from scheduler.store.store import Store
 

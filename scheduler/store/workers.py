@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
-from scheduler.stats import WorkerInfo
-from scheduler.store.driver import Document
+from scheduler.model.stats import WorkerInfo
+from scheduler.store.mongo.driver import Document
 from scheduler.store.store import Store
 
 

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 from fastapi import Request
 from pydantic import SecretStr
 
-from scheduler.checks import check_flag
 from scheduler.errors import InvalidArguments, InvalidSettings
+from scheduler.model.checks import check_flag
 
 Check = Callable[[Request], bool | Awaitable[bool]]
 Auth = Literal["token", "none"] | Check

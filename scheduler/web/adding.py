@@ -6,8 +6,8 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 
 from scheduler.debounce import Debounce
-from scheduler.job import Job
-from scheduler.retry import Retry
+from scheduler.model.job import Job
+from scheduler.model.retry import Retry
 from scheduler.web import bodies, replies
 from scheduler.web.backend import Backend, WithBackend
 

@@ -8,7 +8,7 @@ from fastapi import Depends, HTTPException, Request
 from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 
 from scheduler.app import Scheduler
-from scheduler.job import Job
+from scheduler.model.job import Job
 from scheduler.web.counting import Counter
 
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from scheduler.client.querying import MAX_PAGE
-from scheduler.job import State
+from scheduler.client.query import MAX_PAGE
+from scheduler.model.job import State
 from scheduler.web import search
 
 MAX_ITEMS = 10_000

@@ -8,10 +8,10 @@ from typing import Any
 from fastapi import APIRouter
 
 from scheduler.app import Scheduler
-from scheduler.checks import check_id
 from scheduler.errors import InvalidArguments
-from scheduler.job import State
-from scheduler.selector import read_strict_selector
+from scheduler.model.checks import check_id
+from scheduler.model.job import State
+from scheduler.model.selector import read_strict_selector
 from scheduler.web.backend import Backend, WithBackend
 from scheduler.web.bodies import Move, Name, Target
 from scheduler.web.replies import Changed

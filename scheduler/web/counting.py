@@ -7,7 +7,7 @@ from datetime import datetime
 
 from scheduler.app import Scheduler
 from scheduler.errors import SchedulerError
-from scheduler.stats import Stats, rest_after_counting
+from scheduler.model.stats import Stats, rest_after_counting
 
 PATIENCE = 1.0
 """The seconds that a page waits for a reading."""

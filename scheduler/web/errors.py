@@ -15,7 +15,7 @@ from scheduler.errors import (
     SchedulerError,
     Unavailable,
 )
-from scheduler.redact import redact
+from scheduler.model.redact import redact
 from scheduler.web.render import render, route_of
 from scheduler.web.replies import ErrorReply
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Request, Response
 
 from scheduler.errors import InvalidArguments
-from scheduler.job import Page, State
-from scheduler.stats import Stats, Tally
+from scheduler.model.job import Page, State
+from scheduler.model.stats import Stats, Tally
 from scheduler.web.backend import Backend, WithBackend
 from scheduler.web.render import render
 from scheduler.web.search import with_search

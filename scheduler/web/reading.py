@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
 
-from scheduler.client.querying import MAX_PAGE
+from scheduler.client.query import MAX_PAGE
 from scheduler.errors import InvalidArguments
-from scheduler.job import State
+from scheduler.model.job import State
 from scheduler.web import bodies, replies
 from scheduler.web.backend import WithBackend
 from scheduler.web.search import with_search

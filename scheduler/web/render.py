@@ -11,8 +11,8 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader
 
-from scheduler.codec import to_json
-from scheduler.job import State
+from scheduler.model.codec import to_json
+from scheduler.model.job import State
 from scheduler.when.wording import relative, span
 
 _HERE = Path(__file__).parent

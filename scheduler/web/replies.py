@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from scheduler.job import State
+from scheduler.model.job import State
 
 
 class Reply(BaseModel):

@@ -2,7 +2,7 @@
 
 import time
 
-from scheduler.store.due import FIRST, Candidate
+from scheduler.store.fetch import FIRST, Candidate
 
 
 class Bookmark:

@@ -6,18 +6,18 @@ from datetime import datetime
 
 from bson import ObjectId
 
-from scheduler.client.quotas import Quotas
+from scheduler.client.throttle import Quotas
 from scheduler.errors import SchedulerError
-from scheduler.limits import Limits
-from scheduler.outcome import Interrupted, Outcome, Stop
-from scheduler.registry import Spec
-from scheduler.store import lanes
-from scheduler.store.due import Candidate, candidate
+from scheduler.model.limits import Limits
+from scheduler.model.outcome import Interrupted, Outcome, Stop
+from scheduler.model.registry import Spec
+from scheduler.store import limits
+from scheduler.store.fetch import Candidate, candidate
 from scheduler.store.release import Released
 from scheduler.store.store import Store
-from scheduler.worker.allowance import key_of, quota_of
-from scheduler.worker.limiter import Limiter
-from scheduler.worker.run import Run
+from scheduler.worker.execute.execution import Run
+from scheduler.worker.fetch.capacity import key_of, quota_of
+from scheduler.worker.fetch.limited_source import Limiter
 
 
 class Limiting:
@@ -92,10 +92,10 @@ class Limiting:
 
     async def follow_code(self) -> None:
         """Free the jobs that wait for a limit that their definition no longer has."""
-        for name in await lanes.names(self._store):
+        for name in await limits.names(self._store):
             if spec := self._specs.get(name):
                 per = spec.limits and spec.limits.per
-                await lanes.unpark(self._store, name, f"{per}=" if per else None)
+                await limits.unpark(self._store, name, f"{per}=" if per else None)
 
     async def held_for(self, name: str, seconds: float) -> bool:
         limiter = self._limiter(name)

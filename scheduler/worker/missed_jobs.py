@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterator
 from types import ModuleType
 
-from scheduler.client.client import Client
-from scheduler.client.core import Core
+from scheduler.client import Client
 from scheduler.discovery import import_order, skipped_folders
-from scheduler.worker.processes.imports import is_app
+from scheduler.runtime import Core
+from scheduler.worker.execute.processes.imports import is_app
 
 log = logging.getLogger("scheduler")
 

@@ -7,13 +7,13 @@ from functools import partial
 
 from bson import ObjectId
 
-from scheduler.registry import Spec
-from scheduler.store.due import Candidate
+from scheduler.model.registry import Spec
+from scheduler.store.fetch import Candidate
 from scheduler.store.release import Released
+from scheduler.worker.execute.execution import Run
+from scheduler.worker.fetch.prefetch_source import QUICK, Stock
+from scheduler.worker.fetch.slots import Slots
 from scheduler.worker.loops import Loops
-from scheduler.worker.run import Run
-from scheduler.worker.slots import Slots
-from scheduler.worker.stock import QUICK, Stock
 
 _QUICK = timedelta(seconds=QUICK)
 

@@ -9,18 +9,18 @@ from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from typing import Self
 
-from scheduler.checks import check_name
-from scheduler.client.core import Core, process_name
 from scheduler.errors import InvalidArguments, SchedulerError, Unavailable
-from scheduler.locked import LockedJob
-from scheduler.outcome import Stop
+from scheduler.model.checks import check_name
+from scheduler.model.locked_job import LockedJob
+from scheduler.model.outcome import Stop
+from scheduler.runtime import Core, process_name
 from scheduler.store.release import Released
 from scheduler.when import Duration, parse_duration
-from scheduler.worker.announcer import Announcer, EventStream
-from scheduler.worker.crew import Crew
-from scheduler.worker.forks import reset_forks
+from scheduler.worker.execute.execution import Run
+from scheduler.worker.execute.forks import reset_forks
+from scheduler.worker.launcher import Crew
 from scheduler.worker.missed_jobs import warn_of_missed_jobs
-from scheduler.worker.run import Run
+from scheduler.worker.telemetry.events import Announcer, EventStream
 
 log = logging.getLogger("scheduler")
 

@@ -2,7 +2,7 @@
 
 from itertools import combinations, pairwise
 
-from scheduler.worker.service import LOCK_LOST
+from scheduler.worker.service.service import LOCK_LOST
 from tests.chaos.trace import LOCK_LIFETIME
 from tests.chaos.workloads import LIMITS, MIX, RATE
 

@@ -5,7 +5,7 @@ import itertools
 import pymongo
 import pytest
 
-from scheduler.codec import BSON
+from scheduler.model.codec import BSON
 from tests.support.cluster import spread
 
 _numbers = itertools.count()

@@ -8,7 +8,7 @@ import pymongo
 from bson import ObjectId
 
 from scheduler.heartbeat import Lease
-from scheduler.store import family, renew
+from scheduler.store import dependencies, renew
 
 
 @asynccontextmanager
@@ -35,11 +35,11 @@ async def overtaken(app, db, cluster):
 
 
 async def test_a_child_that_moves_as_its_parent_ends_is_told(app, db, cluster, monkeypatch):
-    monkeypatch.setattr(family, "PATIENCE", 30)
+    monkeypatch.setattr(dependencies, "PATIENCE", 30)
     child = await app.now("a", after=[await app.now("b")])
     db.jobs.update_many({"name": "b"}, {"$set": {"state": "succeeded", "tendAt": app.clock.now()}})
     async with overtaken(app, db, cluster):
-        await family.tend(await app._reader(), lambda name, at: None)
+        await dependencies.tend(await app._reader(), lambda name, at: None)
     assert (await app.get(child.id)).state == "queued"
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from scheduler import InvalidArguments, InvalidSettings, Refused
-from scheduler.store.indexes import JOB_INDEXES
+from scheduler.store.mongo.indexes import JOB_INDEXES
 from tests.support.cluster import names_on
 from tests.support.processes import exit_code
 

@@ -3,9 +3,9 @@ from datetime import timedelta
 
 from bson import ObjectId
 
-from scheduler.outcome import Report, Succeeded
-from scheduler.store.driver import step
+from scheduler.model.outcome import Report, Succeeded
 from scheduler.store.lock import Claim, lock_first
+from scheduler.store.mongo.driver import step
 from scheduler.store.release import Ending, release
 
 

@@ -3,10 +3,10 @@ from datetime import timedelta
 import pytest
 from bson import ObjectId
 
-from scheduler.clock import EPOCH
+from scheduler.model.clock import EPOCH
 from scheduler.store import reservations
-from scheduler.store.driver import step
-from scheduler.store.due import Candidate
+from scheduler.store.fetch import Candidate
+from scheduler.store.mongo.driver import step
 
 JOBS = [Candidate(0, EPOCH, ObjectId(f"{n:024}"), name) for n, name in enumerate("aaaabbbb")]
 

@@ -17,13 +17,13 @@ from hypothesis.stateful import (
 )
 
 from scheduler import Abort, Retry, Snooze
-from scheduler.clock import Clock
 from scheduler.failure import judge, judge_loss
-from scheduler.locked import LockedJob
-from scheduler.outcome import Interrupted, Report, Stop, Succeeded
-from scheduler.store import due, lock, release, renew
-from scheduler.store.connections import Connections
-from scheduler.store.driver import step
+from scheduler.model.clock import Clock
+from scheduler.model.locked_job import LockedJob
+from scheduler.model.outcome import Interrupted, Report, Stop, Succeeded
+from scheduler.store import fetch, lock, release, renew
+from scheduler.store.mongo.connections import Connections
+from scheduler.store.mongo.driver import step
 from scheduler.store.release import Ending
 from tests.store.model import LIFETIME, LOSS_DELAY, MAX_LOSSES, RETRY_DELAY, SNOOZE, ModelJob
 
@@ -129,7 +129,7 @@ class Machine(RuleBasedStateMachine):
     @rule(number=picks)
     def lock_by_id(self, number):
         id = pick(self.jobs, number)
-        candidate = due.Candidate(0, START, ObjectId(id), self.jobs[id].name)
+        candidate = fetch.Candidate(0, START, ObjectId(id), self.jobs[id].name)
         jobs = step(lock.lock_one(self.store, candidate, ObjectId(), CLAIM))
         self.locked(jobs, id if self.jobs[id].lockable(self.now) else None)
 

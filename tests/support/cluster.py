@@ -10,7 +10,7 @@ from bson import MaxKey, MinKey
 
 from scheduler.local import Mongod, find_mongod, initiate
 from scheduler.local.mongod import HOST
-from scheduler.store.indexes import JOB_INDEXES
+from scheduler.store.mongo.indexes import JOB_INDEXES
 from tests.support.servers import TEST_ARGS, data_directory
 
 SHARDS = ("config", "second")

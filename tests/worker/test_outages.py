@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from bson import ObjectId
 
-from scheduler.worker.slots import MAX_UNSTORED
+from scheduler.worker.fetch.slots import MAX_UNSTORED
 from tests.support.faults import failing
 from tests.support.waiting import drain, reaches, until
 

@@ -9,7 +9,7 @@ from bson import ObjectId
 from harness import CONCURRENCY, URL, VARIANT, main, saw
 from pymongo import AsyncMongoClient, MongoClient
 
-from scheduler.store.indexes import LOCK_ORDER, LOCKABLE
+from scheduler.store.mongo.indexes import LOCK_ORDER, LOCKABLE
 
 BATCH = 1000
 OUTCOME_BATCH = 100

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from scheduler.errors import SchedulerError
-from scheduler.stats import Stats, rest_after_counting
+from scheduler.model.stats import Stats, rest_after_counting
 
 log = logging.getLogger("scheduler")
 

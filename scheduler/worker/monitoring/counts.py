@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import add
 
-from scheduler.locked import LockedJob
-from scheduler.outcome import Failed, Interrupted, Lost, Snoozed, Stop, Succeeded
+from scheduler.model.locked_job import LockedJob
+from scheduler.model.outcome import Failed, Interrupted, Lost, Snoozed, Stop, Succeeded
 from scheduler.store.release import Released
 
 BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21600.0)

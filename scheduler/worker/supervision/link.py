@@ -11,9 +11,9 @@ from contextlib import suppress
 from enum import IntEnum
 from multiprocessing.connection import Connection
 
-from scheduler.worker.monitoring.status import Monitor
-from scheduler.worker.processes import lifeline
-from scheduler.worker.service import Service
+from scheduler.worker.execute.processes import lifeline
+from scheduler.worker.service.service import Service
+from scheduler.worker.telemetry.status import Monitor
 
 OPTION = "--supervised"
 _REPORT_EVERY = 0.5

@@ -1,0 +1,84 @@
+"""Limits that hold across all workers."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from scheduler.errors import InvalidArguments
+from scheduler.model.checks import check_count
+from scheduler.when import Duration, parse_duration
+
+MAX_PERIOD = timedelta(days=3660)
+
+
+@dataclass(frozen=True)
+class Limit:
+    """At most `n` jobs at once: of a name, or for each value of the argument `per`."""
+
+    n: int
+    per: str | None = None
+
+    def __post_init__(self) -> None:
+        check_count(self.n, "A limit")
+        _check_per(self.per)
+
+
+@dataclass(frozen=True, init=False)
+class Rate:
+    """At most `n` starts in any `period`: of a name, or for each value of the argument `per`."""
+
+    n: int
+    period: timedelta
+    per: str | None
+
+    def __init__(self, n: int, period: Duration, per: str | None = None) -> None:
+        span = parse_duration(period)
+        if not timedelta(milliseconds=1) <= span <= MAX_PERIOD:
+            raise InvalidArguments(
+                f"A rate's period is from a millisecond to ten years, not {period!r:.80}."
+            )
+        vars(self).update(n=check_count(n, "A rate's count"), period=span, per=_check_per(per))
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """Those of one definition."""
+
+    at_once: Limit | None
+    rate: Rate | None
+    per: str | None
+
+    def __str__(self) -> str:
+        parts = []
+        if limit := self.at_once:
+            parts.append(f"{limit.n} at once" + (f" per {limit.per}" if limit.per else ""))
+        if rate := self.rate:
+            per = f" per {rate.per}" if rate.per else ""
+            parts.append(f"{rate.n} starts in {rate.period.total_seconds():g} s{per}")
+        return " and ".join(parts)
+
+
+def read_limits(at_once: object, rate: object) -> Limits | None:
+    if at_once is None and rate is None:
+        return None
+    if at_once is not None and not isinstance(at_once, Limit):
+        at_once = Limit(check_count(at_once, "global_limit"))
+    rate = None if rate is None else check_rate(rate)
+    pers = sorted({one.per for one in (at_once, rate) if one and one.per})
+    if len(pers) > 1:
+        raise InvalidArguments(
+            f"global_limit and rate_limit cannot be per different arguments ({', '.join(pers)}): "
+            "a job waits in one line. Call app.throttle in the handler for the rate."
+        )
+    return Limits(at_once, rate, pers[0] if pers else None)
+
+
+def check_rate(rate: object) -> Rate:
+    if not isinstance(rate, Rate):
+        raise InvalidArguments(f'Write a rate as Rate(100, "1 minute"), not {rate!r:.80}.')
+    return rate
+
+
+def _check_per(per: object) -> str | None:
+    if per is None or (isinstance(per, str) and per.isidentifier()):
+        return per
+    raise InvalidArguments(f"per is the name of one of the handler's arguments, not {per!r:.80}.")

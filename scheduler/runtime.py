@@ -1,0 +1,155 @@
+"""What an app's async and blocking interfaces share."""
+
+import logging
+import os
+import socket
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import Any
+
+from bson import ObjectId
+from pydantic import SecretStr
+
+from scheduler.errors import Unavailable
+from scheduler.heartbeat import Heartbeat
+from scheduler.model.clock import Clock
+from scheduler.model.registry import Registry
+from scheduler.settings import Settings
+from scheduler.store import definitions, dependencies
+from scheduler.store.kinds import check_session
+from scheduler.store.mongo.connections import Connections
+from scheduler.store.mongo.driver import step
+from scheduler.store.mongo.indexes import ensure_indexes
+from scheduler.store.mongo.ownership import Ownership
+from scheduler.store.sessions import must_create_inside
+from scheduler.store.store import Store
+
+log = logging.getLogger("scheduler")
+
+_REMEMBER_KNOWN = 5.0
+_REMEMBER_UNKNOWN = 0.1
+_MAX_REMEMBERED = 10_000
+
+
+def process_name() -> str:
+    """How this process signs its locks."""
+    return f"{socket.gethostname()}-{os.getpid()}"
+
+
+class Core:
+    def __init__(self, settings: Settings, clock: Clock, database: Any = None) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.registry = Registry(settings)
+        self.connections = Connections(settings, clock, database)
+        self.wakers: set[Callable[[str, datetime], None]] = set()
+        """This process's workers, told of a new job so that they need not wait for a poll."""
+        self.pausers: set[Callable[[str, bool], None]] = set()
+        """The same, told of a pause or its end."""
+        self.heartbeats: weakref.WeakSet[Heartbeat] = weakref.WeakSet()
+        self.ownership = Ownership()
+        self.indexed = False
+        self._priorities: dict[str, tuple[float, int | None]] = {}
+
+    @contextmanager
+    def redirected(self, url: str, database: str) -> Iterator[None]:
+        """Use another database, and a clock that may be moved, for the length of a test."""
+        before = vars(self).copy()
+        where = {"mongo_url": SecretStr(url), "database": database}
+        self.settings, self.clock = self.settings.model_copy(update=where), Clock()
+        self.connections = Connections(self.settings, self.clock)
+        self.ownership, self.indexed, self._priorities = Ownership(), False, {}
+        try:
+            yield
+        finally:
+            step(self.connections.close(blocking=True))
+            vars(self).update(before)
+
+    def wake(self, name: str, at: datetime) -> None:
+        for waker in tuple(self.wakers):
+            waker(name, at)
+
+    async def priority_of(self, store: Store, name: str) -> int | None:
+        """The definition's priority, from here or as workers published it. None if none has."""
+        if spec := self.registry.specs.get(name):
+            return spec.priority
+        until, priority = self._priorities.get(name, (0.0, None))
+        if time.monotonic() < until:
+            return priority
+        entry = (await definitions.published(store, name)).get(name)
+        if entry is None and not until:
+            log.warning("No worker has defined the job %r. It stays queued until one does.", name)
+        if len(self._priorities) >= _MAX_REMEMBERED:
+            self._priorities.clear()
+        priority = entry.priority if entry else None
+        seconds = _REMEMBER_KNOWN if entry else _REMEMBER_UNKNOWN
+        self._priorities[name] = time.monotonic() + seconds, priority
+        return priority
+
+
+class Calls:
+    """The base of each group of calls: an app, through one kind of driver."""
+
+    def __init__(self, core: Core, *, blocking: bool) -> None:
+        self._core = core
+        self._blocking = blocking
+
+    async def _unchecked_store(self) -> Store:
+        """The store, whose collections may turn out to be another program's."""
+        return await self._core.connections.store(blocking=self._blocking)
+
+    async def _reader(self) -> Store:
+        store, ownership = await self._unchecked_store(), self._core.ownership
+        if not ownership.checked:
+            await ownership.check(store)
+        return store
+
+    async def _timed_reader(self) -> Store:
+        """For reads that compare with the time."""
+        store = await self._reader()
+        if store.clock.stale:
+            await store.align_clock()
+        return store
+
+    async def _helper_writer(self, helper: str) -> Store:
+        """For writes to a helper collection alone, which need none of the jobs' indexes."""
+        store = await self._timed_reader()
+        await self._core.ownership.check_helper(store, helper)
+        return store
+
+    async def _writer(self, session: Any = None) -> Store:
+        core = self._core
+        if session is not None:
+            check_session(session, blocking=self._blocking)
+        if not core.indexed:
+            # Also after an earlier read: another program may have created the collection since.
+            await core.ownership.check(await self._unchecked_store())
+        store = await self._timed_reader()
+        target = store if session is None else await core.connections.in_session(store, session)
+        if not core.indexed:
+            inside = session is not None and await must_create_inside(store, session)
+            await ensure_indexes(target if inside else store)
+            core.indexed = not inside  # The transaction may yet abort.
+        return target
+
+    async def _tend(self, store: Store, only: Sequence[ObjectId] | None = None) -> bool:
+        """Show at once what a write means for parents and children. Any worker would, too."""
+        # A transaction cannot see what others do meanwhile, so it leaves this to them.
+        if store.driver.session is None:
+            with suppress(Unavailable):
+                return await dependencies.tend(store, self._core.wake, only)
+        return False
+
+    async def _heartbeat(self, helper: str | None = None) -> Heartbeat:
+        """What keeps this process's locks on jobs, or in a helper collection, alive."""
+        connections, lifetime = self._core.connections, self._core.settings.lock_lifetime
+        store = await (self._reader() if self._blocking else connections.for_heartbeat())
+        heartbeat = store.shared(
+            f"heartbeat {helper}",
+            lambda: Heartbeat(store, store.helper(helper) if helper else store.jobs, lifetime),
+        )
+        self._core.heartbeats.add(heartbeat)
+        return heartbeat

@@ -1,0 +1,93 @@
+"""What limits keep on jobs: a running job's `slot`, and the `lane` in which a held job waits.
+
+A unique index keeps a slot to one job, and every release frees it. Held jobs leave the lock
+index, because a query that skipped them would read them all.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from bson import ObjectId
+
+from scheduler.store.documents import KNOWN_FORMAT
+from scheduler.store.fetch import ORDER_FIELDS, due, due_among
+from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.indexes import IN_LANE, LOCK_ORDER
+from scheduler.store.mongo.skip_locked import PATIENCE, obstacles
+from scheduler.store.store import Store
+
+PAGE = 1000
+
+
+def slot(key: str, number: int) -> str:
+    return f"{key}#{number}"
+
+
+async def taken_slots(store: Store, name: str) -> defaultdict[str, set[str]]:
+    """By key."""
+    which = {"name": name, "slot": {"$gte": ""}}
+    taken: defaultdict[str, set[str]] = defaultdict(set)
+    for row in await store.jobs.find(which, {"_id": 0, "slot": 1}, hint="slot"):
+        taken[row["slot"].rpartition("#")[0]].add(row["slot"])
+    return taken
+
+
+def _fields(per: str | None) -> Document:
+    return {**ORDER_FIELDS, "rev": 1, "lane": 1, **({f"data.{per}": 1} if per else {})}
+
+
+async def queued(
+    store: Store, name: str, per: str | None, limit: int, but: Sequence[Any] = ()
+) -> list[Document]:
+    """A name's first due jobs, but for those with one of some values in `per`."""
+    which = due_among([name], store.clock.now()) | ({f"data.{per}": {"$nin": but}} if but else {})
+    return await store.jobs.find(which, _fields(per), sort=LOCK_ORDER, limit=limit, hint="lock")
+
+
+async def waiting(store: Store, name: str, per: str | None, key: str, limit: int) -> list[Document]:
+    which = {**IN_LANE, **KNOWN_FORMAT, "name": name, "lane": key}
+    return await store.jobs.find(which, _fields(per), sort=LOCK_ORDER, limit=limit, hint="lane")
+
+
+async def keys(store: Store, name: str, among: Collection[str] | None = None) -> list[str]:
+    """The keys that have waiting jobs."""
+    lanes = {"$gte": ""} if among is None else {"$in": list(among)}
+    return await store.jobs.distinct("lane", {**IN_LANE, "name": name, "lane": lanes})
+
+
+async def names(store: Store) -> list[str]:
+    """The names that have jobs in lanes."""
+    return await store.jobs.distinct("name", {**IN_LANE, "name": {"$gte": ""}})
+
+
+async def park(store: Store, name: str, keys: Mapping[ObjectId, str]) -> int:
+    """Move queued jobs to the lanes of their keys, and count them."""
+
+    async def write(jobs: list[Document]) -> int:
+        by_key = defaultdict(list)
+        for job in jobs:
+            by_key[keys[job["_id"]]].append(job["_id"])
+        still = {"name": name, **due(store.clock.now())}
+        changes = [
+            (still | {"_id": {"$in": ids}}, {"$set": {"state": "waiting", "lane": key}})
+            for key, ids in by_key.items()
+        ]
+        with store.driver.within(PATIENCE):
+            await store.jobs.update_each(changes)
+        return len(jobs)
+
+    shunned = set(obstacles(store).shunned)
+    return await obstacles(store).write([{"_id": one} for one in keys if one not in shunned], write)
+
+
+async def unpark(store: Store, name: str, prefix: str | None) -> None:
+    """Queue the jobs whose key does not start with `prefix`: a deploy has changed the limit."""
+    for keys in [{"$lt": prefix}, {"$gt": f"{prefix}~"}] if prefix else [{"$gte": ""}]:
+        which = {**IN_LANE, "name": name, "lane": {"$gte": ""} | keys}
+        while rows := await store.jobs.find(which, {"_id": 1}, limit=PAGE, hint="lane"):
+            await store.jobs.update_many(
+                which | {"_id": {"$in": [row["_id"] for row in rows]}},
+                {"$set": {"state": "queued"}, "$unset": {"lane": 1}},
+                hint="_id_",
+            )

@@ -1,0 +1,1 @@
+"""What is particular to MongoDB and its drivers, whatever is stored."""

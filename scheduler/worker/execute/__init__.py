@@ -1,0 +1,1 @@
+"""Runs locked jobs and stores their outcomes."""

@@ -1,0 +1,87 @@
+"""One run of one job, from its lock to its report."""
+
+import asyncio
+from contextlib import closing, suppress
+
+from scheduler.failure import judge
+from scheduler.frames import clear_locals
+from scheduler.heartbeat import Lease
+from scheduler.model.clock import Clock
+from scheduler.model.context import JobContext, active
+from scheduler.model.locked_job import LockedJob
+from scheduler.model.outcome import Failed, Interrupted, Outcome, Report, Stop, Succeeded
+from scheduler.model.registry import Spec
+from scheduler.worker.execute.runners import Runner
+from scheduler.worker.timeout import Stopwatch, Timeout
+
+
+class Run:
+    def __init__(self, job: LockedJob, spec: Spec, locked_at: float) -> None:
+        self.job = job
+        self.spec = spec
+        self.context = JobContext(job)
+        self.lease = Lease(job.id, job.token, locked_at, self.stop, self.context.notes)
+        self.stopped: Stop | None = None
+        self._reasons: tuple[Stop, ...] = ()
+        self.report: Report | None = None
+        timeout = job.timeout or spec.timeout
+        self.timeout = timeout.total_seconds() if timeout else 0.0
+        """In seconds, or 0 for none."""
+        self._loop = asyncio.get_running_loop()
+        self._handler: asyncio.Task[object] | None = None
+
+    def stop(self, reason: Stop) -> None:
+        """Ask the handler to stop. Safe from any thread; the first reason stands."""
+        if reason not in self._reasons:  # Each new one interrupts a handler that carried on.
+            self._reasons += (reason,)
+            self.stopped = self.stopped or reason
+            self.context.cancelled = True
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._cancel)
+
+    def _cancel(self) -> None:
+        if self._handler:
+            self._handler.cancel()
+
+    async def perform(self, runner: Runner, clock: Clock) -> Report:
+        """Call the handler. Nothing that it raises or returns gets past here."""
+        started_at = clock.now()
+        outcome = Failed(self.job.fault) if self.job.fault else await self._call(runner)
+        return Report(outcome, started_at, clock.now(), self.context.notes.snapshot())
+
+    async def _call(self, runner: Runner) -> Outcome:
+        active.set(self.context)
+        self._handler = asyncio.current_task()
+        try:
+            value = await self._call_in_time(runner)
+        except BaseException as error:
+            outcome = self.stopped_outcome(error) or self._judge(error)
+            if not isinstance(outcome, Failed):  # The announcer clears a failure's locals later.
+                clear_locals(error)
+            return outcome
+        finally:
+            self._handler = None
+        # A handler that was asked to stop may have returned early, so its result proves nothing.
+        if stopped := self.stopped_outcome(None):
+            return stopped
+        if isinstance(value, Succeeded):  # A child process has encoded it.
+            return value
+        return Succeeded.returning(value, self.spec.arguments.keyring)
+
+    async def _call_in_time(self, runner: Runner) -> object:
+        watch = Stopwatch()
+        if not self.timeout:
+            return await runner(self.spec, self.context, watch)
+        with closing(Timeout(self.timeout, watch, lambda: self.stop(Stop.TIMEOUT))):
+            return await runner(self.spec, self.context, watch)
+
+    def stopped_outcome(self, raised: BaseException | None) -> Outcome | None:
+        """The outcome, if the run was asked to stop."""
+        if self.stopped is not Stop.TIMEOUT:
+            return Interrupted(self.stopped) if self.stopped else None
+        error = TimeoutError(f"The run timed out: its timeout is {self.timeout:g} s.")
+        error.__cause__ = raised
+        return self._judge(error)
+
+    def _judge(self, error: BaseException) -> Outcome:
+        return judge(error, self.job.attempt, self.job.retry or self.spec.retry)

@@ -1,0 +1,77 @@
+"""Carries a handler's exception to the worker, whether or not it pickles."""
+
+import pickle
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from scheduler.model.outcome import Failed, describe
+
+
+class ChildTraceback(Exception):
+    """The cause of an exception from a child: its message is the traceback there."""
+
+
+@dataclass(frozen=True, slots=True)
+class Raised:
+    """Each part is pickled alone, so that one that fails takes no other with it."""
+
+    whole: bytes
+    classes: list[bytes]
+    attributes: dict[str, bytes]
+    name: str
+    module: str
+    description: str
+    traceback: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        kind, failed = type(error), Failed.raising(error)
+        return cls(
+            whole=_dump(error),
+            classes=[_dump(base) for base in kind.__mro__ if issubclass(base, BaseException)],
+            attributes={k: _dump(v) for k, v in {"args": error.args, **vars(error)}.items()},
+            name=kind.__name__,
+            module=kind.__module__,
+            description=failed.error,
+            traceback=failed.traceback or "",
+        )
+
+    def rebuild(self) -> BaseException:
+        error = _load(self.whole)
+        # Unpickling calls __init__ with the finished message, which some classes format again.
+        if not isinstance(error, BaseException) or describe(error) != self.description:
+            error = self._stand_in()
+        cause = ChildTraceback(f"\n{self.traceback.rstrip()}")
+        BaseException.__setattr__(error, "__cause__", cause)  # Past a frozen dataclass's guard.
+        return error
+
+    def _stand_in(self) -> BaseException:
+        """Has the same name and message, and each class and attribute that could be carried."""
+        message = self.description[len(self.name) + 2 :]
+        body = {"__module__": self.module, "__str__": lambda _: message}
+        bases = [base for base in map(_load, self.classes) if isinstance(base, type)]
+        error: BaseException = Exception(self.description)
+        for skipped in range(len(bases)):
+            with suppress(Exception):  # Some classes refuse a subclass, or need arguments.
+                kind: Any = type(self.name, tuple(bases[skipped:]), body)
+                error = kind.__new__(kind)
+                break
+        for name, value in self.attributes.items():
+            with suppress(Exception):
+                BaseException.__setattr__(error, name, pickle.loads(value))
+        return error
+
+
+def _dump(value: object) -> bytes:
+    try:
+        return pickle.dumps(value)
+    except BaseException:
+        return b""
+
+
+def _load(pickled: bytes) -> object:
+    try:
+        return pickle.loads(pickled)
+    except BaseException:
+        return None

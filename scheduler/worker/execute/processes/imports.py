@@ -1,0 +1,241 @@
+"""The worker notes where its app, lifespans and handlers live, and a child imports them."""
+
+import importlib
+import inspect
+import logging
+import symtable
+import sys
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from scheduler.client import Client
+from scheduler.client.definition import Definition
+from scheduler.discovery import import_order
+from scheduler.errors import SchedulerError
+from scheduler.model.clock import Clock
+from scheduler.model.hooks import Hooks, Lifespan
+from scheduler.model.outcome import describe
+from scheduler.model.registry import Registry, Spec
+from scheduler.runtime import Core
+from scheduler.settings import Settings
+from scheduler.store.mongo.connections import Connections
+
+log = logging.getLogger("scheduler")
+
+_SCRIPT = "__mp_main__"
+"""The main script's name in a child. Libraries know it from multiprocessing."""
+_GUARD = 'Put the code that starts the worker under `if __name__ == "__main__":`.'
+_importing = False
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    module: str
+    name: str
+    file: str | None
+    package: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class AppAddress:
+    app: Address | None
+    lifespans: list[Address]
+    order: list[str]
+    """The modules that the worker imported to find the app and its jobs."""
+
+
+@dataclass(frozen=True, slots=True)
+class HandlerAddress:
+    job: str
+    address: Address
+    is_function: bool
+    """Whether the address holds the very function, so that no app is needed to find it."""
+    exclude_args: Collection[str] = ()
+
+
+def locate_app(core: Core) -> AppAddress:
+    holders = list(_globals(lambda value: is_app(value, core)))
+    # A module that only imports the app may be in an import cycle with the one that makes it.
+    app = next(filter(_is_assigned, holders), holders[0] if holders else None)
+    lifespans = [_home(one) for one in core.registry.lifespans]
+    return AppAddress(app, lifespans, import_order(lambda value: is_app(value, core)))
+
+
+def is_app(value: Any, core: Core) -> bool:
+    # Not isinstance, which would make a lazy proxy among a module's globals load its target.
+    return issubclass(type(value), Client) and value._core is core
+
+
+def locate_handler(spec: Spec) -> HandlerAddress:
+    home = _home(spec.function)
+    found = _follow(sys.modules.get(home.module), home.name)
+    if found is spec.function:
+        return HandlerAddress(
+            spec.name, home, is_function=True, exclude_args=spec.arguments.excluded
+        )
+    if not _defines(found, spec):
+        home = next(_globals(lambda value: _defines(value, spec)), home)
+    return HandlerAddress(spec.name, home, is_function=False)
+
+
+def refuse_worker_on_import() -> None:
+    if _importing:
+        raise SchedulerError(f"A child process imported a module that starts a worker. {_GUARD}")
+
+
+def _is_assigned(address: Address) -> bool:
+    """Whether the module's own code gives the variable its value, other than by an import."""
+    try:
+        source = inspect.getsource(sys.modules[address.module])
+        return symtable.symtable(source, address.module, "exec").lookup(address.name).is_assigned()
+    except (OSError, TypeError, SyntaxError, KeyError):
+        return False
+
+
+def _defines(value: Any, spec: Spec) -> bool:
+    return type(value) is Definition and value._spec.name == spec.name
+
+
+def _globals(wanted: Callable[[Any], bool]) -> Iterator[Address]:
+    """The main script comes last: a child runs it only if there is no other way."""
+    main = sys.modules["__main__"]
+    others = [pair for pair in sys.modules.copy().items() if pair[1] is not main]
+    for name, module in [*others, ("__main__", main)]:
+        if type(module) is ModuleType:
+            yield from (_address(name, k) for k, v in vars(module).copy().items() if wanted(v))
+
+
+def _home(function: object) -> Address:
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    module = getattr(function, "__module__", None) or "builtins"
+    return _address("__main__" if module == _SCRIPT else module, name)
+
+
+def _address(module: str, name: str) -> Address:
+    found = sys.modules.get(module)
+    file, package = getattr(found, "__file__", None), getattr(found, "__package__", None)
+    return Address(module, name, file, package)
+
+
+def _follow(value: Any, name: str) -> Any:
+    for part in name.split("."):
+        value = getattr(value, part, None)
+    return value
+
+
+class Imported:
+    """The worker's app, as a child has it."""
+
+    def __init__(self, where: AppAddress, settings: Settings) -> None:
+        self._settings = settings
+        self._specs: dict[str, Spec] = {}
+        self._order = iter(where.order)
+        self.cores: list[Core] = []
+        app = where.app and _import(where.app, self._order)
+        self._core = self._adopt(app._core if isinstance(app, Client) else Core(settings, Clock()))
+        found = [(address, _import(address, self._order)) for address in where.lifespans]
+        registered = list(self._core.registry.lifespans)
+        self.lifespans = [_lifespan(address, value, registered) for address, value in found]
+
+    def knows(self, handler: HandlerAddress) -> bool:
+        return handler.job in self._specs
+
+    def spec(self, handler: HandlerAddress) -> Spec:
+        if not self.knows(handler):
+            self._specs[handler.job] = self._find(handler)
+        return self._specs[handler.job]
+
+    def _find(self, handler: HandlerAddress) -> Spec:
+        found = _import(handler.address, self._order)
+        if handler.is_function and callable(found):
+            return Registry(self._settings).define(handler.job, found, {}, handler.exclude_args)
+        core = self._adopt(found._core) if isinstance(found, Definition) else self._core
+        if spec := core.registry.specs.get(handler.job):
+            return spec
+        raise _out_of_reach(f'the handler of "{handler.job}"', handler.address)
+
+    def _adopt(self, core: Core) -> Core:
+        """Give it the worker's settings, which its module may have no way to work out."""
+        if core not in self.cores:
+            self.cores.append(core)
+            if core.settings != self._settings:
+                core.settings = self._settings
+                core.registry.keyring.keys = self._settings.secret_keys
+                core.connections = Connections(self._settings, core.clock)
+            core.indexed = True
+        return core
+
+
+def _lifespan(address: Address, found: Any, registered: list[Lifespan]) -> Lifespan:
+    for lifespan in registered:
+        home = _home(lifespan)
+        if (home.module, home.name) == (address.module, address.name):
+            registered.remove(lifespan)
+            return lifespan
+    if not callable(found) or address.module == "functools":
+        raise _out_of_reach("a lifespan", address)
+    hooks = Hooks()
+    hooks.lifespan(found)
+    return hooks.lifespans[0]
+
+
+def _out_of_reach(what: str, address: Address) -> SchedulerError:
+    return SchedulerError(
+        f"A child process cannot import {what}, {address.module}.{address.name}. With "
+        'run_in="process", define it at the top level of a .py file: not in a function, a '
+        'notebook or under `if __name__ == "__main__":`.'
+    )
+
+
+def _import(address: Address, order: Iterator[str]) -> Any:
+    """Follow the worker's `order` as far as the address, whose module may rely on earlier ones."""
+    global _importing
+    _importing = True
+    try:
+        while address.module not in sys.modules and (name := next(order, None)):
+            try:
+                importlib.import_module(name)
+            except Exception as error:
+                if name == address.module:
+                    raise
+                # The handler may not need it, as when it opens a port that the worker holds.
+                log.warning("A child process goes on without %s: %s", name, describe(error))
+        return _follow(_module(address), address.name)
+    finally:
+        _importing = False
+
+
+def _module(address: Address) -> ModuleType | None:
+    name = _SCRIPT if address.module == "__main__" else address.module
+    if name != _SCRIPT:
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise
+    elif sys.modules["__main__"].__name__ == _SCRIPT:
+        return sys.modules["__main__"]
+    # A script, or a module that was loaded by its path, as pytest does.
+    if not address.file or not Path(address.file).is_file():
+        return None
+    if name == _SCRIPT and b"__main__" not in Path(address.file).read_bytes():
+        raise SchedulerError(f"A child process would run all of {address.file} again. {_GUARD}")
+    spec = spec_from_file_location(name, address.file, loader=SourceFileLoader(name, address.file))
+    assert spec
+    assert spec.loader
+    replaced = {key: sys.modules[key] for key in (name, address.module) if key in sys.modules}
+    # Under both names from the start, for a module that does `from __main__ import app`.
+    module = sys.modules[name] = sys.modules[address.module] = module_from_spec(spec)
+    module.__package__ = address.package
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        sys.modules.update(replaced)
+        raise
+    return module

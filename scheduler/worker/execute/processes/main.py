@@ -1,0 +1,194 @@
+"""The program of a child process: it runs one job after another until the worker hangs up."""
+
+import asyncio
+import inspect
+import logging
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+from scheduler.frames import clear_locals
+from scheduler.logs import configure_logging
+from scheduler.model.context import JobContext, active
+from scheduler.model.outcome import Succeeded
+from scheduler.model.registry import Spec
+from scheduler.notes import Notes
+from scheduler.store.documents import read_locked
+from scheduler.worker.execute.forks import on_stop_signals
+from scheduler.worker.execute.processes import lifeline
+from scheduler.worker.execute.processes.channel import Channel, Reply, Request, Setup, unpack
+from scheduler.worker.execute.processes.exceptions import Raised
+from scheduler.worker.execute.processes.imports import HandlerAddress, Imported
+from scheduler.worker.execute.processes.log_records import Forwarder
+from scheduler.worker.execute.runners import Threads, on_loop, wrapped
+from scheduler.worker.timeout import Stopwatch
+
+log = logging.getLogger("scheduler")
+
+_NOTES_EVERY = 0.1
+_NOTES_AT_ONCE = 10
+
+
+class _SentNotes(Notes):
+    """Sends a few changes at once, as a crash may follow. The rest wait for the next `tick`."""
+
+    def __init__(self, channel: Channel, start: dict[str, Any]) -> None:
+        super().__init__()
+        self._channel = channel
+        self._lock = threading.RLock()
+        self._credit = 0
+        self._open = True
+        self.absorb(start)
+        self._sent = self.version
+        self._credit = _NOTES_AT_ONCE
+
+    def set(self, **fields: Any) -> None:
+        super().set(**fields)
+        self._changed()
+
+    def add_line(self, line: str) -> None:
+        super().add_line(line)
+        self._changed()
+
+    def tick(self) -> None:
+        if not self._flush():
+            self._credit = min(self._credit + 1, _NOTES_AT_ONCE)
+
+    def close(self) -> None:
+        with self._lock:
+            self._flush()
+            self._open = False
+
+    def disown(self) -> None:
+        self._credit = 0
+
+    def _changed(self) -> None:
+        if self._credit > 0:
+            self._credit -= 1
+            self._flush()
+
+    def _flush(self) -> bool:
+        with self._lock:
+            if changed := self._open and self._sent != self.version:
+                self._sent = self.version
+                self._channel.send((Reply.NOTES, self.snapshot()))
+            return changed
+
+
+class _Server:
+    def __init__(self, channel: Channel, setup: Setup) -> None:
+        self._channel = channel
+        self._setup = setup
+        self._notes: _SentNotes | None = None
+        self._threads = Threads(1)
+        self._forwarder = Forwarder(setup.loggers, lambda one: channel.send((Reply.RECORD, one)))
+
+    def run(self) -> None:
+        os.register_at_fork(after_in_child=self._after_fork)
+        threading.Thread(target=self._send_notes, name="scheduler-notes", daemon=True).start()
+        self._forwarder.install()
+        try:
+            # Before there is a loop, as in the worker: a module may call asyncio.run.
+            self._app = Imported(self._setup.app, self._setup.settings)
+            self._app.spec(self._setup.first)
+            self._forwarder.install()
+        except BaseException as error:
+            self._channel.send((Reply.READY, Raised.of(error)))
+        else:
+            asyncio.run(self._live())
+
+    async def _live(self) -> None:
+        try:
+            async with AsyncExitStack() as stack:
+                stack.push_async_callback(self._disconnect)
+                try:
+                    for lifespan in self._app.lifespans:
+                        await stack.enter_async_context(lifespan())
+                except BaseException as error:
+                    self._channel.send((Reply.READY, Raised.of(error)))
+                    return
+                self._forwarder.install()  # A lifespan may have set up logging.
+                self._channel.send((Reply.READY, None))
+                while body := await self._next():
+                    self._channel.send((Reply.TAKEN, None))
+                    # A task, so that each job starts from the lifespans' context variables.
+                    await asyncio.create_task(self._serve(body))
+        except Exception:
+            log.exception("A child process failed while it left its lifespans")
+
+    async def _next(self) -> bytes | None:
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self._channel.socket, readable.set)
+        await readable.wait()
+        loop.remove_reader(self._channel.socket)
+        try:
+            return self._channel.receive()
+        except EOFError:
+            return None
+
+    async def _serve(self, body: bytes) -> None:
+        ending: Succeeded | Raised
+        try:
+            ending = await self._call(unpack(body))
+        except BaseException as error:
+            ending = Raised.of(error)
+            clear_locals(error)
+        if self._notes:
+            self._notes.close()
+        with suppress(Exception):  # What was printed would be lost to a later kill.
+            sys.stdout.flush()
+        self._channel.send((Reply.ENDED, ending))
+
+    async def _call(self, request: Request) -> Succeeded:
+        spec = await self._spec(request.handler)
+        job = JobContext(read_locked(request.document))
+        job.data, job.meta = request.data, request.meta
+        job.notes = self._notes = _SentNotes(self._channel, request.notes)
+        active.set(job)
+        runner = on_loop if inspect.iscoroutinefunction(spec.function) else self._threads
+        around = [one for core in self._app.cores for one in core.registry.child_middlewares]
+        value = await wrapped(runner, around)(spec, job, Stopwatch())
+        return Succeeded.returning(value, spec.arguments.keyring)
+
+    async def _spec(self, handler: HandlerAddress) -> Spec:
+        if not self._app.knows(handler):
+            await asyncio.to_thread(self._app.spec, handler)
+            self._forwarder.install()
+        return self._app.spec(handler)
+
+    async def _disconnect(self) -> None:
+        for core in self._app.cores:
+            await core.connections.close(blocking=False)
+
+    def _send_notes(self) -> None:
+        while True:
+            time.sleep(_NOTES_EVERY)
+            if notes := self._notes:
+                notes.tick()
+
+    def _after_fork(self) -> None:
+        """A handler's own forks stay off the channel."""
+        logging.root.removeHandler(self._forwarder)
+        configure_logging(self._setup.settings)
+        if self._notes:
+            self._notes.disown()
+
+
+def main() -> None:
+    end, line = map(int, sys.argv[1:3])
+    lifeline.hang_on(line)
+    # A service manager may signal every process, but only the worker decides when a run stops.
+    # Not SIG_IGN, which the programs that a handler starts would inherit.
+    on_stop_signals(lambda *_: None)
+    os.set_inheritable(end, False)
+    channel = Channel(socket.socket(fileno=end))
+    try:
+        setup: Setup = unpack(channel.receive())
+    except EOFError:
+        return
+    sys.argv = setup.argv
+    _Server(channel, setup).run()

@@ -1,0 +1,147 @@
+"""Lends each run a child: an idle one, or else a new one. The worker's slots bound their number."""
+
+import asyncio
+import multiprocessing  # noqa: F401  It lets pickle find the main script's classes as __mp_main__.
+import os
+import sys
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from scheduler.errors import SchedulerError
+from scheduler.model.context import JobContext
+from scheduler.model.outcome import Succeeded
+from scheduler.model.registry import Spec
+from scheduler.runtime import Core
+from scheduler.worker.execute.execution import Run
+from scheduler.worker.execute.processes import imports, log_records
+from scheduler.worker.execute.processes.channel import Request, Setup
+from scheduler.worker.execute.processes.child import Child, ProcessDied
+from scheduler.worker.timeout import Stopwatch
+
+IDLE_LIFETIME = 60.0
+START_PATIENCE = 60.0
+LEAVE_GRACE = 1.0
+
+
+class Processes:
+    def __init__(self, core: Core) -> None:
+        imports.refuse_worker_on_import()
+        self._core = core
+        self._handlers: dict[str, imports.HandlerAddress] = {}
+        self._children: set[Child] = set()
+        self._idle: dict[Child, asyncio.TimerHandle] = {}
+        self._reserved: dict[JobContext, tuple[Child, bool]] = {}
+        """What `_borrow` gave to the runs that are warming up."""
+
+    async def __call__(self, spec: Spec, job: JobContext, watch: Stopwatch) -> Any:
+        handler = self._handler(spec)
+        request = Request(handler, job.locked.document, job.data, job.meta, job.notes.snapshot())
+        while True:
+            reserved = self._reserved.pop(job, None)
+            child, was_idle = reserved or self._borrow(handler)
+            ending = await self._run(child, request, job, watch)
+            # What went wrong in a child before this job came to it is not this job's failure.
+            spent = not child.ready or isinstance(ending, ProcessDied)
+            if child.taken or not (was_idle and spent):
+                break
+        if isinstance(ending, BaseException):
+            raise ending
+        # Middleware expects the handler's value. Otherwise it need not be encoded again.
+        return ending.result if self._core.registry.middlewares and not ending.no_result else ending
+
+    async def warm_up(self, run: Run) -> None:
+        """A gate: a child is slow to start, so it starts before a rate or a timeout counts."""
+        spec = run.spec
+        timed = run.timeout or (spec.limits and spec.limits.rate)
+        if spec.run_in != "process" or not timed or not (task := asyncio.current_task()):
+            return
+        with suppress(Exception):  # The run meets the same error, and reports it.
+            child, _ = self._reserved[run.context] = self._borrow(self._handler(spec))
+            task.add_done_callback(lambda _: self._unreserve(run.context))
+            while not (run.stopped or await child.started(0.1)):
+                if time.monotonic() - child.born > START_PATIENCE:
+                    return
+
+    def _unreserve(self, job: JobContext) -> None:
+        if reserved := self._reserved.pop(job, None):
+            self._rest(reserved[0])
+
+    def _borrow(self, handler: imports.HandlerAddress) -> tuple[Child, bool]:
+        """A child, and whether it was idle and not started for this run."""
+        idle = self._take_idle()
+        return idle or self._start(handler), idle is not None
+
+    def _handler(self, spec: Spec) -> imports.HandlerAddress:
+        if spec.name not in self._handlers:
+            self._handlers[spec.name] = imports.locate_handler(spec)
+        return self._handlers[spec.name]
+
+    async def close(self) -> None:
+        while child := self._take_idle():
+            self._dismiss(child)
+        await _outlast(self._children)
+
+    async def _run(
+        self, child: Child, request: Request, job: JobContext, watch: Stopwatch
+    ) -> Succeeded | BaseException:
+        try:
+            ending = await child.run(request, job.notes, watch)
+        except BaseException:
+            # One that is still starting has run nothing, so the next run can have it.
+            if not child.ready and time.monotonic() - child.born < START_PATIENCE:
+                self._rest(child)
+            else:
+                child.kill()
+                await _outlast([child])
+            raise
+        if child.ready:
+            self._rest(child)
+        else:
+            self._dismiss(child)
+        return ending
+
+    @cached_property
+    def _app(self) -> imports.AppAddress:
+        return imports.locate_app(self._core)
+
+    def _start(self, first: imports.HandlerAddress) -> Child:
+        if os.name != "posix":
+            raise SchedulerError('run_in="process" needs Linux or macOS. On Windows, use WSL.')
+        child = Child(Setup(self._core.settings, sys.argv, log_records.survey(), self._app, first))
+        self._children.add(child)
+        child.dead.add_done_callback(lambda _: self._forget(child))
+        return child
+
+    def _take_idle(self) -> Child | None:
+        """The ready one that was used last, so that those that are not needed grow old."""
+        latest = next(reversed(self._idle), None)
+        child = next((one for one in reversed(self._idle) if one.ready), latest)
+        if child:
+            self._idle.pop(child).cancel()
+        return child
+
+    def _rest(self, child: Child) -> None:
+        if not child.dead.done():
+            loop = asyncio.get_running_loop()
+            self._idle[child] = loop.call_later(IDLE_LIFETIME, self._dismiss, child)
+
+    def _dismiss(self, child: Child) -> None:
+        self._idle.pop(child, None)
+        child.hang_up()
+        timer = asyncio.get_running_loop().call_later(LEAVE_GRACE, child.kill)
+        child.dead.add_done_callback(lambda _: timer.cancel())
+
+    def _forget(self, child: Child) -> None:
+        self._children.discard(child)
+        if timer := self._idle.pop(child, None):
+            timer.cancel()
+
+
+async def _outlast(children: Collection[Child]) -> None:
+    """Wait for their deaths, through any cancellation."""
+    while living := [child.dead for child in children if not child.dead.done()]:
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait(living)

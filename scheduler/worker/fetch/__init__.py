@@ -1,0 +1,1 @@
+"""Finds due jobs, chooses the next ones and locks them."""

@@ -1,0 +1,1 @@
+"""Background work that keeps the collection right. Every worker does it, with no leader."""

@@ -1,0 +1,1 @@
+"""`scheduler worker`: a worker as a whole process, or several under one parent."""

@@ -1,0 +1,1 @@
+"""What a worker reports: events, log lines, run statistics, health and metrics."""

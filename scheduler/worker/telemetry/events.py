@@ -1,0 +1,183 @@
+"""Delivers a worker's events. Whatever a listener does, the worker and its jobs go on."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+import threading
+import weakref
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import Future
+from typing import Any, Self
+
+from scheduler.events import Event, EventType, Listener
+from scheduler.frames import clear_locals
+from scheduler.model.job import State
+from scheduler.model.locked_job import LockedJob
+from scheduler.model.outcome import Failed, Lost, Succeeded
+from scheduler.model.transitions import Delete, End, Requeue
+from scheduler.store.documents import read_job
+from scheduler.store.mongo.driver import Document
+from scheduler.store.release import Released
+
+log = logging.getLogger("scheduler")
+
+MAX_BEHIND = 10_000
+"""Events that one listener or stream may have outstanding. Further ones are dropped."""
+LOCALS_GRACE = 1.0
+"""Seconds for which a failed handler's local variables are kept for listeners that are slow."""
+
+
+class EventStream:
+    """A worker's events from the moment that this was made, up to `stopped`."""
+
+    def __init__(self) -> None:
+        self._events: deque[Event] = deque(maxlen=MAX_BEHIND)
+        self._arrived = asyncio.Event()
+        self._over = False
+
+    def put(self, event: Event) -> None:
+        self._events.append(event)
+        self._over |= event.type == "stopped"
+        self._arrived.set()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        while not self._events:
+            if self._over:
+                raise StopAsyncIteration
+            self._arrived.clear()
+            await self._arrived.wait()
+        return self._events.popleft()
+
+
+class Announcer:
+    def __init__(self, listeners: Sequence[Listener]) -> None:
+        self._listeners = listeners
+        self._streams: weakref.WeakSet[EventStream] = weakref.WeakSet()
+        self._deliveries: set[asyncio.Task[None]] = set()
+        self._behind: Counter[Listener] = Counter()
+        self._warned: set[Listener] = set()
+        self._turns: defaultdict[Listener, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._closed = False
+
+    def stream(self) -> EventStream:
+        stream = EventStream()
+        self._streams.add(stream)
+        if self._closed:
+            stream.put(Event("stopped"))
+        return stream
+
+    def started(self, job: LockedJob) -> None:
+        self._emit("started", job.name, lambda: job.document)
+
+    def released(self, released: Released) -> None:
+        if kind := _event_of(released):
+            outcome = released.report.outcome
+            exception = outcome.exception if isinstance(outcome, Failed) else None
+            deliveries = self._emit(kind, released.job.name, lambda: released.document, exception)
+            # Error trackers read the locals: from the log record, before this, or in a listener.
+            if exception is not None and deliveries:
+                self._start(_clear_locals_after(deliveries, exception))
+            elif exception is not None:
+                clear_locals(exception)
+
+    def error(self, exception: BaseException) -> None:
+        self._emit("error", None, None, exception)
+
+    async def close(self, seconds: float) -> None:
+        """Say `stopped`, and give the listeners a moment to finish."""
+        self._emit("stopped", None, None)
+        self._closed = True
+        if self._deliveries:
+            _, late = await asyncio.wait(self._deliveries, timeout=seconds)
+            for task in late:
+                task.cancel()
+            await asyncio.sleep(0)
+
+    def _emit(
+        self,
+        kind: EventType,
+        name: str | None,
+        document: Callable[[], Document] | None,
+        exception: BaseException | None = None,
+    ) -> list[asyncio.Task[None]]:
+        """Return the deliveries to listeners that this starts."""
+        listeners = [
+            one for one in self._listeners if one.type == kind and one.name in (None, name)
+        ]
+        if self._closed or not (listeners or self._streams):
+            return []
+        event = Event(kind, read_job(document()) if document else None, exception)
+        for stream in self._streams:
+            stream.put(event)
+        deliveries = []
+        for listener in listeners:
+            if self._behind[listener] < MAX_BEHIND:
+                self._behind[listener] += 1
+                deliveries.append(self._start(self._deliver(listener, event)))
+            elif listener not in self._warned:
+                self._warned.add(listener)
+                log.warning(
+                    "The listener %r is too far behind, and misses events", listener.function
+                )
+        return deliveries
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._deliveries.add(task)
+        task.add_done_callback(self._deliveries.discard)
+        return task
+
+    async def _deliver(self, listener: Listener, event: Event) -> None:
+        try:
+            if inspect.iscoroutinefunction(listener.function):
+                await listener.function(event)
+            else:
+                async with self._turns[listener]:
+                    result = await _on_daemon_thread(listener.function, event)
+                if inspect.isawaitable(result):
+                    await result
+        except asyncio.CancelledError:
+            raise
+        except BaseException:
+            log.exception("The listener %r failed", listener.function)
+        finally:
+            self._behind[listener] -= 1
+
+
+def _event_of(released: Released) -> EventType | None:
+    match released.transition, released.report.outcome:
+        case End(State.CANCELLED) | Delete(), _:
+            return "cancelled"
+        case _, Succeeded():
+            return "succeeded"
+        case Requeue(), Failed():
+            return "retrying"
+        case _, Failed() | Lost(retry_in=None):
+            return "failed"
+    return None
+
+
+async def _clear_locals_after(deliveries: list[asyncio.Task[None]], error: BaseException) -> None:
+    await asyncio.wait(deliveries, timeout=LOCALS_GRACE)
+    clear_locals(error)
+
+
+async def _on_daemon_thread(function: Callable[[Event], object], event: Event) -> object:
+    """Not on a pool's thread, because one that hangs would keep the process from exiting."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            future.set_result(function(event))
+        except BaseException:
+            log.exception("The listener %r failed", function)
+            future.set_result(None)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(call,), daemon=True).start()
+    return await asyncio.wrap_future(future)

@@ -1,0 +1,60 @@
+"""The log line for each run that ends."""
+
+import logging
+from collections.abc import Mapping
+
+from scheduler.model.job import State
+from scheduler.model.outcome import Failed, Interrupted, Lost, Snoozed, Succeeded
+from scheduler.model.registry import Spec
+from scheduler.model.transitions import End, NextRun, Requeue
+from scheduler.store.release import Released
+
+log = logging.getLogger("scheduler")
+
+
+class Journal:
+    def __init__(self, specs: Mapping[str, Spec]) -> None:
+        self._specs = specs
+
+    def released(self, released: Released) -> None:
+        """In a flood of tiny jobs, a line for each success would cost more than the jobs."""
+        spec, outcome = self._specs.get(released.job.name), released.report.outcome
+        if not (spec and spec.batch_lock and type(outcome) is Succeeded and not outcome.no_result):
+            log_release(released)
+        elif log.isEnabledFor(logging.DEBUG):
+            log_release(released, logging.DEBUG)
+
+
+def log_release(released: Released, success_level: int = logging.INFO) -> None:
+    job, report = released.job, released.report
+    if report.started_at is None:
+        return
+    level = logging.WARNING
+    match report.outcome:
+        case Succeeded(_, None):
+            seconds = (report.finished_at - report.started_at).total_seconds()
+            level, message = success_level, f"Succeeded in {seconds:.3f} s"
+        case Succeeded(_, no_result):
+            message = str(no_result).rstrip(".")
+        case Failed(error):
+            level, message = logging.ERROR, f"Attempt {job.attempt} failed: {error}"
+        case Interrupted(reason):
+            level, message = logging.INFO, f"Interrupted ({reason})"
+        case Snoozed():
+            level, message = logging.INFO, "Snoozed"
+        case Lost(error):
+            message = f"The lock of {job.document.get('lockedBy')} expired. {error.rstrip('.')}"
+    match released.transition:
+        case Requeue(at) | NextRun(at):
+            message += f"; next run at {at.isoformat(timespec='seconds')}"
+        case End(State.CANCELLED):
+            message += "; cancelled"
+    if not log.isEnabledFor(level):
+        return
+    record = log.makeRecord(log.name, level, __file__, 0, message, (), None, extra=job.log_fields)
+    if isinstance(report.outcome, Failed):
+        # Formatters print this capped and masked text. Error trackers read the exception.
+        record.exc_text = report.outcome.traceback
+        if raised := report.outcome.exception:
+            record.exc_info = type(raised), raised, raised.__traceback__
+    log.handle(record)

@@ -1,0 +1,112 @@
+"""A status and the backlog, as Prometheus metrics."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate
+
+from prometheus_client import REGISTRY, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from scheduler.model.stats import Stats
+from scheduler.worker.monitoring.census import Census
+from scheduler.worker.monitoring.counts import BOUNDS, Histogram
+from scheduler.worker.telemetry.status import Status
+
+_EDGES = (*map(str, BOUNDS), "+Inf")
+
+
+class Metrics(Collector):
+    def __init__(
+        self,
+        status: Callable[[], Status],
+        stats: Callable[[], dict[str, Stats]],
+        *,
+        with_default: bool,
+    ) -> None:
+        """`with_default` adds the default registry: the process's metrics, and the handlers'."""
+        self._status = status
+        self._census = Census(stats)
+        self._with_default = with_default
+
+    def render(self) -> bytes:
+        return generate_latest(self) + (generate_latest(REGISTRY) if self._with_default else b"")
+
+    def collect(self) -> Iterator[Metric]:
+        stats = self._census.latest()
+        status = self._status()
+        yield GaugeMetricFamily("scheduler_healthy", "1 if /healthz passes.", not status.faults)
+        yield GaugeMetricFamily("scheduler_ready", "1 if /readyz passes.", not status.unready)
+        yield CounterMetricFamily(
+            "scheduler_process_restarts", "Worker processes that were replaced.", status.restarts
+        )
+        yield from _runs(status)
+        yield _last_successes(status, stats or {})
+        if stats is not None:
+            yield from _backlog(dict.fromkeys(status.counts, Stats()) | stats)
+
+
+def _runs(status: Status) -> Iterator[Metric]:
+    runs = CounterMetricFamily("scheduler_runs", "Runs that ended.", labels=["name", "outcome"])
+    lost = CounterMetricFamily(
+        "scheduler_lost_locks",
+        "Locks that this worker lost, or took back from another.",
+        labels=["name", "holder"],
+    )
+    for name, counts in status.counts.items():
+        for outcome, count in counts.runs.items():
+            runs.add_metric([name, outcome], count)
+        lost.add_metric([name, "self"], counts.locks_lost)
+        lost.add_metric([name, "other"], counts.locks_taken_back)
+    yield from (runs, lost)
+    took = {name: counts.took for name, counts in status.counts.items()}
+    yield _histogram("scheduler_run_duration_seconds", "How long runs took.", took)
+    waited = {name: counts.waited for name, counts in status.counts.items()}
+    yield _histogram("scheduler_run_wait_seconds", "How long after it was due a run began.", waited)
+    running = {name: status.running[name] for name in status.counts}
+    yield _gauge("scheduler_running", "Runs under way in this worker.", running)
+
+
+def _last_successes(status: Status, stats: Mapping[str, Stats]) -> Metric:
+    latest = {name: one.succeeded_at for name, one in status.counts.items() if one.succeeded_at}
+    for name, one in stats.items():
+        if one.last_success_at:
+            latest[name] = max(latest.get(name, 0), one.last_success_at.timestamp())
+    about = "When a run last succeeded, on any worker."
+    return _gauge("scheduler_last_success_timestamp_seconds", about, latest)
+
+
+def _backlog(stats: Mapping[str, Stats]) -> Iterator[Metric]:
+    jobs = GaugeMetricFamily(
+        "scheduler_backlog_jobs", "Unfinished jobs in the database.", labels=["name", "state"]
+    )
+    for name, one in stats.items():
+        for state in ("waiting", "queued", "running"):
+            jobs.add_metric([name, state], getattr(one, state))
+    yield jobs
+    ages = {
+        name: one.oldest_due_age.total_seconds() if one.oldest_due_age else 0
+        for name, one in stats.items()
+    }
+    yield _gauge("scheduler_oldest_due_age_seconds", "How long the oldest due job waits.", ages)
+    paused = {name: one.paused for name, one in stats.items()}
+    yield _gauge("scheduler_paused", "1 if the name is paused.", paused)
+
+
+def _gauge(metric: str, about: str, by_name: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(metric, about, labels=["name"])
+    for name, value in by_name.items():
+        family.add_metric([name], value)
+    return family
+
+
+def _histogram(metric: str, about: str, by_name: Mapping[str, Histogram]) -> Metric:
+    family = HistogramMetricFamily(metric, about, labels=["name"])
+    for name, one in by_name.items():
+        buckets = list(zip(_EDGES, accumulate(one.buckets), strict=True))
+        family.add_metric([name], buckets, one.total)
+    return family

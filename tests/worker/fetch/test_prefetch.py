@@ -1,0 +1,158 @@
+import asyncio
+import signal
+
+import pytest
+
+from scheduler import InvalidArguments, Rate, Retry, current_job
+from scheduler.store.mongo.driver import Collection
+from scheduler.worker.fetch import prefetch_source
+from tests.support.waiting import drain, reaches, until
+
+
+async def test_a_flood_runs_once_in_order_with_few_writes_and_its_own_outcomes(app, db):
+    ran = []
+
+    @app.job(batch_lock=True, retry=Retry(2, delay=0))
+    async def tiny(n: int):
+        if current_job().attempt == 1:
+            ran.append(n)
+            assert n % 500
+        return [None, True, 1, {"$set": "$name"}, "x" * 30_000][n % 5] if n < 100 else n
+
+    await tiny.push({"n": n} for n in range(3000))
+    db.create_collection("system.profile", capped=True, size=50_000_000)
+    db.command("profile", 2)
+    await drain(app)
+    db.command("profile", 0)
+    assert ran == list(range(3000))
+    jobs = [job async for job in app.jobs(state="succeeded")]
+    assert repr([job.result for job in jobs[:4]]) == "[None, True, 1, {'$set': '$name'}]"
+    assert [job.result for job in jobs[100:]] == list(range(100, 3000))
+    assert [len(job.runs) for job in jobs] == [1 + (n % 500 == 0) for n in range(3000)]
+    assert db.system.profile.count_documents({"op": "update"}) < 1000
+
+
+async def test_competing_workers_run_each_job_of_a_flood_once(app):
+    ran = []
+
+    @app.job(batch_lock=True)
+    async def tiny(n: int):
+        ran.append(n)
+
+    await tiny.push({"n": n} for n in range(3000))
+    await asyncio.gather(*(drain(app) for _ in range(3)))
+    assert sorted(ran) == list(range(3000))
+
+
+@pytest.fixture
+async def stalled(make_app):
+    """A worker with one slot, whose flood has stopped at a job with others stocked behind it."""
+    app, ran, gate = make_app(max_concurrency=1), [], asyncio.Event()
+
+    @app.job(batch_lock=True, lock_limit=40)
+    async def tiny(n: int):
+        ran.append(n)
+        runs = worker._crew._stocks._stocks["tiny"].runs
+        if not gate.is_set() and len(runs) > 2:
+            stocked.set_result([run.job for _, run in runs])
+            await gate.wait()
+
+    app.job("urgent", priority="high")(lambda: ran.append("urgent"))
+    stocked = asyncio.get_running_loop().create_future()
+    await tiny.push({"n": n} for n in range(1500))
+    async with app.worker() as worker:
+        yield app, worker, ran, gate, await stocked
+
+
+@pytest.mark.parametrize("edit", ["cancel", "disable", "remove"])
+async def test_a_job_that_is_edited_while_it_is_stocked_does_not_start(stalled, edit, monkeypatch):
+    app, worker, ran, gate, (job, *_) = stalled
+    monkeypatch.setattr(prefetch_source, "_PAUSE", 0)  # An edit can take less than the usual pause.
+    assert await getattr(app, edit)(id=job.id) == 1
+    gate.set()
+    await worker.drain()
+    assert ran == [n for n in range(1500) if n != job.data["n"]]
+
+
+async def test_stocked_jobs_go_back_when_they_wait_and_keep_their_place(stalled):
+    app, worker, _, _, (job, *_) = stalled
+    assert len(worker.held) <= 40
+    back = await reaches(app, job, "queued")
+    assert (back.next_run_at, back.attempt, back.runs) == (job.due_at, 0, ())
+    await until(lambda: app.sync.count(state="running") == 1)
+
+
+async def test_an_urgent_job_takes_the_next_slot_ahead_of_a_stock(stalled):
+    app, worker, ran, gate, _ = stalled
+    position = len(ran)
+    await app.now("urgent")
+    gate.set()
+    await worker.drain()
+    assert ran[position] == "urgent"
+
+
+async def test_slow_jobs_are_not_locked_ahead(app):
+    @app.job(batch_lock=True, concurrency=3)
+    async def slow():
+        await asyncio.Event().wait()
+
+    await slow.push([{}] * 100)
+    async with app.worker() as worker:
+        await until(lambda: len(worker.runs) == 3)
+        assert await app.count(state="running") == 3
+
+
+async def test_a_batch_goes_past_a_job_that_an_open_transaction_holds(app, mongo):
+    app.job("tiny", batch_lock=True)(lambda: None)
+    ids = await app.push("tiny", [{}] * 300)
+    with mongo.start_session() as session, session.start_transaction():
+        app.sync.disable(id=ids[100], session=session)
+        async with app.worker():
+            await until(lambda: app.sync.count(state="succeeded") == 299)
+
+
+async def test_sigterm_in_a_flood_leaves_no_job_locked(deployment, app):
+    deployment.define('app.job("tiny", batch_lock=True)(lambda: None)')
+    await app.push("tiny", [{}] * 20_000)
+    worker = deployment.worker()
+    await until(lambda: app.sync.count(state="succeeded") > 1000)
+    worker.send_signal(signal.SIGTERM)
+    await until(lambda: worker.poll() == 0)
+    assert await app.count(state="running") == 0 < await app.count(state="queued")
+
+
+def test_limits_that_admit_jobs_singly_are_refused(app):
+    for limit in ({"global_limit": 1}, {"rate_limit": Rate(1, 1)}):
+        with pytest.raises(InvalidArguments, match="batch_lock does not combine"):
+            app.job("tiny", batch_lock=True, **limit)(lambda: None)
+
+
+@pytest.mark.parametrize("options", [{"batch_lock": True}, {"lock_limit": 5}])
+async def test_a_flood_that_waits_for_a_write_is_not_overtaken(make_app, options):
+    app, ran = make_app(max_concurrency=5), []
+
+    async def note():
+        ran.append(current_job().name)
+
+    app.job("high", priority="high", concurrency=5, **options)(note)
+    app.job("low")(note)
+    await app.push("low", [{}] * 20)
+    await app.push("high", [{}] * 1000)
+    await drain(app)
+    assert ran == ["high"] * 1000 + ["low"] * 20
+
+
+async def test_a_cancel_between_a_batchs_lock_and_its_reading_prevents_the_run(app, monkeypatch):
+    ran, update_many = [], Collection.update_many
+    app.job("tiny", batch_lock=True)(lambda n: ran.append(n))
+    ids = await app.push("tiny", [{"n": n} for n in range(3)])
+
+    async def then_cancel(*args, **how):
+        count = await update_many(*args, **how)
+        if "lockToken" in str(args[2]):
+            await app.cancel(id=ids[1])
+        return count
+
+    monkeypatch.setattr(Collection, "update_many", then_cancel)
+    await drain(app)
+    assert (sorted(ran), (await app.get(ids[1])).state) == ([0, 2], "cancelled")
