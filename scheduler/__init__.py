@@ -1,7 +1,6 @@
 """A job scheduler that keeps its jobs in MongoDB."""
 
 from scheduler.app import Scheduler
-from scheduler.debounce import Debounce
 from scheduler.errors import (
     InvalidArguments,
     InvalidSchedule,
@@ -14,10 +13,11 @@ from scheduler.errors import (
     SchedulerError,
     Unavailable,
 )
-from scheduler.events import Event
 from scheduler.model.context import JobContext, current_job
+from scheduler.model.hooks import Event
 from scheduler.model.job import Job, Page, Run, State
 from scheduler.model.limits import Limit, Rate
+from scheduler.model.options import Debounce
 from scheduler.model.retry import Abort, Retry, Snooze
 from scheduler.model.stats import Finding, Stats, Tally, WorkerInfo
 from scheduler.tasks.task import BlockingTask, RunningTask, Task, TaskInfo

@@ -13,9 +13,9 @@ from scheduler.errors import InvalidArguments, InvalidSettings
 from scheduler.model.clock import Clock
 from scheduler.model.handlers import default_name
 from scheduler.model.registry import DefinitionOptions
-from scheduler.runtime import Core
+from scheduler.runtime import Runtime
 from scheduler.settings import Settings, load_settings
-from scheduler.store.kinds import database_blocks
+from scheduler.store.mongo.connections import database_blocks
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -54,19 +54,21 @@ class Scheduler(Client):
         elif mongo is not None:
             self._database_blocks = database_blocks(mongo)
             _set_once(settings, "database", mongo.name)
-        super().__init__(Core(load_settings(**settings), clock or Clock(), mongo), blocking=False)
-        self.sync = BlockingClient(Client(self._core, blocking=True))
-        self.on = self._core.registry.on
-        self.middleware = self._core.registry.middleware
-        self.lifespan = self._core.registry.lifespan
+        super().__init__(
+            Runtime(load_settings(**settings), clock or Clock(), mongo), blocking=False
+        )
+        self.sync = BlockingClient(Client(self._runtime, blocking=True))
+        self.on = self._runtime.registry.on
+        self.middleware = self._runtime.registry.middleware
+        self.lifespan = self._runtime.registry.lifespan
 
     @property
     def settings(self) -> Settings:
-        return self._core.settings
+        return self._runtime.settings
 
     @property
     def clock(self) -> Clock:
-        return self._core.clock
+        return self._runtime.clock
 
     @overload
     def job(self, name: Callable[P, R], /) -> Definition[P, R]: ...
@@ -91,7 +93,7 @@ class Scheduler(Client):
 
         def define(function: Callable[P, R], called: str | None = name) -> Definition[P, R]:
             if isinstance(function, Definition):
-                if function._core is not self._core:
+                if function._runtime is not self._runtime:
                     raise InvalidArguments(
                         f'The job "{function.name}" belongs to another app, with its own name and '
                         "options. Import that app here, or define this job on the plain "
@@ -99,8 +101,8 @@ class Scheduler(Client):
                     )
                 function = function.__wrapped__
             called = default_name(function) if called is None else called
-            spec = self._core.registry.define(called, function, options, exclude_args)
-            return Definition(self._core, spec)
+            spec = self._runtime.registry.define(called, function, options, exclude_args)
+            return Definition(self._runtime, spec)
 
         return define if name is None or isinstance(name, str) else define(name, None)
 
@@ -110,7 +112,7 @@ class Scheduler(Client):
         """A worker to run with `async with`. `names` and `exclude` take patterns like "send-*"."""
         from scheduler.worker.worker import Worker  # A web app that only schedules never loads it.
 
-        return Worker(self._core, names, exclude)
+        return Worker(self._runtime, names, exclude)
 
     def dashboard(
         self, *, auth: "Auth | None" = None, read_only: bool = False, hosts: Iterable[str] = ()

@@ -18,8 +18,8 @@ from typing import Any
 from bson import ObjectId
 
 from scheduler.errors import SchedulerError
+from scheduler.model.context import Notes
 from scheduler.model.outcome import Stop
-from scheduler.notes import Notes
 from scheduler.store import renew
 from scheduler.store.mongo.driver import Collection, Slow, step
 from scheduler.store.store import Store

@@ -14,7 +14,7 @@ from scheduler.settings import Settings
 
 log = logging.getLogger("scheduler")
 
-_OWN_LOGGERS = ("scheduler", "scheduler.model.job")
+_OWN_LOGGERS = ("scheduler", "scheduler.job")
 _NOT_EXTRAS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _MAX_DEPTH = 8
 # Control characters, line separators, and the marks that reorder text on a screen.

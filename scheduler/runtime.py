@@ -19,12 +19,10 @@ from scheduler.model.clock import Clock
 from scheduler.model.registry import Registry
 from scheduler.settings import Settings
 from scheduler.store import definitions, dependencies
-from scheduler.store.kinds import check_session
-from scheduler.store.mongo.connections import Connections
+from scheduler.store.mongo.connections import Connections, check_session, must_create_inside
 from scheduler.store.mongo.driver import step
 from scheduler.store.mongo.indexes import ensure_indexes
 from scheduler.store.mongo.ownership import Ownership
-from scheduler.store.sessions import must_create_inside
 from scheduler.store.store import Store
 
 log = logging.getLogger("scheduler")
@@ -39,7 +37,7 @@ def process_name() -> str:
     return f"{socket.gethostname()}-{os.getpid()}"
 
 
-class Core:
+class Runtime:
     def __init__(self, settings: Settings, clock: Clock, database: Any = None) -> None:
         self.settings = settings
         self.clock = clock
@@ -93,16 +91,16 @@ class Core:
 class Calls:
     """The base of each group of calls: an app, through one kind of driver."""
 
-    def __init__(self, core: Core, *, blocking: bool) -> None:
-        self._core = core
+    def __init__(self, runtime: Runtime, *, blocking: bool) -> None:
+        self._runtime = runtime
         self._blocking = blocking
 
     async def _unchecked_store(self) -> Store:
         """The store, whose collections may turn out to be another program's."""
-        return await self._core.connections.store(blocking=self._blocking)
+        return await self._runtime.connections.store(blocking=self._blocking)
 
     async def _reader(self) -> Store:
-        store, ownership = await self._unchecked_store(), self._core.ownership
+        store, ownership = await self._unchecked_store(), self._runtime.ownership
         if not ownership.checked:
             await ownership.check(store)
         return store
@@ -117,39 +115,41 @@ class Calls:
     async def _helper_writer(self, helper: str) -> Store:
         """For writes to a helper collection alone, which need none of the jobs' indexes."""
         store = await self._timed_reader()
-        await self._core.ownership.check_helper(store, helper)
+        await self._runtime.ownership.check_helper(store, helper)
         return store
 
     async def _writer(self, session: Any = None) -> Store:
-        core = self._core
+        runtime = self._runtime
         if session is not None:
             check_session(session, blocking=self._blocking)
-        if not core.indexed:
+        if not runtime.indexed:
             # Also after an earlier read: another program may have created the collection since.
-            await core.ownership.check(await self._unchecked_store())
+            await runtime.ownership.check(await self._unchecked_store())
         store = await self._timed_reader()
-        target = store if session is None else await core.connections.in_session(store, session)
-        if not core.indexed:
+        target = store if session is None else await runtime.connections.in_session(store, session)
+        if not runtime.indexed:
             inside = session is not None and await must_create_inside(store, session)
             await ensure_indexes(target if inside else store)
-            core.indexed = not inside  # The transaction may yet abort.
+            runtime.indexed = not inside  # The transaction may yet abort.
         return target
 
-    async def _tend(self, store: Store, only: Sequence[ObjectId] | None = None) -> bool:
+    async def _resolve_dependencies(
+        self, store: Store, only: Sequence[ObjectId] | None = None
+    ) -> bool:
         """Show at once what a write means for parents and children. Any worker would, too."""
         # A transaction cannot see what others do meanwhile, so it leaves this to them.
         if store.driver.session is None:
             with suppress(Unavailable):
-                return await dependencies.tend(store, self._core.wake, only)
+                return await dependencies.resolve(store, self._runtime.wake, only)
         return False
 
     async def _heartbeat(self, helper: str | None = None) -> Heartbeat:
         """What keeps this process's locks on jobs, or in a helper collection, alive."""
-        connections, lifetime = self._core.connections, self._core.settings.lock_lifetime
+        connections, lifetime = self._runtime.connections, self._runtime.settings.lock_lifetime
         store = await (self._reader() if self._blocking else connections.for_heartbeat())
         heartbeat = store.shared(
             f"heartbeat {helper}",
             lambda: Heartbeat(store, store.helper(helper) if helper else store.jobs, lifetime),
         )
-        self._core.heartbeats.add(heartbeat)
+        self._runtime.heartbeats.add(heartbeat)
         return heartbeat

@@ -84,7 +84,7 @@ class SchedulerTest:
     async def _work(self, jumps: list[timedelta], names: Names, timeout: Duration) -> None:
         seconds = check_span(timeout, "timeout").total_seconds()
         # A deployment's `names` and `exclude` settings must not hide jobs from its tests.
-        if names is None and self.app._core.registry.specs:
+        if names is None and self.app._runtime.registry.specs:
             names = ["*"]
         async with self.app.worker(names, exclude=[]) as worker:
             try:
@@ -217,7 +217,7 @@ def scheduler_test(
     secret, client = _scheduler_server
     url, database = secret.get_secret_value(), f"scheduler_test_{secrets.token_hex(8)}"
     try:
-        with scheduler_app._core.redirected(url, database):
+        with scheduler_app._runtime.redirected(url, database):
             yield SchedulerTest(scheduler_app, url, database)
     finally:
         client.drop_database(database)

@@ -24,12 +24,12 @@ _tracer = trace.get_tracer("scheduler")
 
 
 class _App(Protocol):
-    _core: Any
+    _runtime: Any
 
 
 def instrument(app: _App) -> None:
     """Trace an app's jobs with the global tracer provider. Call it before a worker starts."""
-    hooks: Hooks = app._core.registry
+    hooks: Hooks = app._runtime.registry
     if _in_span not in hooks.middlewares:
         hooks.ambient_meta = _current_trace
         hooks.middlewares.insert(0, _in_span)

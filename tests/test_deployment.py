@@ -12,9 +12,8 @@ from scheduler import Debounce, Limit, Rate, Scheduler
 from scheduler.errors import Refused
 from scheduler.local import Mongod
 from scheduler.model.stats import Stats
-from scheduler.worker.monitoring.counts import Counts
 from scheduler.worker.telemetry.metrics import Metrics
-from scheduler.worker.telemetry.status import Status
+from scheduler.worker.telemetry.status import Counts, Status
 from tests.support.processes import exit_code
 from tests.support.servers import TEST_ARGS, data_directory
 

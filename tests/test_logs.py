@@ -263,4 +263,4 @@ def test_with_the_format_none_log_level_is_for_the_schedulers_loggers(start):
     before = logging.root.level
     start("none", log_level="DEBUG")
     assert (logging.root.level, logging.root.handlers) == (before, [])
-    assert logging.getLogger("scheduler.model.job").isEnabledFor(logging.DEBUG)
+    assert logging.getLogger("scheduler.job").isEnabledFor(logging.DEBUG)

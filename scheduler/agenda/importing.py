@@ -51,7 +51,7 @@ def import_agenda_sync(
 
 class _Import(Calls):
     def __init__(self, app: Scheduler, options: ImportOptions, *, blocking: bool) -> None:
-        super().__init__(app._core, blocking=blocking)
+        super().__init__(app._runtime, blocking=blocking)
         check_keywords(options, ImportOptions.__optional_keys__)
         self._options = options
         self._names = None if (names := options.get("names")) is None else _patterns(names)
@@ -69,21 +69,23 @@ class _Import(Calls):
                 "A URL goes in --from-url (url= in Python). --from takes the collection's name, "
                 "and --from-database the database's."
             )
-        core, report = self._core, self._report
+        runtime, report = self._runtime, self._report
         store = await self._helper_writer(agenda.HELPER)
         async with self._open(store, collection) as source:
             await source.check_against(store)
             if not report.dry_run:
                 await self._writer()
-            keep_of = await definitions.keep_of(store, core.registry.specs, core.settings.keep)
+            keep_of = await definitions.keep_of(
+                store, runtime.registry.specs, runtime.settings.keep
+            )
 
             async def rules_for(document: Document, copied_as: str | None) -> Rules:
                 return await self._rules(source, keep_of, document, copied_as)
 
-            copier = Copier(store, core.registry.specs, rules_for, report)
+            copier = Copier(store, runtime.registry.specs, rules_for, report)
             tell, total = self._options.get("on_progress"), await source.size()
             async for page in source.pages():
-                selected, now = list(filter(self._selects, page)), core.clock.now()
+                selected, now = list(filter(self._selects, page)), runtime.clock.now()
                 for document in selected:
                     report.look_for_life(document, now)
                 await copier.copy(selected)
@@ -101,7 +103,7 @@ class _Import(Calls):
         if url is None:
             yield agenda.Source(store, database, collection)
             return
-        async with agenda.connect(self._core.settings, url, blocking=self._blocking) as other:
+        async with agenda.connect(self._runtime.settings, url, blocking=self._blocking) as other:
             yield agenda.Source(other, database, collection)
 
     def _selects(self, document: Document) -> bool:
@@ -124,14 +126,14 @@ class _Import(Calls):
         name = copied_as or self._rename.get(old, old)
         keyless = False
         if repeats(document) and document.get("type") != "single" and not document.get("data"):
-            spec = self._core.registry.specs.get(name)
+            spec = self._runtime.registry.specs.get(name)
             if old not in self._alone:
                 self._alone[old] = await source.repeats_once(old)
             keyless = self._alone[old] or bool(spec and spec.schedule)
         return Rules(
             name,
             keep=keep_of(name),
-            default_zone=self._core.settings.timezone,
+            default_zone=self._runtime.settings.timezone,
             server_zone=self._zone,
             wrap=self._options.get("wrap"),
             key_field=self._keys.get(old),

@@ -19,7 +19,7 @@ from scheduler.model.recurring import Declaration
 from scheduler.store.change import end_fields, present
 from scheduler.store.enqueue import template
 from scheduler.store.mongo.driver import Document
-from scheduler.store.schedules import new_schedule, no_run_left, repeat_fields
+from scheduler.store.recurring_rules import new_schedule, no_run_left, repeat_fields
 
 _MAX_REASON = 2000
 _RUNS_AGAIN = "Agenda had started a run and not finished it, so that run happens again."

@@ -8,7 +8,7 @@ import typer
 
 from scheduler.cli.common import split_commas
 from scheduler.cli.data import read_object, read_objects
-from scheduler.debounce import Debounce
+from scheduler.model.options import Debounce
 from scheduler.model.retry import Retry
 
 

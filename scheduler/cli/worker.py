@@ -9,9 +9,9 @@ import typer
 from scheduler.app import Scheduler
 from scheduler.cli.common import AppOption, load_app, split_commas
 from scheduler.logs import configure_logging
+from scheduler.worker.service.member import OPTION, Link
 from scheduler.worker.service.service import Service
 from scheduler.worker.service.supervisor import Supervisor
-from scheduler.worker.supervision.link import OPTION, Link
 from scheduler.worker.telemetry.server import Server, parse_address
 from scheduler.worker.telemetry.status import Monitor, Status
 

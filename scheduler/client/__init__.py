@@ -1,13 +1,10 @@
 """All of an app's calls, as one object."""
 
-from scheduler.client.admin import Checking
+from scheduler.client.admin import Checking, Inspecting, Sharding
 from scheduler.client.enqueue import Scheduling
-from scheduler.client.inspecting import Inspecting
-from scheduler.client.locking import Locking
-from scheduler.client.manage import Managing
-from scheduler.client.pausing import Pausing
+from scheduler.client.manage import Managing, Pausing
+from scheduler.client.mutex import Locking
 from scheduler.client.query import Querying
-from scheduler.client.sharding import Sharding
 from scheduler.client.throttle import Throttling
 from scheduler.client.watch import Watching
 from scheduler.tasks.task_list import Tasks
@@ -31,5 +28,5 @@ class Client(
 
         They stay open if a lock or a task is still held, which needs them to be renewed.
         """
-        if not any(heartbeat.holding for heartbeat in self._core.heartbeats):
-            await self._core.connections.close(blocking=self._blocking)
+        if not any(heartbeat.holding for heartbeat in self._runtime.heartbeats):
+            await self._runtime.connections.close(blocking=self._blocking)

@@ -1,15 +1,49 @@
 """Looks a deployment over, and changes nothing."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
+from itertools import islice
 
-from scheduler.client.caps import capped_concurrency
-from scheduler.errors import InvalidSettings, SchedulerError
-from scheduler.model.stats import Finding
+from scheduler.errors import InvalidArguments, InvalidSettings, SchedulerError
+from scheduler.model.checks import JobId, check_count, check_id, check_name
+from scheduler.model.clock import EPOCH
+from scheduler.model.job import Job, State
+from scheduler.model.registry import Spec
+from scheduler.model.stats import Finding, Tally, WorkerInfo
 from scheduler.runtime import Calls
-from scheduler.store import fetch, limits, pauses, workers
-from scheduler.store.mongo import ownership
+from scheduler.settings import Settings
+from scheduler.store import definitions, fetch, limits, manage, query, recurring, stats, workers
+from scheduler.store.documents import newer_format, read_job
+from scheduler.store.edit import LIGHT
+from scheduler.store.mongo import ownership, sharding
+from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.indexes import missing_indexes
 from scheduler.store.store import Store
+from scheduler.when import Duration, parse_duration
+
+
+def capped_concurrency(specs: Iterable[Spec], settings: Settings) -> list[str]:
+    """One warning for each setting that caps any of these definitions."""
+    capped: defaultdict[str, list[Spec]] = defaultdict(list)
+    default_was_set = "default_concurrency" in settings.model_fields_set
+    for spec in specs:
+        if spec.concurrency == settings.default_concurrency and not default_was_set:
+            continue  # Whoever lowers a setting means it to hold for the built-in default too.
+        if spec.concurrency > settings.max_concurrency:
+            capped["max_concurrency"].append(spec)
+        if spec.concurrency > spec.lock_limit == settings.default_lock_limit:
+            capped["default_lock_limit"].append(spec)
+    return [_warning(name, getattr(settings, name), some) for name, some in capped.items()]
+
+
+def _warning(setting: str, value: int, specs: list[Spec]) -> str:
+    jobs = ", ".join(f'"{spec.name}" ({spec.concurrency})' for spec in specs)
+    needed = max(spec.concurrency for spec in specs)
+    return (
+        f"The setting {setting} is {value}, so a worker never reaches the concurrency of {jobs}. "
+        f"Set SCHEDULER_{setting.upper()}={needed}, or lower the concurrency."
+    )
 
 
 class Checking(Calls):
@@ -26,7 +60,7 @@ class Checking(Calls):
         return findings
 
     def _definitions(self) -> Iterator[Finding]:
-        specs, sound = self._core.registry.specs, 0
+        specs, sound = self._runtime.registry.specs, 0
         for spec in specs.values():
             try:
                 spec.arguments.check_annotations()
@@ -35,13 +69,13 @@ class Checking(Calls):
                 yield Finding("error", "definitions", str(error))
         if sound == len(specs):
             yield Finding("ok" if specs else "warning", "definitions", f"Jobs defined: {sound}.")
-        for warning in capped_concurrency(specs.values(), self._core.settings):
+        for warning in capped_concurrency(specs.values(), self._runtime.settings):
             yield Finding("warning", "definitions", warning)
 
     async def _connection(self, store: Store) -> Finding:
         await store.align_clock()
         version, kind = await store.server_version(), store.topology
-        where = f"{self._core.settings.database_name}.{store.jobs.name}"
+        where = f"{self._runtime.settings.database_name}.{store.jobs.name}"
         if int(version.partition(".")[0]) < 7:
             return Finding(
                 "error", "connection", f"MongoDB {version} is too old. Use 7.0 or newer."
@@ -72,7 +106,7 @@ async def _indexes(store: Store) -> Finding:
 
 
 async def _work(store: Store) -> AsyncIterator[Finding]:
-    live, paused = await workers.live(store), await pauses.paused(store)
+    live, paused = await workers.live(store), await manage.paused(store)
     yield Finding("ok" if live else "warning", "workers", f"Live workers: {len(live)}.")
     for name in paused:
         yield Finding("warning", "jobs", f'"{name}" is paused.')
@@ -80,3 +114,83 @@ async def _work(store: Store) -> AsyncIterator[Finding]:
     wanted = {*await limits.names(store), *await fetch.job_names(store)}
     for name in sorted(wanted - served - set(paused)):
         yield Finding("error", "jobs", f'"{name}" has due jobs, and no live worker runs it.')
+
+
+_MINUTE = timedelta(minutes=1)
+_MAX_RUNS = 1000
+
+
+class Inspecting(Calls):
+    async def workers(self) -> list[WorkerInfo]:
+        """The live workers, by id. Each reports every few seconds."""
+        rows = await workers.live(await self._timed_reader())
+        return sorted(map(workers.read_worker, rows), key=lambda worker: worker.id)
+
+    async def history(self, span: Duration = "1 hour", step: Duration = "1 minute") -> list[Tally]:
+        """The runs that succeeded and failed in each step up to now, oldest first."""
+        length, stride = parse_duration(span), parse_duration(step)
+        if not _MINUTE <= stride <= length <= stats.KEPT or stride % _MINUTE:
+            raise InvalidArguments("History is kept for 7 days, in steps of whole minutes.")
+        store, count = await self._timed_reader(), length // stride
+        start = EPOCH + ((store.clock.now() - EPOCH) // stride - count + 1) * stride
+        return await stats.tallies(store, start, stride, count)
+
+    async def explain(self, id: JobId) -> list[str]:
+        """Each reason why a job is not running yet. Empty if it runs, has ended or is gone."""
+        job_id, store = check_id(id), await self._timed_reader()
+        document = (await query.by_ids(store, [job_id], LIGHT)).get(job_id)
+        if not document or (job := read_job(document)).state not in (State.WAITING, State.QUEUED):
+            return []
+        reasons = []
+        if job.disabled:
+            reasons.append("It is disabled.")
+        if version := newer_format(document):
+            reasons.append(f"It is stored in format {version}, and waits for a newer worker.")
+        if "awaits" in document:
+            reasons.append(f"It waits for its parents, among them job {document['awaits']}.")
+        if job.next_run_at and job.next_run_at > store.clock.now():
+            what = "Its next attempt" if job.attempt else "It"
+            reasons.append(f"{what} is due at {job.next_run_at:%Y-%m-%d %H:%M:%S} UTC.")
+        if document.get("type") == "task":
+            return reasons or ["It is a task, which waits for a script to take it."]
+        if job.name in await manage.paused(store):
+            reasons.append(f'The name "{job.name}" is paused.')
+        if not any(job.name in worker.names for worker in await self.workers()):
+            reasons.append(f'No live worker runs "{job.name}".')
+        published = (await definitions.published(store, job.name)).get(job.name)
+        return reasons or [_held_back(job, document, published.limits if published else None)]
+
+    async def later_runs(self, ids: Iterable[JobId], count: int = 3) -> dict[str, list[datetime]]:
+        """For each of these schedules, when the runs after its next one start."""
+        wanted = [check_id(one) for one in islice(ids, _MAX_RUNS + 1)]
+        if len(wanted) * check_count(count, "count") > _MAX_RUNS:
+            raise InvalidArguments(
+                f"later_runs gives up to {_MAX_RUNS:,} runs in all. Ask for fewer."
+            )
+        store = await self._timed_reader()
+        return {
+            str(id): list(islice(recurring.later_runs(document, store.clock.now()), count))
+            for id, document in (await query.by_ids(store, wanted, LIGHT)).items()
+        }
+
+
+def _held_back(job: Job, document: Document, limits: str | None) -> str:
+    if job.state is State.WAITING and "lane" in document:
+        return f"It waits for its key's turn. The limit is {limits}."
+    turn = "It is due, and waits for a free slot behind any earlier or more urgent jobs."
+    return f"{turn} The limit is {limits}." if limits else turn
+
+
+class Sharding(Calls):
+    async def shard(self, *, place: Mapping[str, str] | None = None) -> bool:
+        """Shard the jobs collection by name. Returns False if it was sharded already.
+
+        `place` maps job names to shards, and moves each name's jobs there.
+        """
+        place = {} if place is None else place
+        if not isinstance(place, Mapping) or not all(isinstance(v, str) for v in place.values()):
+            raise InvalidArguments(
+                f'place maps names to shards, as in {{"mail": "shard2"}}, not {place!r:.80}.'
+            )
+        checked = {check_name(name): target for name, target in place.items()}
+        return await sharding.shard(await self._unchecked_store(), self._runtime.ownership, checked)

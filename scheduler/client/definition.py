@@ -9,10 +9,9 @@ from scheduler.model.batches import Items
 from scheduler.model.checks import check_keywords
 from scheduler.model.job import Job
 from scheduler.model.options import JobOptions
-from scheduler.model.recurring import EveryOptions
+from scheduler.model.recurring import Every, EveryOptions
 from scheduler.model.registry import Spec
-from scheduler.repeat import Every
-from scheduler.runtime import Core
+from scheduler.runtime import Runtime
 from scheduler.store.mongo.driver import step
 from scheduler.when import Moment
 
@@ -30,22 +29,24 @@ _OPTIONS = AnyOptions.__optional_keys__
 class Scheduled(Generic[P]):
     """A definition with options for the jobs that it adds. Keywords are the handler's arguments."""
 
-    def __init__(self, core: Core, spec: Spec, options: Any, *, blocking: bool = False) -> None:
-        self._core = core
+    def __init__(
+        self, runtime: Runtime, spec: Spec, options: Any, *, blocking: bool = False
+    ) -> None:
+        self._runtime = runtime
         self._spec = spec
         self._options = options
-        self._client = Client(core, blocking=blocking)
+        self._client = Client(runtime, blocking=blocking)
         self.name = spec.name
 
     def options(self, **options: Unpack[AnyOptions]) -> "Scheduled[P]":
         check_keywords(options, _OPTIONS)
         if isinstance(after := options.get("after"), Iterator):  # It may serve several calls.
             options["after"] = list(after)
-        return Scheduled(self._core, self._spec, self._options | options)
+        return Scheduled(self._runtime, self._spec, self._options | options)
 
     @cached_property
     def sync(self) -> "BlockingScheduled[P]":
-        return BlockingScheduled(Scheduled(self._core, self._spec, self._options, blocking=True))
+        return BlockingScheduled(Scheduled(self._runtime, self._spec, self._options, blocking=True))
 
     async def now(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
         data = self._data(args, kwargs)
@@ -66,7 +67,7 @@ class Scheduled(Generic[P]):
         arguments = self._spec.arguments
         if not _OPTIONS.isdisjoint(kwargs):
             for word in filter(arguments.goes_to_kwargs, _OPTIONS.intersection(kwargs)):
-                self._core.registry.warn_once(
+                self._runtime.registry.warn_once(
                     f"{word}= is passed to the handler of {self.name!r} as an argument. "
                     f"For the option of that name, write .options({word}=...) before the call."
                 )
@@ -100,8 +101,8 @@ class Definition(Scheduled[P], Generic[P, R]):
     __qualname__: str
     __wrapped__: Callable[P, R]
 
-    def __init__(self, core: Core, spec: Spec) -> None:
-        super().__init__(core, spec, {})
+    def __init__(self, runtime: Runtime, spec: Spec) -> None:
+        super().__init__(runtime, spec, {})
         self._function: Callable[P, R] = spec.function
         update_wrapper(self, spec.function, updated=())
 

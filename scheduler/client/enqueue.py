@@ -13,10 +13,15 @@ from scheduler.model.context import active
 from scheduler.model.encryption import new_nonce
 from scheduler.model.job import Job
 from scheduler.model.options import JobOptions, Options, PushOptions, read_options
-from scheduler.model.recurring import Declaration, EveryOptions, ScheduleOptions, read_declaration
-from scheduler.repeat import Every
+from scheduler.model.recurring import (
+    Declaration,
+    Every,
+    EveryOptions,
+    ScheduleOptions,
+    read_declaration,
+)
 from scheduler.runtime import Calls
-from scheduler.store import debouncing, dependencies, enqueue, query, recurring
+from scheduler.store import dependencies, enqueue, query, recurring
 from scheduler.store.documents import read_job
 from scheduler.when import Moment, parse_moment
 
@@ -41,19 +46,19 @@ class Scheduling(Calls):
         self, when: Every, name: str, data: Data | None = None, **options: Unpack[EveryOptions]
     ) -> Job:
         """Run a job on a schedule. There is one for each name and key, whoever declares it."""
-        core, name = self._core, check_name(name)
+        runtime, name = self._runtime, check_name(name)
         payload = self._pack_for_schedule(name, options.get("key"), data)
-        schedule = read_declaration(when, name, payload, options, core.settings.timezone)
+        schedule = read_declaration(when, name, payload, options, runtime.settings.timezone)
         store = await self._writer(options.get("session"))
         declared = await recurring.declare(store, schedule, await self._priority_of(name))
         if declared.replaced_data and not schedule.key:
-            core.registry.warn_once(
+            runtime.registry.warn_once(
                 f"every() has replaced the data of the schedule {name!r}, since a name has one "
                 "schedule for each key. For a schedule beside that one, pass the option key=."
             )
         job = read_job(declared.document, created=declared.created)
         if job.next_run_at:
-            core.wake(name, job.next_run_at)
+            runtime.wake(name, job.next_run_at)
         return job
 
     async def every_many(
@@ -63,9 +68,9 @@ class Scheduling(Calls):
 
         An item is `(key, data)`, or a dict with `key` and any of `data`, `when` and the options.
         """
-        core, name = self._core, check_name(name)
+        runtime, name = self._runtime, check_name(name)
         check_keywords(options, ScheduleOptions.__optional_keys__)
-        zone, empty = core.settings.timezone, Payload({})
+        zone, empty = runtime.settings.timezone, Payload({})
         shared = read_declaration(when, name, empty, options, zone)
 
         def prepare(item: Keyed) -> Declaration:
@@ -81,7 +86,7 @@ class Scheduling(Calls):
         async for batch in batches(items, prepare, lambda schedule: schedule.payload):
             store = await self._writer(options.get("session"))
             created += await recurring.declare_many(store, batch, await self._priority_of(name))
-            core.wake(name, core.clock.now())
+            runtime.wake(name, runtime.clock.now())
         return created
 
     async def push(
@@ -91,7 +96,7 @@ class Scheduling(Calls):
 
         If it fails partway, the error says how many were added, and has their ids in `stored`.
         """
-        core, name = self._core, check_name(name)
+        runtime, name = self._runtime, check_name(name)
         checked = self._in_context(read_options(options, PushOptions.__optional_keys__))
         ids: list[str] = []
         unsure = 0
@@ -101,7 +106,7 @@ class Scheduling(Calls):
                 if checked.after and not ids:
                     await dependencies.check_parents(store, checked.after)
                 priority = await self._priority_of(name)
-                now = core.clock.now()
+                now = runtime.clock.now()
                 common = enqueue.template(name, checked, priority, now, now)
                 documents = enqueue.new_jobs(store, common, batch)
                 unsure = len(documents)
@@ -109,8 +114,10 @@ class Scheduling(Calls):
                 unsure = 0
                 ids += [document["_id"].binary.hex() for document in documents]
                 if checked.after:
-                    await self._tend(store, [document["_id"] for document in documents])
-                core.wake(name, now)
+                    await self._resolve_dependencies(
+                        store, [document["_id"] for document in documents]
+                    )
+                runtime.wake(name, now)
         except Exception as error:
             _tell_stored(error, ids, unsure)
             raise
@@ -119,26 +126,26 @@ class Scheduling(Calls):
     async def _add(
         self, when: Moment | None, name: str, data: Data | None, options: JobOptions
     ) -> Job:
-        core, name = self._core, check_name(name)
+        runtime, name = self._runtime, check_name(name)
         checked = self._in_context(read_options(options, JobOptions.__optional_keys__))
         payload = self._packer(name)(data)
-        zone = checked.timezone or core.settings.timezone
-        if when is not None and core.clock.stale:  # Refuse a bad time before any connecting.
-            parse_moment(when, now=core.clock.now(), timezone=zone)
+        zone = checked.timezone or runtime.settings.timezone
+        if when is not None and runtime.clock.stale:  # Refuse a bad time before any connecting.
+            parse_moment(when, now=runtime.clock.now(), timezone=zone)
         store = await self._writer(options.get("session"))
         if checked.after:
             await dependencies.check_parents(store, checked.after)
-        now = core.clock.now()
+        now = runtime.clock.now()
         at = now if when is None else parse_moment(when, now=now, timezone=zone)
         priority = await self._priority_of(name)
         common = enqueue.template(name, checked, priority, now, at)
         (document,) = enqueue.new_jobs(store, common, [payload])
         if debounce := options.get("debounce"):
-            result = await debouncing.add_debounced(store, document, debounce)
+            result = await enqueue.add_debounced(store, document, debounce)
         elif checked.key:
             result = await enqueue.add_once(store, document)
             if (running := active.get()) and running.locked.id == result["_id"]:
-                core.registry.warn_once(
+                runtime.registry.warn_once(
                     f"The job {name!r} added itself with its own key, so nothing was added. "
                     "To run it again later, raise Snooze(delay), or make it a schedule with every."
                 )
@@ -146,26 +153,26 @@ class Scheduling(Calls):
             await enqueue.add(store, document)
             result = enqueue.as_stored(document)
         created = result["_id"] == document["_id"]
-        if checked.after and created and await self._tend(store, [result["_id"]]):
+        if checked.after and created and await self._resolve_dependencies(store, [result["_id"]]):
             result = (await query.by_ids(store, [result["_id"]])).get(result["_id"], result)
         job = read_job(result, created=created)
-        core.wake(name, job.next_run_at or at)
+        runtime.wake(name, job.next_run_at or at)
         return job
 
     def _in_context(self, options: Options) -> Options:
         """Not for a schedule, where a new `meta` would make each declaration an edit."""
-        if (ambient := self._core.registry.ambient_meta) and (more := ambient()):
+        if (ambient := self._runtime.registry.ambient_meta) and (more := ambient()):
             return replace(options, meta=(options.meta or {}) | more)
         return options
 
     async def _priority_of(self, name: str) -> int | None:
-        if spec := self._core.registry.specs.get(name):
+        if spec := self._runtime.registry.specs.get(name):
             return spec.priority
-        return await self._core.priority_of(await self._reader(), name)
+        return await self._runtime.priority_of(await self._reader(), name)
 
     def _packer(self, name: str) -> Callable[..., Payload]:
         """Arguments are checked against the handler wherever it is known."""
-        registry = self._core.registry
+        registry = self._runtime.registry
         spec = registry.specs.get(name)
         return spec.arguments.pack if spec else partial(pack_by_name, registry.keyring)
 

@@ -1,28 +1,31 @@
 """The distributed lock that `app.lock` gives."""
 
 import asyncio
+import inspect
 import logging
 import os
 import random
 import threading
 import time
-from contextlib import suppress
-from typing import Self
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, ExitStack, suppress
+from functools import partial, wraps
+from typing import Any, ParamSpec, Self, TypeVar, overload
 
 from bson import ObjectId
 
 from scheduler.blocking import Blocking, whole
-from scheduler.errors import LockBusy, LockLost, SchedulerError, Unavailable
+from scheduler.errors import InvalidArguments, LockBusy, LockLost, SchedulerError, Unavailable
 from scheduler.heartbeat import Lease
-from scheduler.model.checks import Key, check_key
-from scheduler.runtime import Calls, Core, process_name
+from scheduler.model.checks import Key, check_key, is_generator
+from scheduler.model.registry import Spec
+from scheduler.runtime import Calls, Runtime, process_name
 from scheduler.store import mutex
 from scheduler.store.mongo.driver import step
 from scheduler.store.store import Store
 from scheduler.when import Duration, parse_duration
 
 log = logging.getLogger("scheduler")
-
 
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 0.25
@@ -35,11 +38,11 @@ class _Hold(Calls):
 
     _store: Store
 
-    def __init__(self, core: Core, name: str, *, blocking: bool) -> None:
-        super().__init__(core, blocking=blocking)
+    def __init__(self, runtime: Runtime, name: str, *, blocking: bool) -> None:
+        super().__init__(runtime, blocking=blocking)
         self._name = name
         self._lease = Lease(name, ObjectId(), 0.0, self._lose)
-        self._patience = core.settings.operation_timeout.total_seconds()
+        self._patience = runtime.settings.operation_timeout.total_seconds()
         self._pid = os.getpid()
         self._task = None if blocking else asyncio.current_task()
         self._cancels = self._task.cancelling() if self._task else 0
@@ -84,7 +87,7 @@ class _Hold(Calls):
             ) from error
 
     async def _contend(self, deadline: float) -> bool:
-        lease, lifetime = self._lease, self._core.settings.lock_lifetime
+        lease, lifetime = self._lease, self._runtime.settings.lock_lifetime
         holder = process_name()
         pause, answered = _FIRST_PAUSE, time.monotonic()
         while True:
@@ -138,10 +141,10 @@ class Lock:
 
     _hold: _Hold
 
-    def __init__(self, core: Core, name: Key, wait: Duration, *, blocking: bool) -> None:
+    def __init__(self, runtime: Runtime, name: Key, wait: Duration, *, blocking: bool) -> None:
         self.name = check_key(name, "A lock's name")
         self._wait = parse_duration(wait).total_seconds()
-        self._core = core
+        self._runtime = runtime
         self._blocking = blocking
         self._in_use = threading.Lock()
 
@@ -156,7 +159,7 @@ class Lock:
                 f"This lock object is in use. Call lock({self.name!r}) anew for each block."
             )
         try:
-            self._hold = _Hold(self._core, self.name, blocking=self._blocking)
+            self._hold = _Hold(self._runtime, self.name, blocking=self._blocking)
             await self._hold.begin(self._wait)
         except BaseException:
             self._in_use.release()
@@ -187,3 +190,85 @@ class BlockingLock(Blocking[Lock]):
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         step(self._inner.__aexit__(kind, error, trace))
+
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Exclusive:
+    """A decorator. The function's own kind decides whether the lock is async or blocking."""
+
+    def __init__(self, runtime: Runtime, name: Key, wait: Duration) -> None:
+        if callable(name):
+            raise InvalidArguments('Give the lock a name: @app.exclusive("send-emails").')
+        self._lock = partial(Lock, runtime, name, wait)
+        self._name = self._lock(blocking=False).name
+
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Callable[P, Coroutine[Any, Any, R | None]]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Callable[P, R | None]: ...
+    def __call__(self, function: Callable[..., Any], /) -> Callable[..., Any]:
+        if isinstance(getattr(function, "_spec", None), Spec):
+            raise InvalidArguments("Put @app.exclusive below @app.job, or workers would bypass it.")
+        if is_generator(inspect.unwrap(function)):
+            raise InvalidArguments(
+                "A generator runs after its call has returned. Use app.lock() inside it."
+            )
+
+        # Only the entry is guarded: a LockBusy from inside the function is the caller's to see.
+        @wraps(function)
+        async def awaiting(*args: Any, **kwargs: Any) -> Any:
+            async with AsyncExitStack() as stack:
+                try:
+                    await stack.enter_async_context(self._lock(blocking=False))
+                except LockBusy:
+                    return self._skip()
+                return await function(*args, **kwargs)
+
+        @wraps(function)
+        def calling(*args: Any, **kwargs: Any) -> Any:
+            with ExitStack() as stack:
+                try:
+                    stack.enter_context(BlockingLock(self._lock(blocking=True)))
+                except LockBusy:
+                    return self._skip()
+                return _finished(function(*args, **kwargs))
+
+        return awaiting if inspect.iscoroutinefunction(function) else calling
+
+    def _skip(self) -> Any:
+        log.info("Skipped a call, because the lock %r is held by another", self._name)
+
+
+def _finished(value: object) -> object:
+    if inspect.iscoroutine(value):
+        value.close()
+        raise InvalidArguments(
+            "The function returned a coroutine, which would run without the lock. "
+            "Put @app.exclusive directly above the async def."
+        )
+    return value
+
+
+class Locking(Calls):
+    def lock(self, name: Key, wait: Duration = 0) -> Lock:
+        """A cluster-wide lock. Raises `LockBusy` after `wait`, and `LockLost` from its block."""
+        return Lock(self._runtime, name, wait, blocking=self._blocking)
+
+    def exclusive(self, name: Key, wait: Duration = 0) -> Exclusive:
+        """Hold a lock around each call of a function. If it stays busy, the call returns None."""
+        return Exclusive(self._runtime, name, wait)
+
+
+def blocking_lock(self: Blocking[Any], name: Key, wait: Duration = 0) -> BlockingLock:
+    """A cluster-wide lock. Raises `LockBusy` after `wait`, and `LockLost` from its block."""
+    return BlockingLock(Locking.lock(self._inner, name, wait))
+
+
+def blocking_exclusive(self: Blocking[Any], name: Key, wait: Duration = 0) -> Exclusive:
+    """Hold a lock around each call of a function. If it stays busy, the call returns None."""
+    return Locking.exclusive(self._inner, name, wait)

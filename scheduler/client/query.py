@@ -10,7 +10,7 @@ from scheduler.model.selector import Selection, Selector, read_selector
 from scheduler.model.stats import Stats
 from scheduler.runtime import Calls
 from scheduler.store import query, stats
-from scheduler.store.awaiting import parents_of
+from scheduler.store.dependencies import parents_of
 from scheduler.store.documents import read_job
 
 MAX_PAGE = 1000

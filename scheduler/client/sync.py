@@ -2,7 +2,7 @@
 
 from scheduler.blocking import Blocking, blocking, iterating
 from scheduler.client import Client
-from scheduler.client.locking import blocking_exclusive, blocking_lock
+from scheduler.client.mutex import blocking_exclusive, blocking_lock
 from scheduler.tasks.task_list import blocking_tasks
 
 

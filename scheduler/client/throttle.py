@@ -13,7 +13,7 @@ from scheduler.model.checks import check_key
 from scheduler.model.limits import Rate, check_rate
 from scheduler.model.token_bucket import Pace, Permit
 from scheduler.runtime import Calls
-from scheduler.store import rates
+from scheduler.store import limits
 from scheduler.store.mongo.ownership import ensure_expiry
 from scheduler.store.store import Store
 
@@ -44,7 +44,7 @@ class _Line:
             self.callers.discard(caller)
 
 
-class Quotas:
+class RateLimiter:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lines: weakref.WeakValueDictionary[str, _Line] = weakref.WeakValueDictionary()
@@ -60,7 +60,7 @@ class Quotas:
     async def enter(self, quota: str, rate: Rate, *, wait: bool) -> bool:
         """Return True at a moment when one start is allowed, or False if none is near."""
         if not self._indexed:
-            await ensure_expiry(self._store, rates.HELPER)
+            await ensure_expiry(self._store, limits.HELPER)
             self._indexed = True
         with self._joining:
             line = self._lines.setdefault(quota, _Line())
@@ -83,7 +83,7 @@ class Quotas:
 
     async def _ask(self, line: _Line, quota: str, rate: Rate) -> None:
         sent, missed, line.missed = time.monotonic(), line.missed, []
-        permits, line.next_opens = await rates.take(
+        permits, line.next_opens = await limits.take(
             self._store, quota, rate, len(line.callers), self.pace, missed
         )
         line.permits += permits
@@ -104,7 +104,7 @@ def _recent_worst(before: float, since: float) -> float:
     return max(min(time.monotonic() - since, before * 2), before * 0.9, 0.0005)
 
 
-def quota_id(kind: str, name: str, rate: Rate) -> str:
+def bucket_id(kind: str, name: str, rate: Rate) -> str:
     """A name may have a rate for each period, such as one a second and one a day."""
     return f"{kind} {rate.period.total_seconds()} {name}"
 
@@ -115,6 +115,6 @@ class Throttling(Calls):
         name = check_key(name, "A quota's name")
         if check_rate(rate).per:
             raise InvalidArguments('throttle takes no per=. Put the value in the name: "crm:acme".')
-        store = await self._helper_writer(rates.HELPER)
-        quotas = store.shared("quotas", lambda: Quotas(store))
-        await quotas.enter(quota_id("throttle", name, rate), rate, wait=True)
+        store = await self._helper_writer(limits.HELPER)
+        rate_limiter = store.shared("quotas", lambda: RateLimiter(store))
+        await rate_limiter.enter(bucket_id("throttle", name, rate), rate, wait=True)

@@ -1,17 +1,95 @@
 """Calls that wait for a job."""
 
 import math
+import threading
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
+from dataclasses import dataclass
 from typing import Any
 
-from scheduler.client.lookout import Lookout
-from scheduler.errors import InvalidArguments, JobCancelled, JobFailed
+from bson import ObjectId
+
+from scheduler.errors import InvalidArguments, JobCancelled, JobFailed, SchedulerError
 from scheduler.model.checks import JobId, check_id
 from scheduler.model.job import Job, State
 from scheduler.runtime import Calls
+from scheduler.store import query
+from scheduler.store.documents import read_job
+from scheduler.store.mongo.driver import Document
+from scheduler.store.store import Store
 from scheduler.when import Duration, parse_duration
+
+_INTERVAL = 0.1
+# These change only when a lighter field does.
+_HEAVY = dict.fromkeys(
+    ("data", "shapes", "meta", "result", "checkpoint", "runs", "parents", "lockExpiresAt"), 0
+)
+
+
+@dataclass(slots=True)
+class _Watched:
+    watchers: int = 0
+    read_at: float = 0.0
+    """When the latest reading of it began."""
+    outline: Document | None = None
+    job: Job | None = None
+    error: SchedulerError | None = None
+
+
+class JobWatcher:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._watched: dict[ObjectId, _Watched] = {}
+        self._changing = threading.Lock()
+        self._reading = threading.Lock()
+        self._read_at = 0.0
+
+    async def readings(self, job_id: ObjectId) -> AsyncGenerator[Job | None]:
+        """The job as each reading finds it, from now on."""
+        with self._changing:
+            watched = self._watched.setdefault(job_id, _Watched())
+            watched.watchers += 1
+        try:
+            seen, patience = time.monotonic(), 0.0
+            while True:
+                while watched.read_at <= seen:
+                    await self._read_or_wait(patience)
+                seen, patience = watched.read_at, _INTERVAL
+                if watched.error:
+                    raise type(watched.error)(*watched.error.args)
+                yield watched.job
+        finally:
+            with self._changing:
+                watched.watchers -= 1
+                if not watched.watchers:
+                    del self._watched[job_id]
+
+    async def _read_or_wait(self, patience: float) -> None:
+        least = min(_INTERVAL, 0.002 + len(self._watched) / 20_000)
+        wait = self._read_at + max(patience, least) - time.monotonic()
+        if wait > 0 or not self._reading.acquire(blocking=False):
+            await self._store.driver.sleep(max(wait, least))
+            return
+        try:
+            await self._read()
+        finally:
+            self._reading.release()
+
+    async def _read(self) -> None:
+        self._read_at = began = time.monotonic()
+        watched, error = self._watched.copy(), None
+        try:
+            outlines = await query.by_ids(self._store, list(watched), _HEAVY)
+            changed = [key for key, one in watched.items() if outlines.get(key) != one.outline]
+            documents = await query.by_ids(self._store, changed) if changed else {}
+            for key in changed:
+                watched[key].outline = outlines.get(key)
+                watched[key].job = read_job(documents[key]) if key in documents else None
+        except SchedulerError as raised:
+            error = raised
+        for one in watched.values():
+            one.error, one.read_at = error, began
 
 
 class Watching(Calls):
@@ -35,7 +113,7 @@ class Watching(Calls):
         if job.state is State.SUCCEEDED:
             if job.error:
                 raise JobFailed(f'The job "{job.name}" has no result. {job.error}')
-            return self._core.registry.keyring.decrypt_all(job.result, [])
+            return self._runtime.registry.keyring.decrypt_all(job.result, [])
         if job.state is State.FAILED:
             raise JobFailed(f'The job "{job.name}" failed: {job.error}')
         fate = "cancelled" if job.state.ended else "removed"
@@ -45,7 +123,7 @@ class Watching(Calls):
         job_id, store = check_id(id), await self._reader()
         found = False
         async with aclosing(
-            store.shared("lookout", lambda: Lookout(store)).readings(job_id)
+            store.shared("lookout", lambda: JobWatcher(store)).readings(job_id)
         ) as seen:
             async for job in seen:
                 if job is None:

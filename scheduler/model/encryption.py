@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import SecretBytes, SecretStr
 
 from scheduler.errors import InvalidArguments, InvalidSettings
-from scheduler.known_secrets import remember
+from scheduler.model.redact import remember
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV

@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from contextlib import AsyncContextDecorator, ContextDecorator
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, get_args
 
 from pydantic.fields import FieldInfo
 
-from scheduler.errors import InvalidArguments
+from scheduler.errors import InvalidArguments, SchedulerError
 from scheduler.model.checks import is_generator
 
 
@@ -68,4 +70,31 @@ def _method(name: str) -> InvalidArguments:
     return InvalidArguments(
         f'The handler of "{name}" is a method, and a job has no instance to call it on. Make it a '
         "function or a @staticmethod, or pass a bound method: app.job(mailer.send)."
+    )
+
+
+async def await_result(value: Any) -> Any:
+    """Await a returned value until it is a result."""
+    while value is not None and inspect.isawaitable(value):
+        awaited, value = value, await value
+        if value is awaited:  # Some clients and ORM models give themselves when awaited.
+            break
+    return refuse_generator(value)
+
+
+def refuse_generator(value: Any) -> Any:
+    """Return the value, unless it is a generator that still has code to run."""
+    if value is None:  # The usual case, which should cost a run nothing.
+        return None
+    if isinstance(value, GeneratorType) and value.gi_frame:
+        kind = "a generator"
+    elif isinstance(value, AsyncGeneratorType) and value.ag_frame:
+        kind = "an async generator"
+    elif isinstance(value, ContextDecorator | AsyncContextDecorator) and hasattr(value, "gen"):
+        kind = "a context manager"
+    else:
+        return value
+    raise SchedulerError(
+        f"The function returned {kind}, so its work was not done. Remove the `yield`, or "
+        "consume the generator in the function or its decorator, as with list(...)."
     )

@@ -3,12 +3,31 @@
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 from scheduler.errors import InvalidArguments
-from scheduler.events import EVENT_TYPES, Event, EventType, Listener
 from scheduler.model.checks import check_keywords, check_name
 from scheduler.model.context import JobContext
+from scheduler.model.job import Job
+
+EventType = Literal["started", "succeeded", "failed", "retrying", "cancelled", "error", "stopped"]
+EVENT_TYPES: tuple[str, ...] = get_args(EventType)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    type: EventType
+    job: Job | None = None
+    """The job just after the event. None for `error` and `stopped`, which are the worker's own."""
+    exception: BaseException | None = None
+
+
+class Listener(NamedTuple):
+    type: str
+    name: str | None
+    function: Callable[[Event], object]
+
 
 CallNext = Callable[..., Awaitable[Any]]
 Middleware = Callable[[JobContext, CallNext], Awaitable[Any]]

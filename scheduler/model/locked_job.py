@@ -6,8 +6,8 @@ from typing import Any
 
 from bson import ObjectId
 
+from scheduler.model.recurring import Repeat
 from scheduler.model.retry import Retry
-from scheduler.repeat import Repeat
 
 
 @dataclass(slots=True)

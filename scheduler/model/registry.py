@@ -24,9 +24,8 @@ from scheduler.model.handlers import check_excluded, check_handler, check_parame
 from scheduler.model.hooks import Hooks
 from scheduler.model.limits import Limit, Limits, Rate, read_limits
 from scheduler.model.options import check_span
-from scheduler.model.recurring import Declaration, RepeatOptions, read_declaration
+from scheduler.model.recurring import Declaration, Every, RepeatOptions, read_declaration
 from scheduler.model.retry import Retry, check_retry
-from scheduler.repeat import Every
 from scheduler.settings import Settings, parse_keep
 from scheduler.when import Duration
 

@@ -38,7 +38,7 @@ class Pace(NamedTuple):
         return min(0.04 + 2 * self.write, 1)
 
 
-class Ledger:
+class TokenBucket:
     def __init__(self, rate: Rate, entries: Iterable[Sequence[float]], now: float) -> None:
         self._n = rate.n
         self._period = rate.period.total_seconds()

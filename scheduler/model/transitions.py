@@ -16,7 +16,7 @@ from scheduler.model.outcome import (
     Stop,
     Succeeded,
 )
-from scheduler.repeat import Repeat
+from scheduler.model.recurring import Repeat
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,9 +22,8 @@ from pydantic_settings import (
 
 from scheduler.errors import InvalidSchedule, InvalidSettings
 from scheduler.model.redact import redact
-from scheduler.settings.entries import Entry, suggest
 from scheduler.settings.mongo_url import check_mongo_url
-from scheduler.settings.sources import read_sources, read_variables
+from scheduler.settings.sources import Entry, read_sources, read_variables, suggest
 from scheduler.when import parse_duration, parse_zone
 
 

@@ -19,7 +19,7 @@ from scheduler.model.codec import BSON
 from scheduler.settings import Settings, load_settings
 from scheduler.store.mongo.connections import Connections
 from scheduler.store.mongo.driver import DUPLICATE_KEY, Collection, Document, Driver
-from scheduler.store.schedules import SCOPE
+from scheduler.store.recurring_rules import SCOPE
 from scheduler.store.store import Store
 
 HELPER = "imports"

@@ -4,7 +4,8 @@ Whatever needs attention has a `tendAt`, set by the very write that caused the n
 last of all. So any process may do the work, or do it again, and a crash strands nothing.
 """
 
-from collections.abc import Callable, Collection, Sequence
+import random
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -13,14 +14,64 @@ from bson import ObjectId
 from scheduler.errors import InvalidArguments
 from scheduler.model.clock import later
 from scheduler.model.job import UNFINISHED, State
+from scheduler.model.outcome import MAX_ERROR, clip
 from scheduler.store import query
-from scheduler.store.awaiting import LETS_DOWN, PARENT_FIELDS, depends, parents_of, verdict
-from scheduler.store.change import Change
+from scheduler.store.change import Change, end_fields, scope_to_retake
 from scheduler.store.edit import LIGHT, try_edits
+from scheduler.store.manage import with_free_keys
 from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.skip_locked import PATIENCE, obstacles
-from scheduler.store.rerun import with_free_keys
 from scheduler.store.store import Store
+
+PARENT_FIELDS = dict.fromkeys(
+    ("name", "type", "state", "failReason", "awaits", "awaited", "removing"), 1
+)
+LETS_DOWN = (State.FAILED, State.CANCELLED)
+
+
+def parents_of(job: Document) -> list[ObjectId]:
+    listed = job.get("parents")
+    return [one for one in listed if isinstance(one, ObjectId)] if type(listed) is list else []
+
+
+def depends(job: Document) -> bool:
+    """Whether its parents decide its state: it waits for one, or has failed because of one."""
+    return "awaits" in job and job.get("state") in (State.WAITING, State.FAILED)
+
+
+def verdict(job: Document, parents: Mapping[ObjectId, Document], now: datetime) -> Document | None:
+    """The fields to change, or None if the job is as its parents imply."""
+    states = {one: parents.get(one, {}).get("state", State.CANCELLED) for one in parents_of(job)}
+    awaits, failed = job["awaits"], job["state"] == State.FAILED
+    if causes := [one for one, state in states.items() if state in LETS_DOWN]:
+        if failed and awaits in causes:
+            return None
+        reason = _reason(causes[-1], parents.get(causes[-1]))
+        ended = {} if failed else end_fields(job, State.FAILED, now, None)
+        return ended | {"awaits": causes[-1], "failReason": reason, "failedAt": now}
+    fields: Document = dict.fromkeys(("failReason", "failedAt", "lastFinishedAt")) if failed else {}
+    if failed and (scope := scope_to_retake(job)):
+        fields["keyScope"] = scope
+    if open_ones := [one for one, state in states.items() if state != State.SUCCEEDED]:
+        if not failed and awaits in open_ones:
+            return None
+        # Only this parent's success has the job looked at again. Chosen at random, that happens
+        # about log n times for n parents, in whatever order they end.
+        return fields | {"state": "waiting", "awaits": random.choice(open_ones)}
+    at = job.get("nextRunAt")
+    at = max(at, now) if isinstance(at, datetime) else now
+    return fields | {"state": "queued", "awaits": None, "nextRunAt": at}
+
+
+def _reason(parent_id: ObjectId, parent: Document | None) -> str:
+    if parent is None or parent.get("removing"):
+        return f"It depends on job {parent_id}, which was removed."
+    which = f'It depends on job {parent_id} ("{parent.get("name")}"), which'
+    if parent["state"] == State.CANCELLED:
+        return f"{which} was cancelled."
+    cause = str(parent.get("failReason"))
+    return cause if "awaits" in parent else clip(f"{which} failed: {cause}", MAX_ERROR)
+
 
 Wake = Callable[[str, datetime], None]
 
@@ -47,7 +98,7 @@ async def check_parents(store: Store, ids: Sequence[ObjectId]) -> None:
         await _update_by_name(store, some, _marking())
 
 
-async def tend(store: Store, wake: Wake, only: Sequence[ObjectId] | None = None) -> bool:
+async def resolve(store: Store, wake: Wake, only: Sequence[ObjectId] | None = None) -> bool:
     """Attend to the jobs that need it, or `only` to some, and say whether there were any."""
     now, found, fruitless = store.clock.now(), False, 0
     while fruitless < 3:  # Another process may be winning every write.
@@ -57,12 +108,12 @@ async def tend(store: Store, wake: Wake, only: Sequence[ObjectId] | None = None)
         if not page:
             break
         found = True
-        changed = await obstacles(store).write(page, partial(_tend_page, store, now, wake))
+        changed = await obstacles(store).write(page, partial(_resolve_page, store, now, wake))
         fruitless = 0 if changed else fruitless + 1
     return found
 
 
-async def _tend_page(store: Store, now: datetime, wake: Wake, page: list[Document]) -> int:
+async def _resolve_page(store: Store, now: datetime, wake: Wake, page: list[Document]) -> int:
     changes = await _as_children(store, [job for job in page if depends(job)], now)
     settled = [job for job in page if job["_id"] not in changes]
     done = (
@@ -73,7 +124,7 @@ async def _tend_page(store: Store, now: datetime, wake: Wake, page: list[Documen
     needed = await _needed(store, expired)
     leaving = expired - needed | {job["_id"] for job in parents if job.get("removing")}
     await _tell_children(store, parents, leaving, now)
-    changes |= {job["_id"]: _tended(job, job["_id"] in needed, now) for job in settled}
+    changes |= {job["_id"]: _resolved(job, job["_id"] in needed, now) for job in settled}
     with store.driver.within(PATIENCE):
         changed, _ = await try_edits(store, page, lambda job: changes[job["_id"]], ObjectId())
     freed = (job for job in page if changes[job["_id"]].fields.get("state") == State.QUEUED)
@@ -141,7 +192,7 @@ async def _needed(store: Store, ids: Collection[ObjectId]) -> set[ObjectId]:
     return set(ids) - left
 
 
-def _tended(job: Document, needed: bool, now: datetime) -> Change:
+def _resolved(job: Document, needed: bool, now: datetime) -> Change:
     if job.get("removing"):
         return Change(delete=True)
     if needed:

@@ -4,19 +4,60 @@ Anyone can write to a collection, so nothing here trusts a field's type: a snaps
 field out, and a locked job names it in `fault`.
 """
 
+import os
+import secrets
+import threading
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import compress, repeat
 from operator import not_
 from typing import Any
 
+from bson import ObjectId
+
 from scheduler.model.arguments import FORMAT
-from scheduler.model.clock import EPOCH, later
+from scheduler.model.clock import EPOCH, Clock, later
 from scheduler.model.job import Job, Run, State
 from scheduler.model.locked_job import LockedJob
+from scheduler.model.recurring import Repeat
 from scheduler.model.retry import Retry
-from scheduler.repeat import Repeat
 from scheduler.store.mongo.driver import Document
 from scheduler.when import Timetable, parse_duration
+
+LOWEST_ID = ObjectId(bytes(12))
+
+
+class _Sequence:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+        self.process = secrets.randbits(44)
+        self.last = 0
+
+
+_sequence = _Sequence()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_sequence.reset)
+
+
+def new_id(clock: Clock) -> ObjectId:
+    return next(new_ids(clock, 1))
+
+
+def new_ids(clock: Clock, count: int) -> Iterator[ObjectId]:
+    with _sequence.lock:
+        first = max(int(clock.seconds() * 1_000_000), _sequence.last + 1)
+        _sequence.last = first + count - 1
+    for moment in range(first, first + count):
+        seconds, micros = divmod(moment, 1_000_000)
+        yield ObjectId((seconds << 64 | micros << 44 | _sequence.process).to_bytes(12))
+
+
+def same_process(one: ObjectId, other: ObjectId) -> bool:
+    return not (int.from_bytes(one.binary) ^ int.from_bytes(other.binary)) % 2**44
+
 
 KNOWN_FORMAT = {"v": {"$not": {"$gt": FORMAT}}}
 """A filter. A job of a newer format is left for a newer worker."""
@@ -66,7 +107,7 @@ _COUNTS = ("attempts", "losses", "failCount", "runCount")
 _STATES = {state.value: state for state in State}
 
 
-def sound(document: Document) -> tuple[Document, list[str]]:
+def validated(document: Document) -> tuple[Document, list[str]]:
     """The document without its fields of a wrong type, and the names of those."""
     # Every job passes through here, so the loop is left to C.
     right = map(isinstance, document.values(), map(_FIELDS.get, document, repeat(object)))
@@ -87,7 +128,7 @@ def newer_format(document: Document) -> float | None:
 
 
 def read_job(document: Document, *, created: bool = False) -> Job:
-    get = sound(document)[0].get
+    get = validated(document)[0].get
     state = _STATES.get(get("state", ""))
     error = get("failReason") or get("noResult")
     if state is None:
@@ -134,7 +175,7 @@ def _read_run(run: Document) -> Run:
 
 
 def read_locked(stored: Document) -> LockedJob:
-    document, wrong = sound(stored)
+    document, wrong = validated(stored)
     get = document.get
     due_at = get("nextRunAt", EPOCH)
     job = LockedJob(

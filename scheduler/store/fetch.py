@@ -9,8 +9,7 @@ from typing import NamedTuple
 from bson import ObjectId
 
 from scheduler.model.clock import EPOCH
-from scheduler.store.documents import KNOWN_FORMAT
-from scheduler.store.ids import LOWEST_ID
+from scheduler.store.documents import KNOWN_FORMAT, LOWEST_ID
 from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.indexes import IN_LANE, LOCK_ORDER, LOCKABLE
 from scheduler.store.store import Store

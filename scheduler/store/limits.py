@@ -6,13 +6,16 @@ index, because a query that skipped them would read them all.
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from bson import ObjectId
 
+from scheduler.model.limits import Rate
+from scheduler.model.token_bucket import Pace, Permit, TokenBucket
 from scheduler.store.documents import KNOWN_FORMAT
 from scheduler.store.fetch import ORDER_FIELDS, due, due_among
-from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.driver import Document, Duplicate
 from scheduler.store.mongo.indexes import IN_LANE, LOCK_ORDER
 from scheduler.store.mongo.skip_locked import PATIENCE, obstacles
 from scheduler.store.store import Store
@@ -91,3 +94,32 @@ async def unpark(store: Store, name: str, prefix: str | None) -> None:
                 {"$set": {"state": "queued"}, "$unset": {"lane": 1}},
                 hint="_id_",
             )
+
+
+HELPER = "rates"
+
+
+async def buckets(store: Store, ids: Collection[str], rate: Rate) -> dict[str, TokenBucket]:
+    rows = await store.helper(HELPER).find({"_id": {"$in": list(ids)}})
+    entries, now = {row["_id"]: row["entries"] for row in rows}, store.clock.timestamp()
+    return {one: TokenBucket(rate, entries.get(one, ()), now) for one in ids}
+
+
+async def take(
+    store: Store, quota: str, rate: Rate, count: int, pace: Pace, unused: list[Permit]
+) -> tuple[list[Permit], float]:
+    """Up to `count` permits, and when the next one after those opens."""
+    rates = store.helper(HELPER)
+    while True:
+        row = await rates.find_one({"_id": quota}) or {}
+        bucket = TokenBucket(rate, row.get("entries", ()), store.clock.timestamp())
+        bucket.refund(unused)
+        if not (permits := bucket.take(count, pace)):
+            return permits, bucket.opens
+        expiry = datetime.fromtimestamp(bucket.entries[-1][0] + 1, UTC)
+        change = {"$set": {"entries": bucket.entries, "rev": ObjectId(), "expiresAt": expiry}}
+        try:
+            await rates.update_one({"_id": quota, "rev": row.get("rev")}, change, upsert=True)
+        except Duplicate:  # Another process wrote first.
+            continue
+        return permits, bucket.opens

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from bson import ObjectId
 
-from scheduler.failure import UNSTOCKED_LOSSES
 from scheduler.model.codec import as_read
 from scheduler.model.locked_job import LockedJob
+from scheduler.model.retry import UNSTOCKED_LOSSES
 from scheduler.store.change import present
 from scheduler.store.documents import read_locked
 from scheduler.store.fetch import FIRST, Candidate, candidate, due, due_among, still_due

@@ -12,8 +12,7 @@ from bson import ObjectId
 
 from scheduler.model.job import State
 from scheduler.model.selector import Selector
-from scheduler.store.documents import LISTED
-from scheduler.store.ids import LOWEST_ID
+from scheduler.store.documents import LISTED, LOWEST_ID
 from scheduler.store.mongo.driver import Document, Filter
 from scheduler.store.mongo.indexes import MAX_MERGE
 from scheduler.store.store import Store

@@ -1,20 +1,21 @@
 """Keeps one document for each schedule, however many processes declare it."""
 
-from collections.abc import Sequence
-from datetime import timedelta
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from pymongo import InsertOne
 
-from scheduler.model.job import State
+from scheduler.model.job import UNFINISHED, State
+from scheduler.model.outcome import Report, Skipped, Succeeded
 from scheduler.model.recurring import Declaration
 from scheduler.store.change import Change, end_fields
+from scheduler.store.documents import new_id, read_locked, validated
 from scheduler.store.edit import edit_documents
 from scheduler.store.enqueue import add_once
-from scheduler.store.ids import new_id
 from scheduler.store.mongo.driver import Document
-from scheduler.store.recurring_rules import redeclare
-from scheduler.store.schedules import SCOPE, code_print, new_schedule, no_run_left
+from scheduler.store.recurring_rules import SCOPE, code_print, new_schedule, no_run_left, redeclare
+from scheduler.store.release import Completion, plan_for
 from scheduler.store.store import Store
 
 _HISTORY = dict.fromkeys(("runs", "result", "checkpoint", "logs"), 0)
@@ -98,3 +99,18 @@ async def retire(store: Store, job: Document, keep: timedelta | None) -> None:
 
 def _refuse_as_over(schedule: Declaration) -> Document:
     raise no_run_left(schedule)
+
+
+def later_runs(document: Document, at: datetime) -> Iterator[datetime]:
+    """When the runs after the next or running one start, if all succeed at once."""
+    document, first = validated(document)[0], True
+    while document.get("state") in UNFINISHED:
+        at = max(at, document.get("nextRunAt", at))
+        job = read_locked({"lockedAt": at} | document)
+        if not job.repeat or job.ending:
+            return
+        if not (first or job.skipped):
+            yield at
+        first = False
+        report = Report(Skipped(), None, at) if job.skipped else Report(Succeeded(), at, at)
+        document = plan_for(Completion(job, report, None), at).document

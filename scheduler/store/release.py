@@ -14,7 +14,7 @@ from scheduler.model.transitions import Delete, End, NextRun, Requeue, Transitio
 from scheduler.store import query
 from scheduler.store.change import RUN_FIELDS, Change, end_fields, present, removal
 from scheduler.store.combine import combine
-from scheduler.store.documents import KNOWN_FORMAT, read_locked, sound
+from scheduler.store.documents import KNOWN_FORMAT, read_locked, validated
 from scheduler.store.mongo.driver import Document
 from scheduler.store.store import Store
 
@@ -32,7 +32,7 @@ _RUN_OUTCOMES = {
 
 
 @dataclass(slots=True)
-class Ending:
+class Completion:
     """A run that is over, and how long its job stays if it ends with it."""
 
     job: LockedJob
@@ -51,38 +51,38 @@ class Released:
 
     @property
     def document(self) -> Document:
-        return self.change.applied_to(sound(self.job.document)[0])
+        return self.change.applied_to(validated(self.job.document)[0])
 
 
 async def release(
-    store: Store, endings: Sequence[Ending], *, expired_by: datetime | None = None
+    store: Store, completions: Sequence[Completion], *, expired_by: datetime | None = None
 ) -> list[Released]:
     """Write each ending whose lock still holds. Safe to repeat after an error."""
     done: list[Released] = []
     together = expired_by is None
-    while endings:
+    while completions:
         now = store.clock.now()
-        plans = [plan_for(ending, now) for ending in endings]
+        plans = [plan_for(ending, now) for ending in completions]
         combined, alone = combine(plans) if together else ([], plans)
         written = await store.jobs.bulk([*(_operation(p, expired_by) for p in alone), *combined])
         if written.matched == len(plans):
             return done + plans
         stored = await query.by_ids(store, [plan.job.id for plan in plans])
         faults = {plan: written.refused.get(n) for n, plan in enumerate(alone)}
-        missed, endings, together = endings, [], False
+        missed, completions, together = completions, [], False
         for ending, plan in zip(missed, plans, strict=True):
             document = stored.get(plan.job.id)
             if document is None or document.get("lockToken") != plan.job.token:
                 if _shows(document, plan):
                     done.append(plan)
             elif plan not in faults:  # It shared an update. On its own, it shows why it missed.
-                endings.append(replace(ending, job=read_locked(document)))
+                completions.append(replace(ending, job=read_locked(document)))
             elif fault := faults[plan]:
                 log.error("MongoDB refused the outcome of job %s: %s", plan.job.id, fault["errmsg"])
                 if not ending.bare:
-                    endings.append(replace(ending, bare=True))
+                    completions.append(replace(ending, bare=True))
             elif document.get("rev") != plan.job.document.get("rev"):
-                endings.append(replace(ending, job=read_locked(document)))
+                completions.append(replace(ending, job=read_locked(document)))
     return done
 
 
@@ -117,11 +117,11 @@ def _shows(document: Document | None, plan: Released) -> bool:
     return any(
         isinstance(run, dict)
         and all(run.get(field) == plan.change.run.get(field) for field in ("token", "rescue"))
-        for run in sound(document)[0].get("runs", ())
+        for run in validated(document)[0].get("runs", ())
     )
 
 
-def plan_for(ending: Ending, now: datetime) -> Released:
+def plan_for(ending: Completion, now: datetime) -> Released:
     """What releasing the job would do to it."""
     job, report = ending.job, ending.report
     transition = settle(job, report.outcome, now)
@@ -142,7 +142,7 @@ def plan_for(ending: Ending, now: datetime) -> Released:
 
 
 def _transition_fields(
-    ending: Ending, transition: Requeue | NextRun | End, now: datetime
+    ending: Completion, transition: Requeue | NextRun | End, now: datetime
 ) -> Document:
     job, report = ending.job, ending.report
     match transition:
@@ -166,7 +166,7 @@ def _transition_fields(
             return fields
 
 
-def _tick_fields(ending: Ending) -> Document:
+def _tick_fields(ending: Completion) -> Document:
     """What a schedule remembers of a run that is over."""
     job, report = ending.job, ending.report
     if not job.repeat or not report.started_at:
@@ -183,7 +183,7 @@ def _outcome_fields(job: LockedJob, report: Report) -> Document:
             fields |= {"result": result, "noResult": no_result, "failReason": None}
             fields["checkpoint"] = None
         case Failed(error) | Lost(error, None):
-            failures = sound(job.document)[0].get("failCount", 0) + 1
+            failures = validated(job.document)[0].get("failCount", 0) + 1
             fields |= {"failReason": error, "failedAt": report.finished_at, "failCount": failures}
             fields |= {"result": None, "noResult": None}
     return fields

@@ -1,11 +1,14 @@
 """Counts by name and state, read from the indexes."""
 
 from collections import defaultdict
-from datetime import datetime
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+
+from pymongo import UpdateOne
 
 from scheduler.model.job import UNFINISHED, State
-from scheduler.model.stats import Stats
-from scheduler.store import fetch, history, pauses
+from scheduler.model.stats import Stats, Tally
+from scheduler.store import fetch, manage
 from scheduler.store.mongo.indexes import LOCK_ORDER
 from scheduler.store.store import Store
 
@@ -21,8 +24,8 @@ async def by_name(store: Store, *, ended: bool) -> dict[str, Stats]:
     oldest = {
         name: await _oldest_due(store, name, now) for name in await fetch.due_names(store, now)
     }
-    paused = await pauses.paused(store)
-    successes = await history.last_successes(store)
+    paused = await manage.paused(store)
+    successes = await last_successes(store)
     return {
         name: Stats(
             **counts[name],
@@ -44,3 +47,42 @@ async def _oldest_due(store: Store, name: str, now: datetime) -> datetime | None
         if row is None or (heads and fetch.candidate(row).rank <= heads[-1].rank):
             return min((head.due_at for head in heads), default=None)
         heads.append(fetch.candidate(row))
+
+
+HELPER = "history"
+KEPT = timedelta(days=7)
+
+
+async def record(store: Store, writer: str, minutes: Mapping[datetime, Sequence[int]]) -> None:
+    """Each writer sets its own totals, so that a repeated write counts nothing twice."""
+    operations = [
+        UpdateOne(
+            {"_id": minute},
+            {"$set": {f"counts.{writer}": list(counts), "expiresAt": minute + KEPT}},
+            upsert=True,
+        )
+        for minute, counts in minutes.items()
+    ]
+    (await store.helper(HELPER).bulk(operations)).duplicates()
+
+
+async def record_successes(store: Store, latest: Mapping[str, datetime]) -> None:
+    await store.helper("definitions").bulk(
+        [UpdateOne({"_id": name}, {"$max": {"succeededAt": at}}) for name, at in latest.items()]
+    )
+
+
+async def last_successes(store: Store) -> dict[str, datetime | None]:
+    rows = await store.helper("definitions").find({}, {"succeededAt": 1})
+    return {row["_id"]: row.get("succeededAt") for row in rows}
+
+
+async def tallies(store: Store, start: datetime, step: timedelta, count: int) -> list[Tally]:
+    sums = [[0, 0] for _ in range(count)]
+    which = {"_id": {"$gte": start, "$lt": start + step * count}}
+    for row in await store.helper(HELPER).find(which):
+        total = sums[(row["_id"] - start) // step]
+        for succeeded, failed in row["counts"].values():
+            total[0] += succeeded
+            total[1] += failed
+    return [Tally(start + step * n, *total) for n, total in enumerate(sums)]

@@ -10,19 +10,18 @@ from typing import Any, TypeVar
 from bson import ObjectId
 
 from scheduler.blocking import whole
-from scheduler.client.task_hold import GIVEN_BACK, Hold
 from scheduler.errors import SchedulerError
-from scheduler.failure import SUSPECT_LOSSES
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Report
-from scheduler.model.retry import Retry
-from scheduler.runtime import Calls, Core, process_name
+from scheduler.model.retry import SUSPECT_LOSSES, Retry
+from scheduler.runtime import Calls, Runtime, process_name
 from scheduler.store import tasks
 from scheduler.store.fetch import Candidate, candidate
 from scheduler.store.lock import Claim, confirm, lock_many, lock_one
 from scheduler.store.mongo.driver import Document, Slow
-from scheduler.store.release import Ending, release
+from scheduler.store.release import Completion, release
 from scheduler.store.store import Store
+from scheduler.tasks.hold import GIVEN_BACK, Hold
 
 T = TypeVar("T")
 
@@ -49,11 +48,11 @@ Bookmarks = dict[str, dict[str, Bookmark]]
 """By list, then by condition."""
 
 
-class Taker(Calls):
+class TaskFetcher(Calls):
     def __init__(
-        self, core: Core, name: str, retry: Retry, bookmarks: Bookmarks, *, blocking: bool
+        self, runtime: Runtime, name: str, retry: Retry, bookmarks: Bookmarks, *, blocking: bool
     ) -> None:
-        super().__init__(core, blocking=blocking)
+        super().__init__(runtime, blocking=blocking)
         self.name = name
         self._retry = retry
         self._bookmarks = bookmarks
@@ -101,7 +100,7 @@ class Taker(Calls):
             with suppress(SchedulerError):
                 report = Report(GIVEN_BACK, None, store.clock.now())
                 jobs = await confirm(store, token, self._claim())
-                await release(store, [Ending(job, report, None) for job in jobs])
+                await release(store, [Completion(job, report, None) for job in jobs])
             raise
 
     async def _any(self, store: Store, data: dict[str, Any]) -> list[Document]:
@@ -119,7 +118,7 @@ class Taker(Calls):
         if not stale:
             rows = await tasks.first(store, self.name, data, limit, mark.start)
         if stale or (thorough and not rows):
-            await tasks.rescue(store, self.name, self._core.settings.lock_lifetime)
+            await tasks.rescue(store, self.name, self._runtime.settings.lock_lifetime)
             rows = await tasks.first(store, self.name, data, limit, None)
             # However slow these looks become, they take a twentieth of the time at most.
             now = time.monotonic()
@@ -134,7 +133,7 @@ class Taker(Calls):
         return mark
 
     def _claim(self) -> Claim:
-        return Claim(process_name(), self._core.settings.lock_lifetime, patience=2.0)
+        return Claim(process_name(), self._runtime.settings.lock_lifetime, patience=2.0)
 
 
 def _bounded(cache: dict[str, Any]) -> dict[str, Any]:

@@ -11,11 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from scheduler.client.task_hold import GIVEN_BACK, Hold
-from scheduler.frames import clear_locals
-from scheduler.model.outcome import Failed, Succeeded
-from scheduler.returned import refuse_generator, resolve
+from scheduler.model.handlers import await_result, refuse_generator
+from scheduler.model.outcome import Failed, Succeeded, clear_locals
 from scheduler.store.mongo.driver import step
+from scheduler.tasks.hold import GIVEN_BACK, Hold
 from scheduler.tasks.task import RunningTask
 
 Function = Callable[[RunningTask], object]
@@ -116,7 +115,9 @@ class Pool:
         try:
             value = self._function(RunningTask(hold))
             if inspect.isawaitable(value):
-                value = await resolve(value) if self._on_loop else self._from_thread(value, hold)
+                value = (
+                    await await_result(value) if self._on_loop else self._from_thread(value, hold)
+                )
             refuse_generator(value)
         except (KeyboardInterrupt, SystemExit) as error:
             self.fatal = error
@@ -138,7 +139,7 @@ class Pool:
 
     def _from_thread(self, waiting: Awaitable[object], hold: Hold) -> object:
         async def result() -> object:
-            call = asyncio.ensure_future(resolve(waiting))
+            call = asyncio.ensure_future(await_result(waiting))
 
             def interrupt() -> None:
                 with suppress(RuntimeError):  # The loop has closed.

@@ -3,14 +3,14 @@
 import logging
 import time
 
-from scheduler.client.task_hold import GIVEN_BACK, Hold, store_endings
 from scheduler.errors import SchedulerError, Unavailable
-from scheduler.failure import SUSPECT_LOSSES
 from scheduler.model.job import State
 from scheduler.model.outcome import Stop
+from scheduler.model.retry import SUSPECT_LOSSES
 from scheduler.model.transitions import End
 from scheduler.store import tasks
-from scheduler.tasks.fetch import Taker
+from scheduler.tasks.fetch import TaskFetcher
+from scheduler.tasks.hold import GIVEN_BACK, Hold, store_completions
 from scheduler.tasks.pool import Function, Pool
 
 log = logging.getLogger("scheduler")
@@ -23,18 +23,18 @@ _MAX_WAIT = 5.0
 
 
 class TaskRun:
-    def __init__(self, taker: Taker, function: Function, concurrency: int) -> None:
-        self._taker = taker
+    def __init__(self, fetcher: TaskFetcher, function: Function, concurrency: int) -> None:
+        self._fetcher = fetcher
         self._concurrency = concurrency
-        self._pool = Pool(function, concurrency, blocking=taker._blocking)
-        self._poll = min(1.0, taker._core.settings.process_every.total_seconds())
+        self._pool = Pool(function, concurrency, blocking=fetcher._blocking)
+        self._poll = min(1.0, fetcher._runtime.settings.process_every.total_seconds())
         self._held: set[Hold] = set()
         self._unstored: list[Hold] = []
         self._stored = 0
         self._alone = False
 
     async def until_done(self) -> None:
-        await self._taker._writer()  # An address that never worked is an error, not an outage.
+        await self._fetcher._writer()  # An address that never worked is an error, not an outage.
         try:
             await self._work()
         finally:
@@ -51,14 +51,14 @@ class TaskRun:
                 cut_off = False
             except Unavailable as error:
                 if not cut_off:
-                    log.warning("The task list %r waits for MongoDB: %s", self._taker.name, error)
+                    log.warning("The task list %r waits for MongoDB: %s", self._fetcher.name, error)
                 cut_off = True
             pool.fill()
             await pool.wait(self._poll)
         raise pool.fatal
 
     async def _any_open(self) -> bool:
-        return await tasks.any_open(await self._taker._reader(), self._taker.name)
+        return await tasks.any_open(await self._fetcher._reader(), self._fetcher.name)
 
     async def _take(self) -> None:
         pool = self._pool
@@ -70,7 +70,7 @@ class TaskRun:
             pass
         room = min(self._concurrency + self._ahead() - len(self._held), _MAX_BATCH)
         if room > 0 and not (self._alone and self._held):
-            holds = await self._taker.many(room, idle=not self._held)
+            holds = await self._fetcher.many(room, idle=not self._held)
             self._alone = any(hold.job.losses >= SUSPECT_LOSSES for hold in holds)
             self._held.update(holds)
             pool.ready.extend(holds)
@@ -87,9 +87,9 @@ class TaskRun:
             batch.append(done.popleft())
         if not batch:
             return
-        for one in await store_endings(await self._taker._writer(), batch):
+        for one in await store_completions(await self._fetcher._writer(), batch):
             if one.report.outcome is GIVEN_BACK:
-                self._taker.rewind()
+                self._fetcher.rewind()
             elif one.transition == End(State.FAILED):
                 error = one.change.fields.get("failReason")
                 key = one.job.document.get("key")

@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from scheduler.blocking import Blocking, blocking
-from scheduler.client.task_hold import GIVEN_BACK, Hold, store_endings
 from scheduler.errors import LockLost
 from scheduler.model.codec import MAX_RESULT, encode
 from scheduler.model.job import Job
-from scheduler.model.outcome import Outcome, Succeeded
+from scheduler.model.outcome import (
+    Outcome,
+    Succeeded,
+)
 from scheduler.store.documents import read_job
 from scheduler.store.mongo.driver import Document
-from scheduler.tasks.fetch import Taker
+from scheduler.tasks.fetch import TaskFetcher
+from scheduler.tasks.hold import GIVEN_BACK, Hold, store_completions
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,9 +59,9 @@ class _Taken:
 class Task(_Taken):
     """A task that stays locked until it is settled, or until nothing refers to it."""
 
-    def __init__(self, hold: Hold, taker: Taker) -> None:
+    def __init__(self, hold: Hold, fetcher: TaskFetcher) -> None:
         super().__init__(hold)
-        self._taker = taker
+        self._fetcher = fetcher
         self._settling = threading.Lock()
         weakref.finalize(self, hold.drop).atexit = False
 
@@ -81,12 +84,12 @@ class Task(_Taken):
             if self._hold.dropped:
                 raise self._lost()
             self._hold.decide(outcome)
-            if not await store_endings(await self._taker._writer(), [self._hold]):
+            if not await store_completions(await self._fetcher._writer(), [self._hold]):
                 raise self._lost()
         finally:
             self._settling.release()
         if outcome is GIVEN_BACK:
-            self._taker.rewind()
+            self._fetcher.rewind()
 
 
 class BlockingTask(_Taken, Blocking[Task]):

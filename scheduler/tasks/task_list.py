@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from scheduler.blocking import Blocking, blocking, iterate, iterating
-from scheduler.client.task_hold import GIVEN_BACK
 from scheduler.errors import InvalidArguments, LockLost, SchedulerError
 from scheduler.model.arguments import encode_data
 from scheduler.model.batches import Items, batches
@@ -21,7 +20,8 @@ from scheduler.model.selector import read_selector
 from scheduler.runtime import Calls
 from scheduler.store import tasks
 from scheduler.store.mongo.driver import step
-from scheduler.tasks.fetch import Bookmarks, Taker
+from scheduler.tasks.fetch import Bookmarks, TaskFetcher
+from scheduler.tasks.hold import GIVEN_BACK
 from scheduler.tasks.pool import Function
 from scheduler.tasks.run import TaskRun
 from scheduler.tasks.task import BlockingTask, Task, TaskInfo, read_task
@@ -46,27 +46,27 @@ class TaskCounts(NamedTuple):
 
 
 class TaskList:
-    def __init__(self, taker: Taker) -> None:
-        self._taker = taker
-        self.name = taker.name
+    def __init__(self, fetcher: TaskFetcher) -> None:
+        self._fetcher = fetcher
+        self.name = fetcher.name
 
     async def add(self, id: Key, data: Data | None = None) -> bool:
         """Add a task. False, and no change, if that id was ever added."""
         item = _read_item((id, data))
-        return await tasks.add(await self._taker._writer(), self.name, [item]) == 1
+        return await tasks.add(await self._fetcher._writer(), self.name, [item]) == 1
 
     async def add_many(self, items: Items[tuple[Key, Data | None] | Key]) -> int:
         """Add each `(id, data)` or bare id, in order, and return how many were new."""
         added = 0
         async for batch in batches(items, _read_item, lambda item: item[1]):
-            added += await tasks.add(await self._taker._writer(), self.name, batch)
+            added += await tasks.add(await self._fetcher._writer(), self.name, batch)
         return added
 
     async def take(self, *, data: Data | None = None, random: bool = False) -> Task | None:
         """Lock the first pending task, or a random one, whose data has these values."""
         wanted = read_selector({"data": data}).data
-        hold = await self._taker.one(wanted, check_flag(random, "random"))
-        return Task(hold, self._taker) if hold else None
+        hold = await self._fetcher.one(wanted, check_flag(random, "random"))
+        return Task(hold, self._fetcher) if hold else None
 
     async def __aiter__(self) -> AsyncIterator[Task]:
         """Take each task in turn. One that the loop does not settle goes back, last."""
@@ -102,10 +102,10 @@ class TaskList:
             raise InvalidArguments(
                 f"concurrency is at most {MAX_CONCURRENCY:,}. For more, start another process."
             )
-        await TaskRun(self._taker, function, concurrency).until_done()
+        await TaskRun(self._fetcher, function, concurrency).until_done()
 
     async def counts(self) -> TaskCounts:
-        store = await self._taker._writer()
+        store = await self._fetcher._writer()
         return TaskCounts(
             await tasks.count(store, self.name, State.QUEUED),
             await tasks.count(store, self.name, State.RUNNING),
@@ -115,7 +115,7 @@ class TaskList:
 
     async def get(self, id: Key) -> TaskInfo | None:
         key = check_key(id, "A task's id")
-        document = await tasks.get(await self._taker._reader(), self.name, key)
+        document = await tasks.get(await self._fetcher._reader(), self.name, key)
         return read_task(document) if document else None
 
     def unfinished(self) -> AsyncIterator[TaskInfo]:
@@ -128,10 +128,10 @@ class TaskList:
 
     async def purge(self) -> int:
         """Delete every task, finished or not, and return how many there were."""
-        return await tasks.purge(await self._taker._writer(), self.name)
+        return await tasks.purge(await self._fetcher._writer(), self.name)
 
     async def _listed(self, *states: State) -> AsyncIterator[TaskInfo]:
-        async for page in tasks.pages(await self._taker._writer(), self.name, states):
+        async for page in tasks.pages(await self._fetcher._writer(), self.name, states):
             for document in page:
                 yield read_task(document)
 
@@ -170,11 +170,13 @@ class BlockingTaskList(Blocking[TaskList]):
 class Tasks(Calls):
     def tasks(self, name: str, *, attempts: int = 3) -> TaskList:
         """The task list of this name. A task that fails here `attempts` times is `failed`."""
-        if check_name(name) in self._core.registry.specs:
+        if check_name(name) in self._runtime.registry.specs:
             raise InvalidArguments(f"{name!r} is the name of a job. Give the task list its own.")
         retry = Retry(attempts, "constant", delay=0)
         marks = self._bookmarks
-        return TaskList(Taker(self._core, check_name(name), retry, marks, blocking=self._blocking))
+        return TaskList(
+            TaskFetcher(self._runtime, check_name(name), retry, marks, blocking=self._blocking)
+        )
 
     @cached_property
     def _bookmarks(self) -> Bookmarks:

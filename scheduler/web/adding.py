@@ -5,8 +5,8 @@ from typing import Any
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 
-from scheduler.debounce import Debounce
 from scheduler.model.job import Job
+from scheduler.model.options import Debounce
 from scheduler.model.retry import Retry
 from scheduler.web import bodies, replies
 from scheduler.web.backend import Backend, WithBackend

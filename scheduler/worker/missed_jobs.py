@@ -8,21 +8,21 @@ from types import ModuleType
 
 from scheduler.client import Client
 from scheduler.discovery import import_order, skipped_folders
-from scheduler.runtime import Core
+from scheduler.runtime import Runtime
 from scheduler.worker.execute.processes.imports import is_app
 
 log = logging.getLogger("scheduler")
 
 
-def warn_of_missed_jobs(core: Core) -> None:
-    for folder in skipped_folders(import_order(lambda value: is_app(value, core))):
+def warn_of_missed_jobs(runtime: Runtime) -> None:
+    for folder in skipped_folders(import_order(lambda value: is_app(value, runtime))):
         log.warning(
             "The folder %s has no __init__.py, so its modules are not imported and any jobs in "
             "them do not run. Add an empty __init__.py to it.",
             folder,
         )
-    for module, other in _second_apps(core):
-        if names := sorted(other.registry.specs.keys() - core.registry.specs.keys()):
+    for module, other in _second_apps(runtime):
+        if names := sorted(other.registry.specs.keys() - runtime.registry.specs.keys()):
             log.warning(
                 'These jobs do not run: %s. The main script was imported again as "%s", which '
                 "made a second app, and they are defined on that one. Move the Scheduler into a "
@@ -32,10 +32,10 @@ def warn_of_missed_jobs(core: Core) -> None:
             )
 
 
-def _second_apps(core: Core) -> Iterator[tuple[str, Core]]:
+def _second_apps(runtime: Runtime) -> Iterator[tuple[str, Runtime]]:
     """If the main script holds the app: the same variable in each other import of that file."""
     main = vars(sys.modules["__main__"]).copy()
-    variables = [name for name, value in main.items() if is_app(value, core)]
+    variables = [name for name, value in main.items() if is_app(value, runtime)]
     if not variables or "__file__" not in main:
         return
     script = os.path.realpath(main["__file__"])
@@ -43,4 +43,4 @@ def _second_apps(core: Core) -> Iterator[tuple[str, Core]]:
         found = vars(module) if type(module) is ModuleType else {}
         for app in map(found.get, variables):
             if isinstance(app, Client) and os.path.realpath(found.get("__file__", "")) == script:
-                yield name, app._core
+                yield name, app._runtime

@@ -13,14 +13,14 @@ from scheduler.errors import InvalidArguments, SchedulerError, Unavailable
 from scheduler.model.checks import check_name
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Stop
-from scheduler.runtime import Core, process_name
+from scheduler.runtime import Runtime, process_name
 from scheduler.store.release import Released
 from scheduler.when import Duration, parse_duration
-from scheduler.worker.execute.execution import Run
+from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.forks import reset_forks
-from scheduler.worker.launcher import Crew
+from scheduler.worker.launcher import Launcher
 from scheduler.worker.missed_jobs import warn_of_missed_jobs
-from scheduler.worker.telemetry.events import Announcer, EventStream
+from scheduler.worker.telemetry.events import EventPublisher, EventStream
 
 log = logging.getLogger("scheduler")
 
@@ -34,14 +34,14 @@ class Worker:
     """Runs jobs for as long as its `async with` block lasts."""
 
     def __init__(
-        self, core: Core, names: Iterable[str] | None, exclude: Iterable[str] | None
+        self, runtime: Runtime, names: Iterable[str] | None, exclude: Iterable[str] | None
     ) -> None:
-        self.core = core
-        self._names = core.settings.names if names is None else _patterns(names)
-        self._exclude = core.settings.exclude if exclude is None else _patterns(exclude)
+        self.runtime = runtime
+        self._names = runtime.settings.names if names is None else _patterns(names)
+        self._exclude = runtime.settings.exclude if exclude is None else _patterns(exclude)
         if names is not None and not self._names:
             raise InvalidArguments("names is empty. To run every job, leave it out.")
-        self._specs = core.registry.select(self._names, self._exclude)
+        self._specs = runtime.registry.select(self._names, self._exclude)
         self._dropped: set[str] = set()
         self.id = f"{process_name()}-{secrets.token_hex(3)}"
         self.on_overstay: Callable[[], None] = lambda: None
@@ -50,8 +50,8 @@ class Worker:
         """Called after each lock that it ends: its own, or an expired one that it takes back."""
         self.on_lost: list[Callable[[LockedJob], None]] = []
         """Called when a run's outcome does not count, because its lock had passed on."""
-        self._announcer = Announcer(core.registry.listeners)
-        self._crew: Crew | None = None
+        self._publisher = EventPublisher(runtime.registry.listeners)
+        self._launcher: Launcher | None = None
         self._main: asyncio.Task[None] | None = None
         self._entered = asyncio.Event()
         self._stopping = asyncio.Event()
@@ -70,42 +70,42 @@ class Worker:
     @property
     def connected(self) -> bool:
         """Whether it has started, and MongoDB answered when it last tried."""
-        return self._crew is not None and self._crew.loops.connected
+        return self._launcher is not None and self._launcher.loops.connected
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[Execution]:
         """The runs whose handler has not ended."""
-        return list(self._crew.executor.running) if self._crew else []
+        return list(self._launcher.executor.running) if self._launcher else []
 
     @property
-    def held(self) -> list[Run]:
+    def held(self) -> list[Execution]:
         """The runs whose outcome is not stored."""
-        return list(self._crew.executor.held.values()) if self._crew else []
+        return list(self._launcher.executor.held.values()) if self._launcher else []
 
     def process(self, name: str) -> None:
         """Start running the jobs of a name or pattern too."""
-        added = self.core.registry.select([check_name(name)], ())
+        added = self.runtime.registry.select([check_name(name)], ())
         self._specs |= added
         self._dropped -= added.keys()
-        if self._crew:
-            self._crew.dispatcher.note_due(added)
+        if self._launcher:
+            self._launcher.dispatcher.note_due(added)
 
     def unprocess(self, name: str) -> None:
         """Take no more jobs of a name or pattern. Those that are running finish."""
-        for dropped in self.core.registry.select([check_name(name)], ()):
+        for dropped in self.runtime.registry.select([check_name(name)], ()):
             self._specs.pop(dropped, None)
             self._dropped.add(dropped)
 
     def events(self) -> EventStream:
         """Its events from now on, as an async iterator that ends with `stopped`."""
-        return self._announcer.stream()
+        return self._publisher.stream()
 
     async def __aenter__(self) -> Self:
         if self._main:
             raise SchedulerError("A worker runs once. Make another with app.worker().")
-        selected = self.core.registry.select(self._names, self._exclude)
+        selected = self.runtime.registry.select(self._names, self._exclude)
         self._specs |= {name: selected[name] for name in selected.keys() - self._dropped}
-        warn_of_missed_jobs(self.core)
+        warn_of_missed_jobs(self.runtime)
         reset_forks()
         self._main = asyncio.create_task(self._live(), name="scheduler-worker")
         try:
@@ -128,11 +128,11 @@ class Worker:
 
     def stop(self, *, now: bool = False) -> None:
         """Begin to stop. Running jobs get `shutdown_timeout` to finish, or with `now` no time."""
-        wait = 0 if now else self.core.settings.shutdown_timeout.total_seconds()
+        wait = 0 if now else self.runtime.settings.shutdown_timeout.total_seconds()
         self._deadline = min(self._deadline, time.monotonic() + wait)
         self._stopping.set()
-        if self._crew:
-            self._crew.dispatcher.stop()
+        if self._launcher:
+            self._launcher.dispatcher.stop()
 
     async def wait(self) -> None:
         """Return once the worker has stopped, and raise what stopped it, if an error did."""
@@ -150,46 +150,48 @@ class Worker:
             raise SchedulerError("Start the worker first: async with app.worker() as worker.")
         busy_at = time.monotonic()
         while not self._stopping.is_set():
-            crew = self._crew
+            launcher = self._launcher
             with suppress(Unavailable):
-                if crew and await crew.drained(seconds):
+                if launcher and await launcher.drained(seconds):
                     return
-            busy_at = busy_at if crew and crew.idle else time.monotonic()
+            busy_at = busy_at if launcher and launcher.idle else time.monotonic()
             # The longer it has waited for a rate or another worker, the less often it looks.
             await asyncio.sleep(min(0.005 + (time.monotonic() - busy_at) / 4, 0.5))
 
     async def _live(self) -> None:
         try:
             async with AsyncExitStack() as stack:
-                for lifespan in self.core.registry.lifespans:
+                for lifespan in self.runtime.registry.lifespans:
                     await stack.enter_async_context(lifespan())
-                stack.push_async_callback(self._announcer.close, STOP_GRACE)
-                crew = await self._assemble(stack)
-                if await self._connect(crew):
-                    stack.push_async_callback(self._leave, crew)
-                    crew.start()
-                    self._crew = crew
+                stack.push_async_callback(self._publisher.close, STOP_GRACE)
+                launcher = await self._assemble(stack)
+                if await self._connect(launcher):
+                    stack.push_async_callback(self._leave, launcher)
+                    launcher.start()
+                    self._launcher = launcher
                     log.info("Worker %s runs %s", self.id, ", ".join(self.names) or "no jobs")
                     self._entered.set()
                     await self._stopping.wait()
-                    await self._wind_down(crew)
+                    await self._wind_down(launcher)
         finally:
             for event in (self._entered, self._stopping, self._left):
                 event.set()
 
-    async def _assemble(self, stack: AsyncExitStack) -> Crew:
+    async def _assemble(self, stack: AsyncExitStack) -> Launcher:
         # Its own connections, so that it leaves none behind and never starves the application's.
-        connections = self.core.connections.fresh()
+        connections = self.runtime.connections.fresh()
         stack.push_async_callback(connections.close, blocking=False)
         stores = await connections.store(blocking=False), await connections.for_heartbeat()
-        crew = Crew(self.core, self.id, self._specs, stores, self._announcer, self.on_overstay)
-        crew.on_released += self.on_released
-        crew.executor.on_lost += self.on_lost
-        return crew
+        launcher = Launcher(
+            self.runtime, self.id, self._specs, stores, self._publisher, self.on_overstay
+        )
+        launcher.on_released += self.on_released
+        launcher.executor.on_lost += self.on_lost
+        return launcher
 
-    async def _connect(self, crew: Crew) -> bool:
+    async def _connect(self, launcher: Launcher) -> bool:
         """Wait for MongoDB, unless the worker is stopped first."""
-        connecting = asyncio.create_task(self._enter(crew))
+        connecting = asyncio.create_task(self._enter(launcher))
         stopping = asyncio.create_task(self._stopping.wait())
         try:
             await asyncio.wait([connecting, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -201,43 +203,44 @@ class Worker:
             connecting.result()
         return not self._stopping.is_set()
 
-    async def _enter(self, crew: Crew) -> None:
+    async def _enter(self, launcher: Launcher) -> None:
         while True:
             try:
-                return await crew.presence.enter(quickly=crew.loops.connected)
+                return await launcher.registration.enter(quickly=launcher.loops.connected)
             except Unavailable as error:
-                crew.loops.missed(error)
+                launcher.loops.missed(error)
                 self._entered.set()  # The application around the worker need not wait with it.
                 await asyncio.sleep(0.25)
 
-    async def _wind_down(self, crew: Crew) -> None:
-        running = crew.executor.running
+    async def _wind_down(self, launcher: Launcher) -> None:
+        running = launcher.executor.running
         if running:
             log.info("Stopping: waiting for %d running jobs", len(running))
-        await _until(lambda: crew.idle or time.monotonic() >= self._deadline)
-        crew.executor.stop_all(Stop.SHUTDOWN)
+        await _until(lambda: launcher.idle or time.monotonic() >= self._deadline)
+        launcher.executor.stop_all(Stop.SHUTDOWN)
         await _until(lambda: not running, STOP_GRACE)
         await _until(
-            lambda: crew.slots.locked == len(running) and not crew.dispatcher.locking, FLUSH_GRACE
+            lambda: launcher.slots.locked == len(running) and not launcher.dispatcher.locking,
+            FLUSH_GRACE,
         )
-        if unstored := crew.slots.locked - len(running):
+        if unstored := launcher.slots.locked - len(running):
             log.error("%d outcomes could not be stored. Their jobs will run again.", unstored)
         if running:
             names = ", ".join(sorted({run.job.name for run in running}))
             log.error("These jobs did not stop, and keep their locks until they do: %s", names)
             self._left.set()
             await _until(lambda: not running)
-            await _until(lambda: crew.idle, FLUSH_GRACE)
+            await _until(lambda: launcher.idle, FLUSH_GRACE)
 
-    async def _leave(self, crew: Crew) -> None:
-        crew.dispatcher.stop()
-        crew.executor.stop_all(Stop.SHUTDOWN)
-        if tasks := list(crew.executor.running.values()):
+    async def _leave(self, launcher: Launcher) -> None:
+        launcher.dispatcher.stop()
+        launcher.executor.stop_all(Stop.SHUTDOWN)
+        if tasks := list(launcher.executor.running.values()):
             await asyncio.wait(tasks)
-        await crew.close()
+        await launcher.close()
         with suppress(SchedulerError, TimeoutError):
             async with asyncio.timeout(0.5):
-                await crew.sign_off()
+                await launcher.sign_off()
         log.info("Worker %s stopped", self.id)
 
 

@@ -38,4 +38,4 @@ def test_one_app_serves_one_event_loop_after_another_and_closes_each_client(app)
     for _ in range(3):
         asyncio.run(app.now("a"))
     assert app.sync.count() == 3
-    assert app._core.connections._by_loop == {}
+    assert app._runtime.connections._by_loop == {}

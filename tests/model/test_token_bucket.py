@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scheduler import InvalidArguments, InvalidSchedule, Limit, Rate
-from scheduler.model.token_bucket import Ledger, Pace
+from scheduler.model.token_bucket import Pace, TokenBucket
 
 PACE = Pace(write=0.005, wake=0.001)
 
@@ -12,12 +12,12 @@ def grant(rate, asks):
     entries, now, permits = [], 0.0, []
     for pause, count in asks:
         now += pause
-        ledger = Ledger(rate, entries, now)
-        available = ledger.available(PACE.horizon)
-        taken = ledger.take(count, PACE)
+        bucket = TokenBucket(rate, entries, now)
+        available = bucket.available(PACE.horizon)
+        taken = bucket.take(count, PACE)
         assert len(taken) >= min(count, available)
         permits += taken
-        entries = ledger.entries
+        entries = bucket.entries
         assert len(entries) <= 200
     return permits
 
@@ -41,7 +41,7 @@ def test_a_backlog_uses_nine_tenths_of_the_rate(n):
 
 
 def test_a_lowered_rate_waits_for_the_latest_starts():
-    assert Ledger(Rate(2, 60), [(10, 5), (20, 1), (30, 1)], now=0).opens == 20
+    assert TokenBucket(Rate(2, 60), [(10, 5), (20, 1), (30, 1)], now=0).opens == 20
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import pytest
 from bson import ObjectId
 
 from scheduler import Abort, InvalidArguments, Retry, Snooze, State
-from scheduler.failure import judge, judge_loss
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Failed, Interrupted, Lost, Snoozed, Stop, Succeeded
+from scheduler.model.retry import judge, judge_loss
 from scheduler.model.transitions import Delete, End, NextRun, Requeue, settle
 
 DUE = datetime(2027, 1, 1, tzinfo=UTC)
@@ -81,7 +81,7 @@ def test_a_backoff_function_that_fails_costs_no_retry():
 
 
 def test_losses_requeue_at_once_then_later_then_fail():
-    delays = [judge_loss(locked(losses=n), MINUTE).retry_in for n in range(5)]
+    delays = [judge_loss(n, MINUTE).retry_in for n in range(5)]
     assert (delays[0], delays[4]) == (timedelta(0), None)
     assert all(timedelta(0) < delay <= MINUTE for delay in delays[1:4])
 

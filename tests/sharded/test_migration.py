@@ -39,7 +39,7 @@ async def test_a_child_that_moves_as_its_parent_ends_is_told(app, db, cluster, m
     child = await app.now("a", after=[await app.now("b")])
     db.jobs.update_many({"name": "b"}, {"$set": {"state": "succeeded", "tendAt": app.clock.now()}})
     async with overtaken(app, db, cluster):
-        await dependencies.tend(await app._reader(), lambda name, at: None)
+        await dependencies.resolve(await app._reader(), lambda name, at: None)
     assert (await app.get(child.id)).state == "queued"
 
 

@@ -15,7 +15,7 @@ JOBS = [Candidate(0, EPOCH, ObjectId(f"{n:024}"), name) for n, name in enumerate
 def reserve(app, monkeypatch):
     """Gives the places in `JOBS` that others have."""
     monkeypatch.setattr(reservations, "_LIFETIME_MS", 60_000)
-    store = step(app._core.connections.store(blocking=True))
+    store = step(app._runtime.connections.store(blocking=True))
 
     def reserve(worker, count, entry="", jobs=JOBS, **rooms):
         rooms = {"a": 9, "b": 9} | rooms

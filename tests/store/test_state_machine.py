@@ -17,14 +17,14 @@ from hypothesis.stateful import (
 )
 
 from scheduler import Abort, Retry, Snooze
-from scheduler.failure import judge, judge_loss
 from scheduler.model.clock import Clock
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Interrupted, Report, Stop, Succeeded
+from scheduler.model.retry import judge, judge_loss
 from scheduler.store import fetch, lock, release, renew
 from scheduler.store.mongo.connections import Connections
 from scheduler.store.mongo.driver import step
-from scheduler.store.release import Ending
+from scheduler.store.release import Completion
 from tests.store.model import LIFETIME, LOSS_DELAY, MAX_LOSSES, RETRY_DELAY, SNOOZE, ModelJob
 
 # Far ahead, so that the server's own expiry removes nothing.
@@ -64,7 +64,7 @@ class StillClock(Clock):
 @dataclass(eq=False)
 class Holder:
     job: LockedJob
-    ending: Ending | None = None
+    ending: Completion | None = None
     """Its outcome, once it has tried to write one."""
 
 
@@ -152,7 +152,7 @@ class Machine(RuleBasedStateMachine):
             ended = judge(ERRORS[outcome], job.attempt, job.retry)
         else:
             ended = Succeeded(nonce) if outcome == "succeeded" else Interrupted(Stop.SHUTDOWN)
-        holder.ending = Ending(
+        holder.ending = Completion(
             job, Report(ended, None if outcome == "unstarted" else now, now), None
         )
         written = step(release.release(self.store, [holder.ending]))
@@ -228,13 +228,13 @@ class Machine(RuleBasedStateMachine):
     def rescue(self):
         """Of what was last seen to be expired, which may since have been renewed or released."""
         jobs, then = self.overdue
-        now, endings = self.clock.now(), []
+        now, completions = self.clock.now(), []
         for job in jobs:
-            lost = judge_loss(job, CLAIM.lifetime)
+            lost = judge_loss(job.losses, CLAIM.lifetime)
             if job.losses and lost.retry_in is not None:  # The real delay is random.
                 lost = replace(lost, retry_in=timedelta(seconds=LOSS_DELAY))
-            endings.append(Ending(job, Report(lost, now, now), None))
-        step(release.release(self.store, endings, expired_by=moment(then)))
+            completions.append(Completion(job, Report(lost, now, now), None))
+        step(release.release(self.store, completions, expired_by=moment(then)))
         for job in jobs:
             if self.holds(job) and self.model(job).expires < then:
                 self.seen["last loss"] += job.losses + 1 == MAX_LOSSES

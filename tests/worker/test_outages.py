@@ -119,7 +119,7 @@ async def test_a_write_that_hangs_holds_up_no_later_outcome(make_app, db):
         with db.client.start_session() as session, session.start_transaction():
             db.jobs.update_one({"_id": ObjectId(held.id)}, {"$set": {"x": 1}}, session=session)
             gate.set()
-            await until(lambda: not worker.runs and not worker._crew.executor.writer._pending)
+            await until(lambda: not worker.runs and not worker._launcher.executor.writer._pending)
             await reaches(app, await work.now(), "succeeded")
         await reaches(app, held, "succeeded")
 

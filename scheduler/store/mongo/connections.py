@@ -2,22 +2,107 @@
 
 import asyncio
 import os
+import sys
 import threading
+import weakref
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any
 
 import pymongo
+from pymongo.asynchronous.client_session import AsyncClientSession
+from pymongo.asynchronous.database import AsyncDatabase
 from pymongo.errors import PyMongoError
+from pymongo.synchronous.client_session import ClientSession
+from pymongo.synchronous.database import Database
 
-from scheduler.errors import InvalidSettings
+from scheduler.errors import InvalidArguments, InvalidSettings
 from scheduler.model.clock import Clock
 from scheduler.model.redact import redact
 from scheduler.settings import Settings
-from scheduler.store import sessions
-from scheduler.store.kinds import database_blocks, is_motor
 from scheduler.store.mongo.driver import Driver
+from scheduler.store.mongo.ownership import ensure_expiry, uuid_of
 from scheduler.store.store import Store
+
+
+async def join(store: Store, session: Any, *, own_client_only: bool) -> Store:
+    """The same collections as `store`, in `session`."""
+    ours, client = store.driver, session.client
+    driver = Driver(
+        client[ours.database.name],
+        blocking=ours.blocking,
+        timeout=ours.timeout,
+        write_concern=ours.write_concern,
+    )
+    joined = Store(driver, store.jobs.name, store.clock)
+    checked: weakref.WeakValueDictionary[int, Any]
+    checked = store.shared("clients", weakref.WeakValueDictionary)
+    if client is not ours.database.client and id(client) not in checked:
+        if own_client_only:
+            raise InvalidArguments(
+                "This session is from another client than the scheduler's database. "
+                "Start it from that database's client."
+            )
+        await ensure_expiry(store, "workers")  # Both clients must find this very collection.
+        workers = store.helper("workers").name
+        if await uuid_of(store, workers) != await uuid_of(joined, workers):
+            raise InvalidArguments(
+                "This session is from a client of another MongoDB than mongo_url, "
+                "so no worker would see its jobs."
+            )
+        checked[id(client)] = client
+    driver.session = session
+    return joined
+
+
+async def must_create_inside(store: Store, session: Any) -> bool:
+    """Whether the jobs collection has to be created in the caller's transaction.
+
+    One that is under way cannot commit to a collection that was created outside it meanwhile.
+    """
+    return may_create_collections(session) and await uuid_of(store, store.jobs.name) is None
+
+
+def is_motor(value: object, kind: str) -> bool:
+    # Whoever has a Motor object has imported Motor, so nobody else pays for the import.
+    motor = sys.modules.get("motor.motor_asyncio")
+    return motor is not None and isinstance(value, getattr(motor, f"AsyncIOMotor{kind}"))
+
+
+def database_blocks(database: object) -> bool:
+    if isinstance(database, Database | AsyncDatabase) or is_motor(database, "Database"):
+        return isinstance(database, Database)
+    raise InvalidSettings(
+        "Scheduler takes a MongoDB URL, or a database of pymongo or Motor such as "
+        f'client["shop"], not a {type(database).__name__}.'
+    )
+
+
+def check_session(session: object, *, blocking: bool) -> None:
+    if not (
+        isinstance(session, ClientSession | AsyncClientSession)
+        or is_motor(session, "ClientSession")
+    ):
+        raise InvalidArguments(
+            f"session must be a session of pymongo or Motor, not a {type(session).__name__}."
+        )
+    if isinstance(session, ClientSession) != blocking:
+        call = "await app.now(...)" if blocking else "app.sync.now(...)"
+        kind = "async" if blocking else "blocking"
+        raise InvalidArguments(f"This session is {kind}, so it needs a call like {call}.")
+    if getattr(session, "has_ended", False):
+        raise InvalidArguments("This session has ended.")
+
+
+def may_create_collections(session: Any) -> bool:
+    """Whether a transaction is under way, with the read concern that allows it."""
+    if not session.in_transaction:
+        return False
+    # pymongo has no public way to ask either.
+    transaction = (session.delegate if is_motor(session, "ClientSession") else session)._transaction
+    level = transaction.opts.read_concern.level
+    return not transaction.starting() and level in (None, "local")
+
 
 DURABLE = pymongo.WriteConcern(w="majority", j=True)
 
@@ -78,7 +163,7 @@ class Connections:
         return await self.store(blocking=self._database_blocks is not False or self._has_url)
 
     async def in_session(self, store: Store, session: Any) -> Store:
-        return await sessions.join(store, session, own_client_only=store is self._given)
+        return await join(store, session, own_client_only=store is self._given)
 
     @property
     def _has_url(self) -> bool:

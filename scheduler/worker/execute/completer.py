@@ -13,7 +13,7 @@ from functools import partial
 from scheduler.errors import SchedulerError
 from scheduler.store.mongo.driver import Slow
 from scheduler.store.mongo.skip_locked import PATIENCE
-from scheduler.store.release import Ending, Released, release
+from scheduler.store.release import Completion, Released, release
 from scheduler.store.store import Store
 from scheduler.worker.loops import Loops
 
@@ -25,22 +25,22 @@ _LINGER = 0.04
 _SLOW = 0.15
 
 
-class Writer:
+class Completer:
     def __init__(
-        self, store: Store, loops: Loops, stored: Callable[[Ending, Released | None], None]
+        self, store: Store, loops: Loops, stored: Callable[[Completion, Released | None], None]
     ) -> None:
         """`stored` hears of each ending once, with None if its lock was lost."""
         self._store = store
         self._loops = loops
         self._stored = stored
-        self._pending: list[Ending] = []
+        self._pending: list[Completion] = []
         self._urgent = False
         self._writing: list[tuple[asyncio.Task[None], float]] = []
         """The writes under way that no later one has overtaken, and when each began."""
         self._sent_at = 0.0
         self._changed = asyncio.Event()
 
-    def submit(self, ending: Ending, *, urgent: bool) -> None:
+    def submit(self, ending: Completion, *, urgent: bool) -> None:
         """One that is not `urgent` may wait a moment for others, if a write has just been made."""
         self._pending.append(ending)
         urgent |= len(self._pending) >= _MAX_BATCH // 2
@@ -74,7 +74,7 @@ class Writer:
             del self._writing[: tasks.index(task) + 1]
         self._changed.set()
 
-    async def _write(self, batch: list[Ending]) -> None:
+    async def _write(self, batch: list[Completion]) -> None:
         """Empty the batch. After an error it holds what is left, for the next call."""
         while batch:
             try:
@@ -86,7 +86,7 @@ class Writer:
                 for _ in range(len(batch)):
                     await self._write_first(batch)
 
-    async def _write_first(self, batch: list[Ending]) -> None:
+    async def _write_first(self, batch: list[Completion]) -> None:
         try:
             with self._store.driver.within(PATIENCE):
                 released = await release(self._store, batch[:1])
@@ -100,8 +100,8 @@ class Writer:
             released = []
         self._done(batch, 1, released)
 
-    def _done(self, batch: list[Ending], count: int, released: list[Released]) -> None:
+    def _done(self, batch: list[Completion], count: int, released: list[Released]) -> None:
         done = {(one.job.id, one.job.token): one for one in released}
-        endings, batch[:] = batch[:count], batch[count:]
-        for ending in endings:
+        completions, batch[:] = batch[:count], batch[count:]
+        for ending in completions:
             self._stored(ending, done.get((ending.job.id, ending.job.token)))

@@ -1,21 +1,65 @@
 """One run of one job, from its lock to its report."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import closing, suppress
 
-from scheduler.failure import judge
-from scheduler.frames import clear_locals
 from scheduler.heartbeat import Lease
 from scheduler.model.clock import Clock
 from scheduler.model.context import JobContext, active
 from scheduler.model.locked_job import LockedJob
-from scheduler.model.outcome import Failed, Interrupted, Outcome, Report, Stop, Succeeded
+from scheduler.model.outcome import (
+    Failed,
+    Interrupted,
+    Outcome,
+    Report,
+    Stop,
+    Succeeded,
+    clear_locals,
+)
 from scheduler.model.registry import Spec
-from scheduler.worker.execute.runners import Runner
-from scheduler.worker.timeout import Stopwatch, Timeout
+from scheduler.model.retry import judge
+from scheduler.worker.execute.runners import Runner, Stopwatch
+
+_CHECKS = 20
+"""How often a run is checked in the course of its timeout."""
 
 
-class Run:
+class Timeout:
+    """Calls `expire` when the handler has run for `seconds`, or the middleware around it has.
+
+    The handler's time is on the stopwatch. The middleware's time is the number of checks that
+    find no handler running. A blocked loop makes no checks, so a long block counts as only one.
+    """
+
+    def __init__(self, seconds: float, watch: Stopwatch, expire: Callable[[], None]) -> None:
+        self._seconds = seconds
+        self._watch = watch
+        self._expire = expire
+        self._checks_in_middleware = 0
+        self._check_later()
+
+    def close(self) -> None:
+        """Call when the run ends. Its handler may have overrun while the loop was blocked."""
+        self._timer.cancel()
+        if self._watch.seconds >= self._seconds:
+            self._expire()
+
+    def _check_later(self) -> None:
+        wait = self._seconds / _CHECKS
+        if self._watch.running:
+            wait = min(wait, self._seconds - self._watch.seconds)
+        self._timer = asyncio.get_running_loop().call_later(wait, self._check)
+
+    def _check(self) -> None:
+        self._checks_in_middleware += not self._watch.running
+        if self._watch.seconds >= self._seconds or self._checks_in_middleware >= _CHECKS:
+            self._expire()
+        else:
+            self._check_later()
+
+
+class Execution:
     def __init__(self, job: LockedJob, spec: Spec, locked_at: float) -> None:
         self.job = job
         self.spec = spec

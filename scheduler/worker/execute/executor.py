@@ -6,15 +6,14 @@ from collections.abc import Callable, Mapping
 
 from bson import ObjectId
 
-from scheduler.frames import clear_locals
 from scheduler.heartbeat import Heartbeat
 from scheduler.model.locked_job import LockedJob
-from scheduler.model.outcome import Failed, Interrupted, Outcome, Report, Stop
+from scheduler.model.outcome import Failed, Interrupted, Outcome, Report, Stop, clear_locals
 from scheduler.model.registry import Spec
-from scheduler.store.release import Ending, Released
+from scheduler.store.release import Completion, Released
 from scheduler.store.store import Store
-from scheduler.worker.execute.completer import Writer
-from scheduler.worker.execute.execution import Run
+from scheduler.worker.execute.completer import Completer
+from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.gates import Gate
 from scheduler.worker.execute.runners import Runner
 from scheduler.worker.fetch.slots import Slots
@@ -40,37 +39,37 @@ class Executor:
         self._heartbeat = heartbeat
         self._slots = slots
         self._runners = runners
-        self.writer = Writer(store, loops, self._stored)
-        self.held: dict[tuple[ObjectId, ObjectId], Run] = {}
+        self.completer = Completer(store, loops, self._stored)
+        self.held: dict[tuple[ObjectId, ObjectId], Execution] = {}
         """By job id and lock token."""
-        self.running: dict[Run, asyncio.Task[None]] = {}
+        self.running: dict[Execution, asyncio.Task[None]] = {}
         self.gates: list[Gate] = []
         self.on_started: list[Callable[[LockedJob], None]] = []
         self.on_room: list[Callable[[], None]] = []
         self.on_released: list[Callable[[Released], None]] = []
         self.on_lost: list[Callable[[LockedJob], None]] = []
 
-    def hold(self, job: LockedJob, spec: Spec, locked_at: float) -> Run:
+    def hold(self, job: LockedJob, spec: Spec, locked_at: float) -> Execution:
         """Keep a job locked. The caller must then `start` it or `give_back`."""
-        run = self.held[job.id, job.token] = Run(job, spec, locked_at)
+        run = self.held[job.id, job.token] = Execution(job, spec, locked_at)
         self._slots.lock(job.name)
         self._heartbeat.hold(run.lease)
         return run
 
-    def start(self, run: Run) -> None:
+    def start(self, run: Execution) -> None:
         self._slots.start(run.job.name)
         self.running[run] = asyncio.create_task(self._perform(run))
 
-    def give_back(self, run: Run) -> None:
+    def give_back(self, run: Execution) -> None:
         run.report = Report(Interrupted(Stop.UNSTARTED), None, self._store.clock.now())
         self._slots.finish(run.job.name, started=False)
-        self.writer.submit(Ending(run.job, run.report, run.spec.keep), urgent=True)
+        self.completer.submit(Completion(run.job, run.report, run.spec.keep), urgent=True)
 
     def stop_all(self, reason: Stop) -> None:
         for run in list(self.running):
             run.stop(reason)
 
-    async def _perform(self, run: Run) -> None:
+    async def _perform(self, run: Execution) -> None:
         if refusal := await self._admit(run):
             run.report = Report(refusal, None, self._store.clock.now())
         else:
@@ -82,10 +81,10 @@ class Executor:
         # Until it is stored, it holds back its children, and jobs that need its lock or slot.
         awaited = "awaited" in run.job.document or run.spec.limits is not None
         urgent = awaited or self._slots.short_of_locks(run.spec)
-        self.writer.submit(Ending(run.job, run.report, run.spec.keep), urgent=urgent)
+        self.completer.submit(Completion(run.job, run.report, run.spec.keep), urgent=urgent)
         self._tell_room()
 
-    async def _admit(self, run: Run) -> Outcome | None:
+    async def _admit(self, run: Execution) -> Outcome | None:
         """Why the run does not start, if it does not."""
         for gate in self.gates:
             if not run.stopped and (refusal := await gate(run)):
@@ -94,7 +93,7 @@ class Executor:
             run.stop(Stop.LOCK_LOST)
         return Interrupted(run.stopped) if run.stopped else None
 
-    def _stored(self, ending: Ending, released: Released | None) -> None:
+    def _stored(self, ending: Completion, released: Released | None) -> None:
         job = ending.job
         lease = self.held.pop((job.id, job.token)).lease
         self._heartbeat.drop(lease)

@@ -4,19 +4,19 @@ import random
 from collections.abc import Awaitable, Callable, Collection
 from datetime import timedelta
 
-from scheduler.failure import QUARANTINE_LOSSES
 from scheduler.model.outcome import Interrupted, Outcome, Skipped, Snoozed, Stop
-from scheduler.worker.execute.execution import Run
+from scheduler.model.retry import QUARANTINE_LOSSES
+from scheduler.worker.execute.execution import Execution
 
-Gate = Callable[[Run], Awaitable[Outcome | None]]
+Gate = Callable[[Execution], Awaitable[Outcome | None]]
 """Returns None to let the run start."""
 
 
-async def drop_late_ticks(run: Run) -> Outcome | None:
+async def drop_late_ticks(run: Execution) -> Outcome | None:
     return Skipped() if run.job.skipped else None
 
 
-async def obey_edits(run: Run) -> Outcome | None:
+async def obey_edits(run: Execution) -> Outcome | None:
     """A batch is read after it is locked, so an edit can come between."""
     job = run.job
     edited = job.ending or job.moved_to or job.document.get("stop")
@@ -30,12 +30,12 @@ class Quarantine:
     So only the job that kills the worker goes on to use up its losses, and not its neighbours.
     """
 
-    def __init__(self, running: Collection[Run], lock_lifetime: timedelta) -> None:
+    def __init__(self, running: Collection[Execution], lock_lifetime: timedelta) -> None:
         self._running = running
         self._wait = lock_lifetime / 4
-        self._suspect: Run | None = None
+        self._suspect: Execution | None = None
 
-    async def __call__(self, run: Run) -> Outcome | None:
+    async def __call__(self, run: Execution) -> Outcome | None:
         if run.job.losses < QUARANTINE_LOSSES:
             return None
         if self._suspect in self._running:

@@ -3,15 +3,42 @@
 import asyncio
 import contextvars
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from scheduler.model.context import JobContext
+from scheduler.model.handlers import await_result, refuse_generator
 from scheduler.model.hooks import Middleware
 from scheduler.model.registry import Spec
-from scheduler.returned import refuse_generator, resolve
-from scheduler.worker.timeout import Stopwatch
+
+
+class Stopwatch:
+    """How long a handler has run. The thread that first sees it return stops the watch."""
+
+    def __init__(self) -> None:
+        # The seconds of earlier calls, and when this one began. One value, so it needs no lock.
+        self._state: tuple[float, float | None] = (0.0, None)
+
+    @property
+    def running(self) -> bool:
+        return self._state[1] is not None
+
+    @property
+    def seconds(self) -> float:
+        earlier, began = self._state
+        return earlier if began is None else earlier + time.monotonic() - began
+
+    def stop(self) -> None:
+        self._state = (self.seconds, None)
+
+    def __enter__(self) -> None:
+        self._state = (self.seconds, time.monotonic())
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
 
 Runner = Callable[[Spec, JobContext, Stopwatch], Awaitable[Any]]
 """Calls a handler and times it. When cancelled, it ends only once the handler has stopped."""
@@ -21,14 +48,14 @@ def wrapped(runner: Runner, middlewares: Sequence[Middleware]) -> Runner:
     if not middlewares:
         return runner
     inner = wrapped(runner, middlewares[1:])
-    return lambda spec, job, watch: resolve(
+    return lambda spec, job, watch: await_result(
         middlewares[0](job, lambda _=None: inner(spec, job, watch))
     )
 
 
 async def on_loop(spec: Spec, job: JobContext, watch: Stopwatch) -> Any:
     with watch:
-        return await resolve(spec.call(job))
+        return await await_result(spec.call(job))
 
 
 class Threads:
@@ -64,7 +91,7 @@ class Threads:
                 value.close()
             raise asyncio.CancelledError
         with watch:
-            return await resolve(value)
+            return await await_result(value)
 
     def close(self) -> None:
         self._pool.shutdown()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from scheduler.heartbeat import Heartbeat
-from scheduler.worker.execute.execution import Run
+from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.executor import Executor
 
 log = logging.getLogger("scheduler")
@@ -25,8 +25,8 @@ class Watchdog:
         self._on_overstay = on_overstay
         self._loop = asyncio.get_running_loop()
         self._asked: float | None = None
-        self._blockers: weakref.WeakSet[Run] = weakref.WeakSet()
-        self._overstayers: weakref.WeakSet[Run] = weakref.WeakSet()
+        self._blockers: weakref.WeakSet[Execution] = weakref.WeakSet()
+        self._overstayers: weakref.WeakSet[Execution] = weakref.WeakSet()
 
     def look(self) -> None:
         stalled = self._loop_is_stalled()

@@ -8,11 +8,11 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import count
 
-from scheduler.client.throttle import Quotas, quota_id
+from scheduler.client.throttle import RateLimiter, bucket_id
 from scheduler.model.codec import to_json
 from scheduler.model.limits import Limits
 from scheduler.model.registry import Spec
-from scheduler.store import limits, rates
+from scheduler.store import limits
 from scheduler.store.mongo.driver import Document
 from scheduler.store.store import Store
 
@@ -33,19 +33,19 @@ def key_of(spec: Spec, job: Document) -> str:
     return f"{per}={hashlib.blake2b(text.encode(), digest_size=12).hexdigest()}"
 
 
-def quota_of(name: str, limits: Limits, key: str) -> str:
+def bucket_of(name: str, limits: Limits, key: str) -> str:
     assert limits.rate
-    return quota_id("job", f"{key if limits.rate.per else WHOLE} {name}", limits.rate)
+    return bucket_id("job", f"{key if limits.rate.per else WHOLE} {name}", limits.rate)
 
 
-class Allowance:
+class Capacity:
     """One reading. Others may use up what it shows: the lock and the rate's gate decide."""
 
-    def __init__(self, store: Store, name: str, limits: Limits, quotas: Quotas) -> None:
+    def __init__(self, store: Store, name: str, limits: Limits, rate_limiter: RateLimiter) -> None:
         self._store = store
         self._name = name
         self._limits = limits
-        self._quotas = quotas
+        self._rate_limiter = rate_limiter
         self._taken: defaultdict[str, set[str]] = defaultdict(set)
         self._permits: dict[str, int] = {}
         self.opens: dict[str, float] = {}
@@ -60,12 +60,12 @@ class Allowance:
         if not (rate := self._limits.rate):
             return
         new = [key for key in keys if key not in self._permits and bool(key) == bool(rate.per)]
-        if quotas := {quota_of(self._name, self._limits, key): key for key in new}:
-            for quota, ledger in (await rates.ledgers(self._store, quotas, rate)).items():
-                available = ledger.available(self._quotas.pace.horizon)
-                self._permits[quotas[quota]] = available - self._quotas.unserved(quota)
+        if rate_limiter := {bucket_of(self._name, self._limits, key): key for key in new}:
+            for quota, bucket in (await limits.buckets(self._store, rate_limiter, rate)).items():
+                available = bucket.available(self._rate_limiter.pace.horizon)
+                self._permits[rate_limiter[quota]] = available - self._rate_limiter.unserved(quota)
                 if not available:
-                    self.opens[quotas[quota]] = ledger.opens
+                    self.opens[rate_limiter[quota]] = bucket.opens
 
     def room(self, key: str, most: int) -> int:
         limit = self._limits.at_once

@@ -17,8 +17,8 @@ from scheduler.store.mongo.driver import Slow
 from scheduler.store.mongo.indexes import MAX_MERGE
 from scheduler.store.mongo.skip_locked import SHUN_FOR, Obstacles
 from scheduler.store.store import Store
-from scheduler.worker.bookmark import Bookmark
-from scheduler.worker.fetch.contention import Rivals
+from scheduler.worker.fetch.contention import Contention
+from scheduler.worker.fetch.queue_source import Bookmark
 
 Won = list[tuple[LockedJob, float]]
 """Locked jobs, each with the time when its lock was sent."""
@@ -27,7 +27,7 @@ _STAGGER = 0.0025
 
 
 class Locker:
-    def __init__(self, store: Store, claim: Claim, rivals: Rivals, bookmark: Bookmark) -> None:
+    def __init__(self, store: Store, claim: Claim, rivals: Contention, bookmark: Bookmark) -> None:
         self._store = store
         self._claim = claim
         self._rivals = rivals

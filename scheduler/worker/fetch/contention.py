@@ -16,7 +16,7 @@ _ENOUGH_WON = 0.75
 _PRESENT_FOR = 2.0
 
 
-class Rivals:
+class Contention:
     def __init__(self, store: Store, worker: str, purpose: str = "") -> None:
         self._store = store
         self._worker = worker

@@ -7,13 +7,13 @@ from operator import itemgetter
 from scheduler.errors import SchedulerError
 from scheduler.model.registry import Spec
 from scheduler.store.fetch import Candidate
-from scheduler.worker.execute.execution import Run
+from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.executor import Executor
 from scheduler.worker.fetch.claimer import Locker, Won
+from scheduler.worker.fetch.limited_source import Limiting
+from scheduler.worker.fetch.prefetch_source import Stocks
 from scheduler.worker.fetch.queue_source import Backlog, Source
 from scheduler.worker.fetch.slots import Slots
-from scheduler.worker.limiting import Limiting
-from scheduler.worker.stocks import Stocks
 
 # Among rivals, this many slots fill sooner by a sorted lock each than by a read and a reservation.
 _FEW = 4
@@ -128,7 +128,7 @@ class Dispatcher:
         steps = [*ready, *self._locker.send(unlocked, self._batched)]
         failure = None
         for first, step in sorted(steps, key=itemgetter(0)) if unlocked else ready:
-            if isinstance(step, Run):
+            if isinstance(step, Execution):
                 self._start(step)
             elif step is not None:
                 try:
@@ -148,13 +148,13 @@ class Dispatcher:
         if not won:  # Another worker has probably taken the jobs that were read with these, too.
             self._backlog.note([name])
 
-    def _hold(self, won: Won) -> list[Run]:
+    def _hold(self, won: Won) -> list[Execution]:
         # One whose name is a list is left: its lock expires, and the rescuer fails it.
         return [
             self._executor.hold(job, self._defined[job.name], at) for job, at in won if job.name
         ]
 
-    def _start(self, run: Run) -> None:
+    def _start(self, run: Execution) -> None:
         if self._stopping or run.job.name not in self._specs:
             self._executor.give_back(run)
         else:

@@ -3,21 +3,25 @@
 import asyncio
 import heapq
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from itertools import islice
 from typing import NamedTuple
 
 from bson import ObjectId
 
-from scheduler.client.throttle import Quotas
+from scheduler.client.throttle import RateLimiter
+from scheduler.errors import SchedulerError
 from scheduler.model.limits import Limits
+from scheduler.model.outcome import Interrupted, Outcome, Stop
 from scheduler.model.registry import Spec
 from scheduler.store import limits
 from scheduler.store.fetch import FIRST, Candidate, Ticket, candidate
 from scheduler.store.mongo.driver import Document
+from scheduler.store.release import Released
 from scheduler.store.store import Store
-from scheduler.worker.fetch.capacity import WHOLE, Allowance, key_of
+from scheduler.worker.execute.execution import Execution
+from scheduler.worker.fetch.capacity import WHOLE, Capacity, bucket_of, key_of
 
 # Reads whose cost grows with what is held back get at most this share of the time.
 _LOOK_PAST_SHARE = 0.2
@@ -36,14 +40,14 @@ class Limiter:
         store: Store,
         spec: Spec,
         limits: Limits,
-        quotas: Quotas,
+        rate_limiter: RateLimiter,
         expect: Callable[[str, datetime], None],
     ) -> None:
         self._store = store
         self._spec = spec
         self._name = spec.name
         self._limits = limits
-        self._quotas = quotas
+        self._rate_limiter = rate_limiter
         self._expect = expect
         self._ready: dict[str, Candidate] = {}
         """Keys that may have both room and waiting jobs, each with its first job if known."""
@@ -110,12 +114,12 @@ class Limiter:
         soon = self._store.clock.timestamp() + seconds
         return all(allowance.opens.get(key, 0) > soon for key in keys)
 
-    async def _allowance(self) -> Allowance:
-        allowance = Allowance(self._store, self._name, self._limits, self._quotas)
+    async def _allowance(self) -> Capacity:
+        allowance = Capacity(self._store, self._name, self._limits, self._rate_limiter)
         await allowance.read()
         return allowance
 
-    async def _survey(self, allowance: Allowance, room: int, spare: int) -> list[_Seen]:
+    async def _survey(self, allowance: Capacity, room: int, spare: int) -> list[_Seen]:
         """Queued and waiting jobs in order, with none missing before the last of any open key."""
         if not self._limits.per:
             return await self._queued(room + spare)
@@ -159,7 +163,7 @@ class Limiter:
 
     def _take_ready(self, room: int) -> set[str]:
         """The most promising keys. Those that turn out to have room and jobs are put back."""
-        soon = self._store.clock.timestamp() + self._quotas.pace.horizon
+        soon = self._store.clock.timestamp() + self._rate_limiter.pace.horizon
         while self._openings and self._openings[0][0] <= soon:
             self._closed.remove(key := heapq.heappop(self._openings)[1])
             self._ready[key] = FIRST
@@ -172,12 +176,111 @@ class Limiter:
             self._expect(self._name, self._store.clock.now())
         return set(keys)
 
-    def _await_openings(self, allowance: Allowance) -> None:
+    def _await_openings(self, allowance: Capacity) -> None:
         for key, opens in allowance.opens.items():
             if key != WHOLE and key not in self._closed:
                 self._closed.add(key)
                 heapq.heappush(self._openings, (opens, key))
         if opens := allowance.opens.get(WHOLE) or (self._openings[0][0] if self._openings else 0):
-            early = max(opens - self._quotas.pace.horizon, self._store.clock.timestamp() + 0.002)
+            early = max(
+                opens - self._rate_limiter.pace.horizon, self._store.clock.timestamp() + 0.002
+            )
             if WHOLE in allowance.opens or allowance.room(WHOLE, 1):
                 self._expect(self._name, datetime.fromtimestamp(early + 0.001, UTC))
+
+
+class Limiting:
+    def __init__(
+        self,
+        store: Store,
+        specs: Mapping[str, Spec],
+        expect: Callable[[str, datetime], None],
+        on_error: Callable[[SchedulerError], None],
+    ) -> None:
+        self._on_error = on_error
+        self._store = store
+        self._specs = specs
+        self._expect = expect
+        self._rate_limiter = RateLimiter(store)
+        self._limiters: dict[str, Limiter] = {}
+        self._clogged = asyncio.Event()
+
+    def __contains__(self, name: str) -> bool:
+        spec = self._specs.get(name)
+        return bool(spec and spec.limits)
+
+    async def admit(self, name: str, room: int, skip: Collection[ObjectId]) -> list[Candidate]:
+        if not (limiter := self._limiter(name)):
+            return []
+        chosen = await limiter.admit(room, skip)
+        if limiter.clogged:
+            self._clogged.set()
+        return chosen
+
+    async def gate(self, run: Execution) -> Outcome | None:
+        """Start in order and at a moment that the rate allows, or else go back."""
+        if not run.spec.limits:
+            return None
+        try:
+            if await self._may_start(run, run.spec.limits):
+                return None
+        except SchedulerError as error:
+            self._on_error(error)
+            await asyncio.sleep(0.5)  # Or it would be locked again at once.
+        return Interrupted(Stop.UNSTARTED)
+
+    async def _may_start(self, run: Execution, limits: Limits) -> bool:
+        name, key = run.job.name, key_of(run.spec, run.job.document)
+        limiter = self._limiter(name)
+        single = limits.at_once and limits.at_once.per and limits.at_once.n == 1
+        if limiter and single and not await limiter.is_first(candidate(run.job.document), key):
+            return False
+        if not limits.rate:
+            return True
+        entered = await self._rate_limiter.enter(
+            bucket_of(name, limits, key), limits.rate, wait=False
+        )
+        self._look_at(name, key)
+        return entered
+
+    def released(self, released: Released) -> None:
+        if (name := released.job.name) in self:
+            self._look_at(name, key_of(self._specs[name], released.job.document))
+
+    async def park(self) -> None:
+        """Wait for held jobs to be seen, and park a page of each name's."""
+        await self._clogged.wait()
+        for limiter in list(self._limiters.values()):
+            if limiter.clogged:
+                await limiter.park()
+        if not any(limiter.clogged for limiter in self._limiters.values()):
+            self._clogged.clear()
+
+    async def sweep(self) -> None:
+        for name in list(self._specs):
+            if limiter := self._limiter(name):
+                await limiter.sweep()
+
+    async def follow_code(self) -> None:
+        """Free the jobs that wait for a limit that their definition no longer has."""
+        for name in await limits.names(self._store):
+            if spec := self._specs.get(name):
+                per = spec.limits and spec.limits.per
+                await limits.unpark(self._store, name, f"{per}=" if per else None)
+
+    async def held_for(self, name: str, seconds: float) -> bool:
+        limiter = self._limiter(name)
+        return limiter is not None and await limiter.held_for(seconds)
+
+    def _look_at(self, name: str, key: str) -> None:
+        if limiter := self._limiter(name):
+            limiter.look_at([key])
+
+    def _limiter(self, name: str) -> Limiter | None:
+        spec = self._specs.get(name)
+        if not spec or not spec.limits:
+            return None
+        if name not in self._limiters:
+            limiter = Limiter(self._store, spec, spec.limits, self._rate_limiter, self._expect)
+            self._limiters[name] = limiter
+        return self._limiters[name]

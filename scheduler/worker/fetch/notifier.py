@@ -20,7 +20,7 @@ _BUSY = 300
 _BUSY_WITH_A_BACKLOG = 20
 
 
-class Arrivals:
+class Notifier:
     def __init__(
         self,
         store: Store,

@@ -6,18 +6,26 @@ A stock holds only as many jobs as have just run quickly, so a name with slow jo
 import asyncio
 import time
 from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from datetime import timedelta
+from functools import partial
 from itertools import islice
 from operator import itemgetter
+
+from bson import ObjectId
 
 from scheduler.model.registry import Spec
 from scheduler.store import fetch, renew
 from scheduler.store.fetch import FIRST, Candidate, candidate
+from scheduler.store.release import Released
 from scheduler.store.store import Store
-from scheduler.worker.bookmark import Bookmark
-from scheduler.worker.execute.execution import Run
+from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.executor import Executor
 from scheduler.worker.fetch.claimer import Locker, Won
-from scheduler.worker.fetch.contention import Rivals
+from scheduler.worker.fetch.contention import Contention
+from scheduler.worker.fetch.queue_source import Bookmark
+from scheduler.worker.fetch.slots import Slots
+from scheduler.worker.loops import Loops
 
 QUICK = 0.1
 """Seconds: a run that counts as quick, and the window in which such runs are counted."""
@@ -38,7 +46,7 @@ class Stock:
         locker: Locker,
         executor: Executor,
         bookmark: Bookmark,
-        rivals: Rivals,
+        rivals: Contention,
     ) -> None:
         self._spec = spec
         self._store = store
@@ -46,7 +54,7 @@ class Stock:
         self._executor = executor
         self._bookmark = bookmark
         self._rivals = rivals
-        self.runs: deque[tuple[Candidate, Run]] = deque()
+        self.runs: deque[tuple[Candidate, Execution]] = deque()
         self._sorted = True
         self._overdue = False
         self._quick = self._quick_before = 0
@@ -103,7 +111,7 @@ class Stock:
             await self._drop_edited()
         return [job for job, _ in islice(self.runs, room)]
 
-    def take(self, job: Candidate) -> Run | None:
+    def take(self, job: Candidate) -> Execution | None:
         if not self.runs or self.runs[0][0] is not job:
             return None
         self._moved_at = time.monotonic()
@@ -138,3 +146,70 @@ class Stock:
                 self._timer = asyncio.get_running_loop().call_later(left, self._watch)
             else:
                 self.give_back()
+
+
+_QUICK = timedelta(seconds=QUICK)
+
+
+class Stocks:
+    def __init__(
+        self,
+        specs: Mapping[str, Spec],
+        slots: Slots,
+        loops: Loops,
+        make: Callable[[Spec], Stock],
+        filled: Callable[[list[str]], None],
+    ) -> None:
+        self._specs = specs
+        self._slots = slots
+        self._loops = loops
+        self._make = make
+        self._filled = filled
+        self._stocks: dict[str, Stock] = {}
+        self.filling: dict[str, asyncio.Task[bool]] = {}
+        self._stopped = False
+
+    def names(self) -> set[str]:
+        """Those whose next jobs come from a stock."""
+        return {name for name, stock in self._stocks.items() if stock.runs or name in self.filling}
+
+    async def offer(self, name: str, room: int, _: Collection[ObjectId]) -> list[Candidate]:
+        stock = self._stocks[name]
+        if not stock.runs and name in self.filling:
+            await asyncio.wait([self.filling[name]], timeout=QUICK)
+        return await stock.offer(room)
+
+    def take(self, job: Candidate) -> Execution | None:
+        return self._stocks[job.name].take(job)
+
+    def opened(self, name: str) -> None:
+        """Jobs of this name were locked for free slots, so there may be more."""
+        if name not in self._stocks and name in self._specs:
+            self._stocks[name] = self._make(self._specs[name])
+        if stock := self._stocks.get(name):
+            stock.dry = False
+
+    def released(self, released: Released) -> None:
+        stock, report = self._stocks.get(released.job.name), released.report
+        if stock and report.started_at and report.finished_at - report.started_at < _QUICK:
+            stock.ran_quickly()
+
+    def top_up(self) -> None:
+        for name, stock in self._stocks.items():
+            if name in self.filling or self._stopped:
+                continue
+            if count := stock.wanted(self._slots.locks_left(name)):
+                fill: Callable[[], Awaitable[None]] = partial(stock.fill, count)
+                self.filling[name] = task = asyncio.create_task(self._loops.attempt(fill))
+                task.add_done_callback(partial(self._done, name))
+
+    def stop(self) -> None:
+        self._stopped = True
+        for stock in self._stocks.values():
+            stock.give_back()
+
+    def _done(self, name: str, _: object) -> None:
+        del self.filling[name]
+        if self._stopped:
+            self.stop()
+        self._filled([name])

@@ -12,8 +12,26 @@ from scheduler.store import fetch
 from scheduler.store.fetch import FIRST, Candidate
 from scheduler.store.query import chunks
 from scheduler.store.store import Store
-from scheduler.worker.fetch.contention import Rivals
+from scheduler.worker.fetch.contention import Contention
 from scheduler.worker.fetch.slots import Room
+
+
+class Bookmark:
+    """It lapses regularly, because a job can turn up ahead of it."""
+
+    def __init__(self, lifetime: float) -> None:
+        self._lifetime = lifetime
+        self._place = FIRST
+        self._until = 0.0
+
+    def floor(self) -> Candidate:
+        if (now := time.monotonic()) >= self._until:
+            self._place, self._until = FIRST, now + self._lifetime
+        return self._place
+
+    def move(self, place: Candidate) -> None:
+        self._place = place
+
 
 _MAX_READ_AHEAD = 500
 # Only a flood is served from what was read before. After a pause, the worker looks again.
@@ -59,7 +77,7 @@ class Line:
 
 
 class Backlog:
-    def __init__(self, store: Store, rivals: Rivals) -> None:
+    def __init__(self, store: Store, rivals: Contention) -> None:
         self._store = store
         self._rivals = rivals
         self.lines: dict[str, Line] = {}

@@ -1,10 +1,13 @@
 """How many more jobs a worker may take, in all and of each name."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 
 from scheduler.model.registry import Spec
+from scheduler.store import manage
+from scheduler.store.store import Store
 
 # Outcomes that may wait to be stored before locking stops. It bounds memory in an outage.
 MAX_UNSTORED = 1000
@@ -71,3 +74,27 @@ class Slots:
         self._locked[name] -= 1
         self.locked -= 1
         self._unstored -= 1
+
+
+class Pauses:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._names: set[str] | None = None
+        self._versions = itertools.count(1)
+        self._version = 0
+
+    def __contains__(self, name: object) -> bool:
+        """Until the first reading, any name may be paused."""
+        return self._names is None or name in self._names
+
+    async def refresh(self) -> None:
+        self._version = version = next(self._versions)
+        names = await manage.paused(self._store)
+        if version == self._version or self._names is None:  # Otherwise there is newer word.
+            self._names = set(names)
+
+    def set(self, name: str, paused: bool) -> None:
+        """Safe from any thread."""
+        self._version = next(self._versions)
+        if self._names is not None:
+            (self._names.add if paused else self._names.discard)(name)

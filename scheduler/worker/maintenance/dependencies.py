@@ -8,7 +8,7 @@ from scheduler.store.release import Released
 from scheduler.store.store import Store
 
 
-class Relatives:
+class DependencyResolver:
     def __init__(self, store: Store, interval: float, wake: dependencies.Wake) -> None:
         self._store = store
         self._interval = interval
@@ -24,14 +24,14 @@ class Relatives:
         if "tendAt" in released.change.fields:
             self._wakeup.set()
 
-    async def tend(self) -> bool:
+    async def resolve(self) -> bool:
         self._wakeup.clear()
-        return await dependencies.tend(self._store, self._wake)
+        return await dependencies.resolve(self._store, self._wake)
 
-    async def tend_and_wait(self) -> None:
+    async def resolve_and_wait(self) -> None:
         self._tending = True
         try:
-            await self.tend()
+            await self.resolve()
         finally:
             self._tending = False
         with suppress(TimeoutError):

@@ -7,13 +7,13 @@ from scheduler.errors import InvalidSchedule
 from scheduler.model.job import UNFINISHED
 from scheduler.model.registry import Spec
 from scheduler.store import recurring, workers
-from scheduler.store.schedules import code_print
+from scheduler.store.recurring_rules import code_print
 from scheduler.store.store import Store
 
 log = logging.getLogger("scheduler")
 
 
-class Declarer:
+class ScheduleUpdater:
     def __init__(self, store: Store, specs: Mapping[str, Spec]) -> None:
         self._store = store
         self._specs = specs

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from bson import ObjectId
 
-from scheduler.runtime import Core
+from scheduler.runtime import Runtime
 from scheduler.store import definitions, release
 from scheduler.store.release import Released
 from scheduler.store.rescue import take_back
@@ -18,16 +18,16 @@ _BATCH = 200
 class Rescuer:
     def __init__(
         self,
-        core: Core,
+        runtime: Runtime,
         store: Store,
         held: Container[tuple[ObjectId, ObjectId]],
         released: Callable[[Released], None],
     ) -> None:
-        self._core = core
+        self._runtime = runtime
         self._store = store
         self._held = held
         self._released = released
-        self._grace = min(core.settings.lock_lifetime / 2, timedelta(seconds=5)).total_seconds()
+        self._grace = min(runtime.settings.lock_lifetime / 2, timedelta(seconds=5)).total_seconds()
         self.interval = min(1.0, self._grace / 2)
         self._last_look: float | None = None
         self._quiet_until = 0.0
@@ -37,13 +37,13 @@ class Rescuer:
             pass
 
     async def _rescue_some(self) -> int:
-        core, store, now = self._core, self._store, self._store.clock.now()
+        runtime, store, now = self._runtime, self._store, self._store.clock.now()
         expired = await release.expired(store, now, _BATCH)
         jobs = [job for job in expired if (job.id, job.token) not in self._held]
         if self._just_reconnected() or not jobs:
             return 0
-        keep = await definitions.keep_of(store, core.registry.specs, core.settings.keep)
-        done = await take_back(store, jobs, now, core.settings.lock_lifetime, keep)
+        keep = await definitions.keep_of(store, runtime.registry.specs, runtime.settings.keep)
+        done = await take_back(store, jobs, now, runtime.settings.lock_lifetime, keep)
         for one in done:
             self._released(one)
         return len(done)

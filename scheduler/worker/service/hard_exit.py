@@ -20,28 +20,28 @@ from scheduler.errors import SchedulerError
 from scheduler.logs import configure_logging
 from scheduler.model.clock import Clock
 from scheduler.model.outcome import Failed, Interrupted, Report, Stop
-from scheduler.runtime import Core
+from scheduler.runtime import Runtime
 from scheduler.settings import Settings
 from scheduler.store.documents import read_locked
 from scheduler.store.mongo.connections import Connections
 from scheduler.store.mongo.driver import step
-from scheduler.store.release import Ending, release
-from scheduler.worker.execute.execution import Run
+from scheduler.store.release import Completion, release
+from scheduler.worker.execute.execution import Execution
 from scheduler.worker.telemetry.job_logger import log_release
 
 log = logging.getLogger("scheduler")
 
 
-def exit_hard(core: Core, runs: Iterable[Run], code: int, seconds: float) -> NoReturn:
+def exit_hard(runtime: Runtime, runs: Iterable[Execution], code: int, seconds: float) -> NoReturn:
     """Exit with `code`, after trying for `seconds` to release the jobs of `runs`."""
     try:
-        now = core.clock.now()
+        now = runtime.clock.now()
         left = [(run.job.document, _report(run, now), run.spec.keep) for run in runs]
         with suppress(Exception):
             sys.stdout.flush()
         if left and os.name == "posix":
             with tempfile.TemporaryFile() as file:
-                pickle.dump((core.settings, left, code, seconds), file)
+                pickle.dump((runtime.settings, left, code, seconds), file)
                 file.seek(0)
                 os.dup2(file.fileno(), 0)
                 os.execv(sys.executable, [sys.executable, "-m", __name__])
@@ -49,7 +49,7 @@ def exit_hard(core: Core, runs: Iterable[Run], code: int, seconds: float) -> NoR
         os._exit(code)  # The locks expire instead.
 
 
-def _report(run: Run, now: datetime) -> Report:
+def _report(run: Execution, now: datetime) -> Report:
     report = run.report
     if report is None:
         started_at = run.job.document["lockedAt"]
@@ -60,25 +60,25 @@ def _report(run: Run, now: datetime) -> Report:
     return report
 
 
-def _store(settings: Settings, endings: list[Ending], seconds: float) -> None:
+def _store(settings: Settings, completions: list[Completion], seconds: float) -> None:
     store = step(Connections(settings, Clock()).store(blocking=True))
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
         with suppress(SchedulerError), store.driver.within(left):
             step(store.align_clock())
-            for released in step(release(store, endings)):
+            for released in step(release(store, completions)):
                 log_release(released)
             return
         time.sleep(0.1)
     log.error(
-        "%d jobs could not be released. They run again when their locks expire.", len(endings)
+        "%d jobs could not be released. They run again when their locks expire.", len(completions)
     )
 
 
 def _main() -> None:
     settings, left, code, seconds = pickle.load(sys.stdin.buffer)
     configure_logging(settings)
-    _store(settings, [Ending(read_locked(job), *rest) for job, *rest in left], seconds)
+    _store(settings, [Completion(read_locked(job), *rest) for job, *rest in left], seconds)
     sys.exit(code)
 
 

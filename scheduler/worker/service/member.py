@@ -6,11 +6,61 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from enum import IntEnum
 from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 
-from scheduler.worker.execute.processes import lifeline
-from scheduler.worker.supervision.link import OPTION, Stage
-from scheduler.worker.telemetry.status import Status
+from scheduler.worker.execute.processes.channel import cut_lifeline, hang_on_lifeline, make_lifeline
+from scheduler.worker.service.service import Service
+from scheduler.worker.telemetry.status import Monitor, Status
+
+OPTION = "--supervised"
+_REPORT_EVERY = 0.5
+
+
+class Stage(IntEnum):
+    STARTING = 0
+    STARTED = 1
+    FINISHED = 2
+
+
+class Link:
+    def __init__(self, descriptors: str) -> None:
+        """From here on, this process dies with its parent."""
+        end, line = map(int, descriptors.split(","))
+        hang_on_lifeline(line)
+        os.set_inheritable(end, False)
+        self._connection = Connection(end)
+        self._sending = threading.Lock()
+        self._stage = Stage.STARTING
+
+    def attach(self, service: Service) -> None:
+        """Call before the service runs."""
+        self._service = service
+        self._monitor = Monitor(service)
+        # At once, because its first job may kill it, and that is no failure to start.
+        service.on_started.append(lambda: self._reach(Stage.STARTED))
+        service.on_finished.append(lambda: self._reach(Stage.FINISHED))
+        for target in (self._obey, self._keep_reporting):
+            threading.Thread(target=target, name="scheduler-link", daemon=True).start()
+
+    def _reach(self, stage: Stage) -> None:
+        self._stage = stage
+        self._report()
+
+    def _report(self) -> None:
+        with self._sending, suppress(OSError):
+            self._connection.send((self._stage, self._monitor.status()))
+
+    def _keep_reporting(self) -> None:
+        while True:
+            time.sleep(_REPORT_EVERY)
+            self._report()
+
+    def _obey(self) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                self._service.stop(now=self._connection.recv() > 1)
 
 
 class Member:
@@ -19,7 +69,7 @@ class Member:
         self.status = Status(unready=["Starting."])
         self.born = self._heard_at = time.monotonic()
         self._connection, end = Pipe()
-        line, self._lifeline = lifeline.make()
+        line, self._lifeline = make_lifeline()
         try:
             # Its own session keeps the terminal's Ctrl-C away, and gives the lifeline its group.
             self.process = subprocess.Popen(
@@ -47,7 +97,7 @@ class Member:
     def reap(self) -> int | None:
         """Its exit code, if it has ended. Once it has, do not call again."""
         if (code := self.process.poll()) is not None:
-            lifeline.cut(self._lifeline)
+            cut_lifeline(self._lifeline)
             self._listener.join(1)  # For its last report. A fork of it may hold the pipe open.
         return code
 

@@ -48,7 +48,7 @@ class Service:
 
     def stop(self, *, now: bool) -> None:
         """Safe from any thread, and from a signal handler."""
-        self._exit_within(time_to_exit(self.worker.core.settings, now=now))
+        self._exit_within(time_to_exit(self.worker.runtime.settings, now=now))
         with suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(lambda: self.worker.stop(now=now))
 
@@ -101,4 +101,4 @@ class Service:
 
     def _exit(self, code: int, seconds: float) -> NoReturn:
         with self._exiting:
-            exit_hard(self.worker.core, self.worker.held, code, seconds)
+            exit_hard(self.worker.runtime, self.worker.held, code, seconds)

@@ -13,11 +13,9 @@ from dataclasses import dataclass
 from scheduler.errors import SchedulerError
 from scheduler.settings import Settings
 from scheduler.worker.execute.forks import on_stop_signals
-from scheduler.worker.monitoring.counts import Counts, summed
-from scheduler.worker.service.member import Member
+from scheduler.worker.service.member import Member, Stage
 from scheduler.worker.service.service import time_to_exit
-from scheduler.worker.supervision.link import Stage
-from scheduler.worker.telemetry.status import Status
+from scheduler.worker.telemetry.status import Counts, Status, summed
 
 log = logging.getLogger("scheduler")
 

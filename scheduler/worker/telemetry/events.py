@@ -11,11 +11,10 @@ from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import Any, Self
 
-from scheduler.events import Event, EventType, Listener
-from scheduler.frames import clear_locals
+from scheduler.model.hooks import Event, EventType, Listener
 from scheduler.model.job import State
 from scheduler.model.locked_job import LockedJob
-from scheduler.model.outcome import Failed, Lost, Succeeded
+from scheduler.model.outcome import Failed, Lost, Succeeded, clear_locals
 from scheduler.model.transitions import Delete, End, Requeue
 from scheduler.store.documents import read_job
 from scheduler.store.mongo.driver import Document
@@ -54,7 +53,7 @@ class EventStream:
         return self._events.popleft()
 
 
-class Announcer:
+class EventPublisher:
     def __init__(self, listeners: Sequence[Listener]) -> None:
         self._listeners = listeners
         self._streams: weakref.WeakSet[EventStream] = weakref.WeakSet()

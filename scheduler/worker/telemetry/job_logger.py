@@ -12,7 +12,7 @@ from scheduler.store.release import Released
 log = logging.getLogger("scheduler")
 
 
-class Journal:
+class JobLogger:
     def __init__(self, specs: Mapping[str, Spec]) -> None:
         self._specs = specs
 

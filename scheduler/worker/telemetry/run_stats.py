@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 
 from scheduler.model.clock import EPOCH
 from scheduler.model.outcome import Failed, Lost, Succeeded
-from scheduler.store import history
+from scheduler.store import stats
 from scheduler.store.release import Released
 from scheduler.store.store import Store
 
 
-class Historian:
+class RunStats:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._token = secrets.token_hex(6)
@@ -37,9 +37,9 @@ class Historian:
             return
         minutes = {minute: counts.copy() for minute, counts in self._minutes.items()}
         successes = self._successes.copy()
-        await history.record(self._store, self._token, minutes)
+        await stats.record(self._store, self._token, minutes)
         if successes:
-            await history.record_successes(self._store, successes)
+            await stats.record_successes(self._store, successes)
         self._successes = dict(self._successes.items() - successes.items())
         self._unsaved = minutes != self._minutes
         if not self._unsaved and len(minutes) > 1:

@@ -2,13 +2,98 @@
 
 import asyncio
 import time
+from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from operator import add
 
-from scheduler.model.outcome import Stop
-from scheduler.worker.execute.execution import Run
-from scheduler.worker.monitoring.counts import Counts, RunCounter, summed
+from scheduler.model.locked_job import LockedJob
+from scheduler.model.outcome import Failed, Interrupted, Lost, Snoozed, Stop, Succeeded
+from scheduler.store.release import Released
+from scheduler.worker.execute.execution import Execution
 from scheduler.worker.service.service import Service
+
+BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21600.0)
+"""The histograms' upper bounds, in seconds."""
+OUTCOMES = ("succeeded", "retrying", "failed", "snoozed", "interrupted")
+
+
+@dataclass(slots=True)
+class Histogram:
+    buckets: list[int] = field(default_factory=lambda: [0] * (len(BOUNDS) + 1))
+    total: float = 0.0
+
+    def observe(self, seconds: float) -> None:
+        self.buckets[bisect_left(BOUNDS, seconds)] += 1
+        if seconds > 0:  # The clock may have been set back.
+            self.total += seconds
+
+    def __add__(self, other: "Histogram") -> "Histogram":
+        return Histogram(list(map(add, self.buckets, other.buckets)), self.total + other.total)
+
+
+@dataclass(slots=True)
+class Counts:
+    """What has happened to the runs of one name."""
+
+    runs: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OUTCOMES, 0))
+    took: Histogram = field(default_factory=Histogram)
+    waited: Histogram = field(default_factory=Histogram)
+    locks_lost: int = 0
+    locks_taken_back: int = 0
+    succeeded_at: float = 0.0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(
+            {outcome: self.runs[outcome] + other.runs[outcome] for outcome in OUTCOMES},
+            self.took + other.took,
+            self.waited + other.waited,
+            self.locks_lost + other.locks_lost,
+            self.locks_taken_back + other.locks_taken_back,
+            max(self.succeeded_at, other.succeeded_at),
+        )
+
+
+def summed(parts: Iterable[Mapping[str, Counts]]) -> dict[str, Counts]:
+    """The sum by name, which shares nothing with its parts."""
+    total: dict[str, Counts] = {}
+    for part in parts:
+        for name, counts in part.items():
+            total[name] = total.get(name, Counts()) + counts
+    return total
+
+
+class RunCounter(dict[str, Counts]):
+    def __init__(self, names: Iterable[str]) -> None:
+        # From zero, or Prometheus would not see a name's first failure as an increase.
+        super().__init__({name: Counts() for name in names})
+
+    def __missing__(self, name: str) -> Counts:
+        return self.setdefault(name, Counts())
+
+    def released(self, released: Released) -> None:
+        job, report = released.job, released.report
+        counts, outcome, started_at = self[job.name], report.outcome, report.started_at
+        if isinstance(outcome, Succeeded):
+            label = "succeeded"
+            counts.succeeded_at = report.finished_at.timestamp()
+        elif isinstance(outcome, Failed):
+            label = "failed" if outcome.retry_in is None else "retrying"
+        elif isinstance(outcome, Lost):
+            counts.locks_taken_back += 1
+            return
+        else:
+            label = "snoozed" if isinstance(outcome, Snoozed) else "interrupted"
+            counts.locks_lost += outcome == Interrupted(Stop.LOCK_LOST)
+        if started_at is not None:
+            counts.runs[label] += 1
+            counts.took.observe((report.finished_at - started_at).total_seconds())
+            counts.waited.observe((started_at - job.due_at).total_seconds())
+
+    def lost(self, job: LockedJob) -> None:
+        self[job.name].locks_lost += 1
+
 
 _LOOK_EVERY = 0.25
 _TIME_TO_STOP = 1.0
@@ -32,9 +117,9 @@ class Monitor:
         self._service = service
         self._worker = worker = service.worker
         self._counter = RunCounter(worker.names)
-        self._patience = worker.core.settings.lock_lifetime.total_seconds()
+        self._patience = worker.runtime.settings.lock_lifetime.total_seconds()
         self._looked_at: float | None = None
-        self._stop_by: dict[Run, float] = {}
+        self._stop_by: dict[Execution, float] = {}
         self._overdue: list[str] = []
         worker.on_released.append(self._counter.released)
         worker.on_lost.append(self._counter.lost)
@@ -69,7 +154,7 @@ class Monitor:
         asyncio.get_running_loop().call_later(_LOOK_EVERY, self._look)
 
 
-def _time_left(run: Run) -> float | None:
+def _time_left(run: Execution) -> float | None:
     """The most that remains of the timeout of a run that was asked to stop."""
     if not run.stopped or not (timeout := run.job.timeout or run.spec.timeout):
         return None

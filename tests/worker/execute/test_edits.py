@@ -97,7 +97,7 @@ async def test_a_job_cancelled_between_its_lock_and_its_start_does_not_start(app
         await until(lambda: run.stopped)
 
     async with app.worker() as worker:
-        worker._crew.executor.gates.append(cancel_meanwhile)
+        worker._launcher.executor.gates.append(cancel_meanwhile)
         job = await reaches(app, await work.now(), "cancelled")
     assert (started, job.runs, job.attempt) == ([], (), 0)
 

@@ -6,7 +6,7 @@ from bson import ObjectId
 
 from scheduler import current_job
 from scheduler.store import fetch, reservations
-from scheduler.worker.fetch.contention import Rivals
+from scheduler.worker.fetch.contention import Contention
 from tests.support.waiting import drain, until
 
 
@@ -14,7 +14,7 @@ from tests.support.waiting import drain, until
 def contested(monkeypatch):
     """Workers reserve in every round, and no reservation lapses."""
     monkeypatch.setattr(reservations, "_LIFETIME_MS", 60_000)
-    monkeypatch.setattr(Rivals, "present", True)
+    monkeypatch.setattr(Contention, "present", True)
     monkeypatch.setattr("scheduler.worker.fetch.dispatcher._FEW", 0)
 
 
@@ -29,7 +29,7 @@ async def test_a_worker_goes_past_a_rivals_jobs_until_the_reservation_ends(
         started.append(n)
 
     await note.push({"n": n} for n in range(600))
-    store = await app._core.connections.store(blocking=False)
+    store = await app._runtime.connections.store(blocking=False)
     jobs = await fetch.candidates(store, ["note"], 600)
     await reservations.reserve(store, "rival", "", jobs[:25] + jobs[500:505], {"note": 30}, 30)
     async with app.worker() as worker:
@@ -69,7 +69,7 @@ async def test_a_job_that_a_rival_did_not_take_comes_next_with_no_poll(make_app,
         await gate.acquire()
 
     await note.push({"n": n} for n in range(50))
-    store = await app._core.connections.store(blocking=False)
+    store = await app._runtime.connections.store(blocking=False)
     jobs = await fetch.candidates(store, ["note"], 2)
     await reservations.reserve(store, "rival", "", jobs, {"note": 2}, 2)
     async with app.worker():

@@ -59,7 +59,7 @@ async def test_a_high_priority_job_takes_the_next_slot_of_a_full_worker(make_app
     async with app.worker() as worker:
         await until(lambda: len(started) == 2)
         await make_app().now("urgent")
-        await until(lambda: "urgent" in worker._crew.dispatcher._backlog.lines)  # One poll.
+        await until(lambda: "urgent" in worker._launcher.dispatcher._backlog.lines)  # One poll.
         gate.release()
         await until(lambda: len(started) > 2)
     assert started[2] == "urgent"

@@ -52,7 +52,7 @@ async def stalled(make_app):
     @app.job(batch_lock=True, lock_limit=40)
     async def tiny(n: int):
         ran.append(n)
-        runs = worker._crew._stocks._stocks["tiny"].runs
+        runs = worker._launcher._stocks._stocks["tiny"].runs
         if not gate.is_set() and len(runs) > 2:
             stocked.set_result([run.job for _, run in runs])
             await gate.wait()

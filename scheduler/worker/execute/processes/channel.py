@@ -1,9 +1,15 @@
 """The messages between a worker and a child, and the socket that carries them."""
 
 import io
+import os
 import pickle
+import select
+import signal
 import socket
+import subprocess
+import sys
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -90,3 +96,46 @@ class _Yielding(io.BytesIO):
 
     def read(self, size: int | None = -1, /) -> bytes:
         return super().read(size)
+
+
+_held: set[int] = set()
+
+
+def make_lifeline() -> tuple[int, int]:
+    """The child's end and the worker's."""
+    theirs, ours = os.pipe()
+    _held.add(ours)
+    return theirs, ours
+
+
+def cut_lifeline(ours: int) -> None:
+    _held.discard(ours)
+    os.close(ours)
+
+
+def hang_on_lifeline(theirs: int) -> None:
+    """Call in the child, which leads its process group."""
+    os.set_inheritable(theirs, False)
+    if sys.platform == "linux":
+        import fcntl
+
+        fcntl.fcntl(theirs, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(theirs, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(theirs, fcntl.F_SETFL, os.O_ASYNC)
+    else:
+        subprocess.Popen(["/bin/sh", "-c", "read _; kill -9 0"], stdin=theirs)
+    poll = select.poll()
+    poll.register(theirs)
+    if poll.poll(0):  # The worker has gone already.
+        os._exit(1)
+
+
+def _drop_copies() -> None:
+    """A fork of the worker would keep the children alive after the worker's death."""
+    while _held:
+        with suppress(OSError):
+            os.close(_held.pop())
+
+
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_drop_copies)

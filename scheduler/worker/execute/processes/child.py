@@ -15,12 +15,20 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from scheduler.errors import SchedulerError
+from scheduler.model.context import Notes
 from scheduler.model.outcome import Succeeded, describe
-from scheduler.notes import Notes
-from scheduler.worker.execute.processes import lifeline, log_records
-from scheduler.worker.execute.processes.channel import Channel, Reply, Request, Setup, unpack
+from scheduler.worker.execute.processes import log_records
+from scheduler.worker.execute.processes.channel import (
+    Channel,
+    Reply,
+    Request,
+    Setup,
+    cut_lifeline,
+    make_lifeline,
+    unpack,
+)
 from scheduler.worker.execute.processes.exceptions import Raised
-from scheduler.worker.timeout import Stopwatch
+from scheduler.worker.execute.runners import Stopwatch
 
 log = logging.getLogger("scheduler")
 
@@ -59,9 +67,9 @@ class Child:
             ours, theirs = socket.socketpair()
             always.enter_context(theirs)
             on_error.enter_context(ours)
-            line, self._lifeline = lifeline.make()
+            line, self._lifeline = make_lifeline()
             always.callback(os.close, line)
-            on_error.callback(lifeline.cut, self._lifeline)
+            on_error.callback(cut_lifeline, self._lifeline)
             ends = theirs.fileno(), line
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _PROGRAM, *map(str, [*ends, *sys.path])],
@@ -172,7 +180,7 @@ class Child:
         self._reaper.join()
         self._sender.shutdown(cancel_futures=True)
         self._channel.socket.close()
-        lifeline.cut(self._lifeline)
+        cut_lifeline(self._lifeline)
         self.dead.set_result(None)
 
     def _settle(self, answer: object) -> None:

@@ -21,7 +21,7 @@ from scheduler.model.clock import Clock
 from scheduler.model.hooks import Hooks, Lifespan
 from scheduler.model.outcome import describe
 from scheduler.model.registry import Registry, Spec
-from scheduler.runtime import Core
+from scheduler.runtime import Runtime
 from scheduler.settings import Settings
 from scheduler.store.mongo.connections import Connections
 
@@ -58,17 +58,17 @@ class HandlerAddress:
     exclude_args: Collection[str] = ()
 
 
-def locate_app(core: Core) -> AppAddress:
-    holders = list(_globals(lambda value: is_app(value, core)))
+def locate_app(runtime: Runtime) -> AppAddress:
+    holders = list(_globals(lambda value: is_app(value, runtime)))
     # A module that only imports the app may be in an import cycle with the one that makes it.
     app = next(filter(_is_assigned, holders), holders[0] if holders else None)
-    lifespans = [_home(one) for one in core.registry.lifespans]
-    return AppAddress(app, lifespans, import_order(lambda value: is_app(value, core)))
+    lifespans = [_home(one) for one in runtime.registry.lifespans]
+    return AppAddress(app, lifespans, import_order(lambda value: is_app(value, runtime)))
 
 
-def is_app(value: Any, core: Core) -> bool:
+def is_app(value: Any, runtime: Runtime) -> bool:
     # Not isinstance, which would make a lazy proxy among a module's globals load its target.
-    return issubclass(type(value), Client) and value._core is core
+    return issubclass(type(value), Client) and value._runtime is runtime
 
 
 def locate_handler(spec: Spec) -> HandlerAddress:
@@ -135,11 +135,13 @@ class Imported:
         self._settings = settings
         self._specs: dict[str, Spec] = {}
         self._order = iter(where.order)
-        self.cores: list[Core] = []
+        self.runtimes: list[Runtime] = []
         app = where.app and _import(where.app, self._order)
-        self._core = self._adopt(app._core if isinstance(app, Client) else Core(settings, Clock()))
+        self._runtime = self._adopt(
+            app._runtime if isinstance(app, Client) else Runtime(settings, Clock())
+        )
         found = [(address, _import(address, self._order)) for address in where.lifespans]
-        registered = list(self._core.registry.lifespans)
+        registered = list(self._runtime.registry.lifespans)
         self.lifespans = [_lifespan(address, value, registered) for address, value in found]
 
     def knows(self, handler: HandlerAddress) -> bool:
@@ -154,21 +156,21 @@ class Imported:
         found = _import(handler.address, self._order)
         if handler.is_function and callable(found):
             return Registry(self._settings).define(handler.job, found, {}, handler.exclude_args)
-        core = self._adopt(found._core) if isinstance(found, Definition) else self._core
-        if spec := core.registry.specs.get(handler.job):
+        runtime = self._adopt(found._runtime) if isinstance(found, Definition) else self._runtime
+        if spec := runtime.registry.specs.get(handler.job):
             return spec
         raise _out_of_reach(f'the handler of "{handler.job}"', handler.address)
 
-    def _adopt(self, core: Core) -> Core:
+    def _adopt(self, runtime: Runtime) -> Runtime:
         """Give it the worker's settings, which its module may have no way to work out."""
-        if core not in self.cores:
-            self.cores.append(core)
-            if core.settings != self._settings:
-                core.settings = self._settings
-                core.registry.keyring.keys = self._settings.secret_keys
-                core.connections = Connections(self._settings, core.clock)
-            core.indexed = True
-        return core
+        if runtime not in self.runtimes:
+            self.runtimes.append(runtime)
+            if runtime.settings != self._settings:
+                runtime.settings = self._settings
+                runtime.registry.keyring.keys = self._settings.secret_keys
+                runtime.connections = Connections(self._settings, runtime.clock)
+            runtime.indexed = True
+        return runtime
 
 
 def _lifespan(address: Address, found: Any, registered: list[Lifespan]) -> Lifespan:

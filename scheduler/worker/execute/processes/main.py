@@ -11,21 +11,24 @@ import time
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from scheduler.frames import clear_locals
 from scheduler.logs import configure_logging
-from scheduler.model.context import JobContext, active
-from scheduler.model.outcome import Succeeded
+from scheduler.model.context import JobContext, Notes, active
+from scheduler.model.outcome import Succeeded, clear_locals
 from scheduler.model.registry import Spec
-from scheduler.notes import Notes
 from scheduler.store.documents import read_locked
 from scheduler.worker.execute.forks import on_stop_signals
-from scheduler.worker.execute.processes import lifeline
-from scheduler.worker.execute.processes.channel import Channel, Reply, Request, Setup, unpack
+from scheduler.worker.execute.processes.channel import (
+    Channel,
+    Reply,
+    Request,
+    Setup,
+    hang_on_lifeline,
+    unpack,
+)
 from scheduler.worker.execute.processes.exceptions import Raised
 from scheduler.worker.execute.processes.imports import HandlerAddress, Imported
 from scheduler.worker.execute.processes.log_records import Forwarder
-from scheduler.worker.execute.runners import Threads, on_loop, wrapped
-from scheduler.worker.timeout import Stopwatch
+from scheduler.worker.execute.runners import Stopwatch, Threads, on_loop, wrapped
 
 log = logging.getLogger("scheduler")
 
@@ -150,7 +153,9 @@ class _Server:
         job.notes = self._notes = _SentNotes(self._channel, request.notes)
         active.set(job)
         runner = on_loop if inspect.iscoroutinefunction(spec.function) else self._threads
-        around = [one for core in self._app.cores for one in core.registry.child_middlewares]
+        around = [
+            one for runtime in self._app.runtimes for one in runtime.registry.child_middlewares
+        ]
         value = await wrapped(runner, around)(spec, job, Stopwatch())
         return Succeeded.returning(value, spec.arguments.keyring)
 
@@ -161,8 +166,8 @@ class _Server:
         return self._app.spec(handler)
 
     async def _disconnect(self) -> None:
-        for core in self._app.cores:
-            await core.connections.close(blocking=False)
+        for runtime in self._app.runtimes:
+            await runtime.connections.close(blocking=False)
 
     def _send_notes(self) -> None:
         while True:
@@ -180,7 +185,7 @@ class _Server:
 
 def main() -> None:
     end, line = map(int, sys.argv[1:3])
-    lifeline.hang_on(line)
+    hang_on_lifeline(line)
     # A service manager may signal every process, but only the worker decides when a run stops.
     # Not SIG_IGN, which the programs that a handler starts would inherit.
     on_stop_signals(lambda *_: None)

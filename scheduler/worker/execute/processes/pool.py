@@ -14,12 +14,12 @@ from scheduler.errors import SchedulerError
 from scheduler.model.context import JobContext
 from scheduler.model.outcome import Succeeded
 from scheduler.model.registry import Spec
-from scheduler.runtime import Core
-from scheduler.worker.execute.execution import Run
+from scheduler.runtime import Runtime
+from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.processes import imports, log_records
 from scheduler.worker.execute.processes.channel import Request, Setup
 from scheduler.worker.execute.processes.child import Child, ProcessDied
-from scheduler.worker.timeout import Stopwatch
+from scheduler.worker.execute.runners import Stopwatch
 
 IDLE_LIFETIME = 60.0
 START_PATIENCE = 60.0
@@ -27,9 +27,9 @@ LEAVE_GRACE = 1.0
 
 
 class Processes:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         imports.refuse_worker_on_import()
-        self._core = core
+        self._runtime = runtime
         self._handlers: dict[str, imports.HandlerAddress] = {}
         self._children: set[Child] = set()
         self._idle: dict[Child, asyncio.TimerHandle] = {}
@@ -50,9 +50,11 @@ class Processes:
         if isinstance(ending, BaseException):
             raise ending
         # Middleware expects the handler's value. Otherwise it need not be encoded again.
-        return ending.result if self._core.registry.middlewares and not ending.no_result else ending
+        return (
+            ending.result if self._runtime.registry.middlewares and not ending.no_result else ending
+        )
 
-    async def warm_up(self, run: Run) -> None:
+    async def warm_up(self, run: Execution) -> None:
         """A gate: a child is slow to start, so it starts before a rate or a timeout counts."""
         spec = run.spec
         timed = run.timeout or (spec.limits and spec.limits.rate)
@@ -105,12 +107,14 @@ class Processes:
 
     @cached_property
     def _app(self) -> imports.AppAddress:
-        return imports.locate_app(self._core)
+        return imports.locate_app(self._runtime)
 
     def _start(self, first: imports.HandlerAddress) -> Child:
         if os.name != "posix":
             raise SchedulerError('run_in="process" needs Linux or macOS. On Windows, use WSL.')
-        child = Child(Setup(self._core.settings, sys.argv, log_records.survey(), self._app, first))
+        child = Child(
+            Setup(self._runtime.settings, sys.argv, log_records.survey(), self._app, first)
+        )
         self._children.add(child)
         child.dead.add_done_callback(lambda _: self._forget(child))
         return child

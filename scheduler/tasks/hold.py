@@ -4,13 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from scheduler.failure import judge
 from scheduler.heartbeat import Heartbeat, Lease
 from scheduler.model.clock import Clock
 from scheduler.model.locked_job import LockedJob
-from scheduler.model.outcome import MAX_ERROR, Failed, Interrupted, Outcome, Report, Stop, clip
-from scheduler.model.retry import Retry
-from scheduler.store.release import Ending, Released, release
+from scheduler.model.outcome import (
+    MAX_ERROR,
+    Failed,
+    Interrupted,
+    Outcome,
+    Report,
+    Stop,
+    clip,
+)
+from scheduler.model.retry import Retry, judge
+from scheduler.store.release import Completion, Released, release
 from scheduler.store.store import Store
 
 GIVEN_BACK = Interrupted(Stop.SHUTDOWN)
@@ -25,7 +32,7 @@ class Hold:
         self.job = job
         self.stopped: Stop | None = None
         self.interrupt: Callable[[], object] | None = None
-        self.ending: Ending | None = None
+        self.ending: Completion | None = None
         self.dropped = False
         self.lease = Lease(job.id, job.token, locked_at, self.stop)
         self._retry = retry
@@ -51,7 +58,9 @@ class Hold:
 
     def decide(self, outcome: Outcome) -> None:
         started_at = None if outcome is GIVEN_BACK else self.job.document["lockedAt"]
-        self.ending = Ending(self.job, Report(outcome, started_at, self._clock.now()), keep=None)
+        self.ending = Completion(
+            self.job, Report(outcome, started_at, self._clock.now()), keep=None
+        )
 
     def drop(self) -> None:
         """Stop renewing. A lock that was not released then expires."""
@@ -61,7 +70,7 @@ class Hold:
             self.lease.stop = lambda _: None  # Ends a reference cycle that holds data and result.
 
 
-async def store_endings(store: Store, holds: Sequence[Hold]) -> list[Released]:
+async def store_completions(store: Store, holds: Sequence[Hold]) -> list[Released]:
     """Write what was decided. After an error the locks are still held, to try again."""
     released = await release(store, [hold.ending for hold in holds if hold.ending])
     for hold in holds:

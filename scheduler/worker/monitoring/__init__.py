@@ -1,1 +1,0 @@
-"""Health, readiness and Prometheus metrics for `scheduler worker --http`."""

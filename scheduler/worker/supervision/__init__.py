@@ -1,1 +1,0 @@
-"""`scheduler worker --processes`: one parent that keeps several workers running."""
