@@ -21,7 +21,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Side by side with other queues, which it installs into the user's cache. See docs/performance.md.
+# Side by side with other queues, which it installs into the user's cache. See docs/internals/performance.md.
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.peers $(ARGS)
 
@@ -29,7 +29,7 @@ bench: $(INSTALLED)
 measure: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# Kill, freeze and cut off workers and servers, and check the promises. See docs/chaos.md.
+# Kill, freeze and cut off workers and servers, and check the promises. See docs/internals/chaos.md.
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos $(ARGS)
 

@@ -1,1 +1,1 @@
-"""Web applications that use the scheduler. See docs/web.md."""
+"""Web applications that use the scheduler. See docs/how-to/use-in-web-apps.md."""

@@ -1,4 +1,4 @@
-"""What docs/deployment.md and docs/monitoring.md hand to other programs."""
+"""What the deployment and monitoring pages in docs/operations/ hand to other programs."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from scheduler.worker.telemetry.status import Counts, Status
 from tests.support.processes import exit_code
 from tests.support.servers import TEST_ARGS, data_directory
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parent.parent / "docs/operations"
 
 
 def block(page, language, containing):

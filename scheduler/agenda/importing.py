@@ -20,7 +20,7 @@ from scheduler.when import parse_zone
 
 
 class ImportOptions(TypedDict, total=False):
-    """What `import_agenda` takes. docs/agenda.md describes each."""
+    """What `import_agenda` takes. docs/how-to/move-from-agenda.md describes each."""
 
     database: str | None
     url: str | None

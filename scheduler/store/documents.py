@@ -1,4 +1,4 @@
-"""Reads the job document. docs/storage.md describes its fields.
+"""Reads the job document. docs/internals/storage.md describes its fields.
 
 Anyone can write to a collection, so nothing here trusts a field's type: a snapshot leaves a wrong
 field out, and a locked job names it in `fault`.

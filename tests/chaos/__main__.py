@@ -1,4 +1,4 @@
-"""`python -m tests.chaos`. docs/chaos.md describes it."""
+"""`python -m tests.chaos`. docs/internals/chaos.md describes it."""
 
 import shutil
 import tempfile

@@ -22,7 +22,7 @@ def run(tmp_path):
 
 
 def test_it_prints_what_the_page_shows_whatever_the_zone_of_the_host(run):
-    page = (Path(__file__).parents[2] / "docs/times.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/times.md").read_text()
     arguments, output = re.search(r"\$ scheduler next (.*?)\n(.*?)```", page, re.S).groups()
     assert run(*shlex.split(arguments)).stdout == output
 

@@ -38,7 +38,7 @@ def test_the_version_is_the_distributions(command):
 
 
 def test_every_example_in_the_help_and_the_docs_parses():
-    page = (Path(__file__).parents[2] / "docs/commands.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
     lines = [f"{name} {line}" for name, lines in EXAMPLES.items() for line in lines]
     lines += re.findall(r"^scheduler (.*)", page, re.M)
     commands = get_command(cli).commands

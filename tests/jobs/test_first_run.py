@@ -5,7 +5,7 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
-MANUAL = Path(__file__).parents[2] / "docs/examples.md"
+MANUAL = Path(__file__).parents[2] / "docs/how-to/adapt-the-examples.md"
 
 
 def test_a_worker_process_pulses_and_sends_the_mail_of_the_manual(shop, inbox):

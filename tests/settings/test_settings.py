@@ -342,7 +342,7 @@ def test_keep_is_a_positive_duration_or_forever():
 
 def test_the_error_in_the_manual_is_the_real_one():
     TOML.write_text('mongo_uri = "mongodb://db"')
-    [shown] = re.findall(r"```text\n(.+)\n```", (ROOT / "docs/settings.md").read_text())
+    [shown] = re.findall(r"```text\n(.+)\n```", (ROOT / "docs/reference/settings.md").read_text())
     assert shown in refusal()
 
 

@@ -1,4 +1,4 @@
-"""Runs the tables of docs/times.md."""
+"""Runs the tables of docs/reference/times.md."""
 
 import re
 from datetime import datetime, timedelta
@@ -10,7 +10,7 @@ import pytest
 from scheduler import Cron, InvalidSchedule, next_runs
 from scheduler.when import parse_duration, parse_moment
 
-PAGE = (Path(__file__).parents[2] / "docs/times.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/times.md").read_text()
 ZONE = ZoneInfo("Europe/Berlin")
 NOW = datetime(2027, 1, 15, 10, tzinfo=ZONE)
 READERS = {

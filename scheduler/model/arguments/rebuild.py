@@ -25,7 +25,7 @@ from scheduler.model.arguments.records import (
 from scheduler.model.codec import BadValue, Encoder, as_bytes
 
 Shape = dict[str, Any] | None
-"""None stands for a plain value. docs/storage.md describes the others."""
+"""None stands for a plain value. docs/internals/storage.md describes the others."""
 
 
 class Rebuilder:
