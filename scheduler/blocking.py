@@ -49,7 +49,7 @@ def iterate(items: Any) -> Iterator[Any]:
         step(items.aclose())
 
 
-async def whole(write: Coroutine[Any, Any, T], *, blocking: bool) -> T:
+async def shielded(write: Coroutine[Any, Any, T], *, blocking: bool) -> T:
     """Let a write land though its caller is cancelled, so that no undoing overtakes it."""
     if blocking:
         return await write

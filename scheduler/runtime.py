@@ -99,33 +99,33 @@ class Calls:
         """The store, whose collections may turn out to be another program's."""
         return await self._runtime.connections.store(blocking=self._blocking)
 
-    async def _reader(self) -> Store:
+    async def _read_store(self) -> Store:
         store, ownership = await self._unchecked_store(), self._runtime.ownership
         if not ownership.checked:
             await ownership.check(store)
         return store
 
-    async def _timed_reader(self) -> Store:
+    async def _timed_store(self) -> Store:
         """For reads that compare with the time."""
-        store = await self._reader()
+        store = await self._read_store()
         if store.clock.stale:
             await store.align_clock()
         return store
 
-    async def _helper_writer(self, helper: str) -> Store:
+    async def _helper_store(self, helper: str) -> Store:
         """For writes to a helper collection alone, which need none of the jobs' indexes."""
-        store = await self._timed_reader()
+        store = await self._timed_store()
         await self._runtime.ownership.check_helper(store, helper)
         return store
 
-    async def _writer(self, session: Any = None) -> Store:
+    async def _write_store(self, session: Any = None) -> Store:
         runtime = self._runtime
         if session is not None:
             check_session(session, blocking=self._blocking)
         if not runtime.indexed:
             # Also after an earlier read: another program may have created the collection since.
             await runtime.ownership.check(await self._unchecked_store())
-        store = await self._timed_reader()
+        store = await self._timed_store()
         target = store if session is None else await runtime.connections.in_session(store, session)
         if not runtime.indexed:
             inside = session is not None and await must_create_inside(store, session)
@@ -146,7 +146,7 @@ class Calls:
     async def _heartbeat(self, helper: str | None = None) -> Heartbeat:
         """What keeps this process's locks on jobs, or in a helper collection, alive."""
         connections, lifetime = self._runtime.connections, self._runtime.settings.lock_lifetime
-        store = await (self._reader() if self._blocking else connections.for_heartbeat())
+        store = await (self._read_store() if self._blocking else connections.for_heartbeat())
         heartbeat = store.shared(
             f"heartbeat {helper}",
             lambda: Heartbeat(store, store.helper(helper) if helper else store.jobs, lifetime),

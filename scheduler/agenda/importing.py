@@ -70,11 +70,11 @@ class _Import(Calls):
                 "and --from-database the database's."
             )
         runtime, report = self._runtime, self._report
-        store = await self._helper_writer(agenda.HELPER)
+        store = await self._helper_store(agenda.HELPER)
         async with self._open(store, collection) as source:
             await source.check_against(store)
             if not report.dry_run:
-                await self._writer()
+                await self._write_store()
             keep_of = await definitions.keep_of(
                 store, runtime.registry.specs, runtime.settings.keep
             )

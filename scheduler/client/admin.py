@@ -123,7 +123,7 @@ _MAX_RUNS = 1000
 class Inspecting(Calls):
     async def workers(self) -> list[WorkerInfo]:
         """The live workers, by id. Each reports every few seconds."""
-        rows = await workers.live(await self._timed_reader())
+        rows = await workers.live(await self._timed_store())
         return sorted(map(workers.read_worker, rows), key=lambda worker: worker.id)
 
     async def history(self, span: Duration = "1 hour", step: Duration = "1 minute") -> list[Tally]:
@@ -131,13 +131,13 @@ class Inspecting(Calls):
         length, stride = parse_duration(span), parse_duration(step)
         if not _MINUTE <= stride <= length <= stats.KEPT or stride % _MINUTE:
             raise InvalidArguments("History is kept for 7 days, in steps of whole minutes.")
-        store, count = await self._timed_reader(), length // stride
+        store, count = await self._timed_store(), length // stride
         start = EPOCH + ((store.clock.now() - EPOCH) // stride - count + 1) * stride
         return await stats.tallies(store, start, stride, count)
 
     async def explain(self, id: JobId) -> list[str]:
         """Each reason why a job is not running yet. Empty if it runs, has ended or is gone."""
-        job_id, store = check_id(id), await self._timed_reader()
+        job_id, store = check_id(id), await self._timed_store()
         document = (await query.by_ids(store, [job_id], LIGHT)).get(job_id)
         if not document or (job := read_job(document)).state not in (State.WAITING, State.QUEUED):
             return []
@@ -167,7 +167,7 @@ class Inspecting(Calls):
             raise InvalidArguments(
                 f"later_runs gives up to {_MAX_RUNS:,} runs in all. Ask for fewer."
             )
-        store = await self._timed_reader()
+        store = await self._timed_store()
         return {
             str(id): list(islice(recurring.later_runs(document, store.clock.now()), count))
             for id, document in (await query.by_ids(store, wanted, LIGHT)).items()

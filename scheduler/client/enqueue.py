@@ -49,7 +49,7 @@ class Scheduling(Calls):
         runtime, name = self._runtime, check_name(name)
         payload = self._pack_for_schedule(name, options.get("key"), data)
         schedule = read_declaration(when, name, payload, options, runtime.settings.timezone)
-        store = await self._writer(options.get("session"))
+        store = await self._write_store(options.get("session"))
         declared = await recurring.declare(store, schedule, await self._priority_of(name))
         if declared.replaced_data and not schedule.key:
             runtime.registry.warn_once(
@@ -84,7 +84,7 @@ class Scheduling(Calls):
 
         created = 0
         async for batch in batches(items, prepare, lambda schedule: schedule.payload):
-            store = await self._writer(options.get("session"))
+            store = await self._write_store(options.get("session"))
             created += await recurring.declare_many(store, batch, await self._priority_of(name))
             runtime.wake(name, runtime.clock.now())
         return created
@@ -102,7 +102,7 @@ class Scheduling(Calls):
         unsure = 0
         try:
             async for batch in batches(items, self._packer(name), lambda payload: payload):
-                store = await self._writer(options.get("session"))
+                store = await self._write_store(options.get("session"))
                 if checked.after and not ids:
                     await dependencies.check_parents(store, checked.after)
                 priority = await self._priority_of(name)
@@ -132,7 +132,7 @@ class Scheduling(Calls):
         zone = checked.timezone or runtime.settings.timezone
         if when is not None and runtime.clock.stale:  # Refuse a bad time before any connecting.
             parse_moment(when, now=runtime.clock.now(), timezone=zone)
-        store = await self._writer(options.get("session"))
+        store = await self._write_store(options.get("session"))
         if checked.after:
             await dependencies.check_parents(store, checked.after)
         now = runtime.clock.now()
@@ -168,7 +168,7 @@ class Scheduling(Calls):
     async def _priority_of(self, name: str) -> int | None:
         if spec := self._runtime.registry.specs.get(name):
             return spec.priority
-        return await self._runtime.priority_of(await self._reader(), name)
+        return await self._runtime.priority_of(await self._read_store(), name)
 
     def _packer(self, name: str) -> Callable[..., Payload]:
         """Arguments are checked against the handler wherever it is known."""

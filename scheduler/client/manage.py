@@ -20,7 +20,7 @@ class Managing(Calls):
         store, selector = await self._select(target)
         runtime = self._runtime
         keep = await definitions.keep_of(
-            await self._reader(), runtime.registry.specs, runtime.settings.keep
+            await self._read_store(), runtime.registry.specs, runtime.settings.keep
         )
         return await self._passed_on(store, await manage.cancel(store, selector, keep))
 
@@ -63,7 +63,7 @@ class Managing(Calls):
     async def _select(self, target: Target) -> tuple[Store, Selector]:
         session = target.pop("session", None)
         selector = read_strict_selector(target)
-        return await self._writer(session), selector
+        return await self._write_store(session), selector
 
 
 class Pausing(Calls):
@@ -77,12 +77,12 @@ class Pausing(Calls):
 
     async def paused(self) -> list[str]:
         """The names that are paused."""
-        return sorted(await manage.paused(await self._reader()))
+        return sorted(await manage.paused(await self._read_store()))
 
     async def _set_paused(self, name: str, paused: bool, session: Any) -> int:
         change = manage.pause if paused else manage.resume
-        await self._helper_writer(manage.HELPER)
-        changed = await change(await self._writer(session), name)
+        await self._helper_store(manage.HELPER)
+        changed = await change(await self._write_store(session), name)
         if session is None:
             for tell in tuple(self._runtime.pausers):
                 tell(name, paused)

@@ -14,7 +14,7 @@ from typing import Any, ParamSpec, Self, TypeVar, overload
 
 from bson import ObjectId
 
-from scheduler.blocking import Blocking, whole
+from scheduler.blocking import Blocking, shielded
 from scheduler.errors import InvalidArguments, LockBusy, LockLost, SchedulerError, Unavailable
 from scheduler.heartbeat import Lease
 from scheduler.model.checks import Key, check_key, is_generator
@@ -57,7 +57,7 @@ class _Hold(Calls):
 
     async def begin(self, wait: float) -> None:
         started = time.monotonic()
-        self._store = await self._helper_writer(mutex.HELPER)
+        self._store = await self._helper_store(mutex.HELPER)
         self._beat = await self._heartbeat(mutex.HELPER)
         try:
             won = await self._contend(started + wait)
@@ -94,7 +94,7 @@ class _Hold(Calls):
             lease.renewed = time.monotonic()
             try:
                 write = mutex.take(self._store, self._name, lease.token, holder, lifetime)
-                won = await whole(write, blocking=self._blocking)
+                won = await shielded(write, blocking=self._blocking)
                 if won and self._beat.in_doubt(lease):
                     raise Unavailable("MongoDB took most of lock_lifetime to grant a lock.")
             except Unavailable:
@@ -114,7 +114,7 @@ class _Hold(Calls):
             try:
                 with self._store.driver.within(max(deadline - time.monotonic(), _LONGEST_PAUSE)):
                     write = mutex.free(self._store, self._name, self._lease.token)
-                    freed = await whole(write, blocking=self._blocking)
+                    freed = await shielded(write, blocking=self._blocking)
             except SchedulerError as error:
                 if not isinstance(error, Unavailable) or time.monotonic() >= deadline:
                     log.warning("The lock %r is left to expire. %s", self._name, error)

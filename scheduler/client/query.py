@@ -28,7 +28,7 @@ class Querying(Calls):
             selector = Selector(name=check_name(name), key="" if key is None else check_key(key))
         else:
             raise InvalidArguments("Say which job to get: by its id, or by name= and key=.")
-        document = await query.newest(await self._reader(), selector)
+        document = await query.newest(await self._read_store(), selector)
         return read_job(document) if document else None
 
     async def jobs(
@@ -44,7 +44,7 @@ class Querying(Calls):
         after = None if after_id is None else check_id(after_id)
         left = None if limit is None else check_count(limit, "limit")
         size = min(left or _PAGE, _PAGE)
-        store = await self._reader()
+        store = await self._read_store()
         async for page in query.pages(store, selector, size, after=after, reverse=newest_first):
             for document in page[:left]:
                 yield read_job(document)
@@ -68,13 +68,13 @@ class Querying(Calls):
             raise InvalidArguments(f"A page has at most {MAX_PAGE:,} jobs, not {limit:,}.")
         selector = read_selector(selection)
         after = None if after_id is None else check_id(after_id)
-        store = await self._reader()
+        store = await self._read_store()
         rows, last = await query.one_page(store, selector, limit, after, newest_first, brief)
         return Page([read_job(row) for row in rows], str(last) if last else None)
 
     async def parents(self, id: JobId) -> AsyncIterator[Job]:
         """The jobs in a job's `after`, in that order. Pass `current_job()` for their results."""
-        job_id, store = check_id(id), await self._reader()
+        job_id, store = check_id(id), await self._read_store()
         child = (await query.by_ids(store, [job_id], {"parents": 1})).get(job_id, {})
         for ids in query.chunks(parents_of(child), _PAGE):
             found = await query.by_ids(store, ids)
@@ -85,11 +85,11 @@ class Querying(Calls):
     async def count(self, **selection: Unpack[Selection]) -> int:
         """How many jobs are selected."""
         selector = read_selector(selection)
-        return await query.count(await self._reader(), selector)
+        return await query.count(await self._read_store(), selector)
 
     async def stats(self, *, ended: bool = True) -> dict[str, Stats]:
         """For each name, its counts by state and the age of its oldest due job.
 
         Without `ended`, jobs that have ended count as 0 and cost nothing.
         """
-        return await stats.by_name(await self._timed_reader(), ended=ended)
+        return await stats.by_name(await self._timed_store(), ended=ended)

@@ -115,6 +115,6 @@ class Throttling(Calls):
         name = check_key(name, "A quota's name")
         if check_rate(rate).per:
             raise InvalidArguments('throttle takes no per=. Put the value in the name: "crm:acme".')
-        store = await self._helper_writer(limits.HELPER)
+        store = await self._helper_store(limits.HELPER)
         rate_limiter = store.shared("quotas", lambda: RateLimiter(store))
         await rate_limiter.enter(bucket_id("throttle", name, rate), rate, wait=True)

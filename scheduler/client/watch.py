@@ -120,7 +120,7 @@ class Watching(Calls):
         raise JobCancelled(f'The job "{job.name}" was {fate}.')
 
     async def _readings(self, id: JobId) -> AsyncGenerator[Job]:
-        job_id, store = check_id(id), await self._reader()
+        job_id, store = check_id(id), await self._read_store()
         found = False
         async with aclosing(
             store.shared("lookout", lambda: JobWatcher(store)).readings(job_id)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from bson import ObjectId
 
-from scheduler.blocking import whole
+from scheduler.blocking import shielded
 from scheduler.errors import SchedulerError
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Report
@@ -61,7 +61,7 @@ class TaskFetcher(Calls):
         self._bookmarks.pop(self.name, None)
 
     async def one(self, data: dict[str, Any], random: bool) -> Hold | None:
-        store, heartbeat = await self._writer(), await self._heartbeat()
+        store, heartbeat = await self._write_store(), await self._heartbeat()
         claim = self._claim()
         while rows := await (self._any(store, data) if random else self._first(store, data, _FEW)):
             blocked = 0
@@ -80,7 +80,7 @@ class TaskFetcher(Calls):
 
     async def many(self, limit: int, *, idle: bool) -> list[Hold]:
         """Up to `limit` tasks. A suspect comes alone, and only to a caller that is `idle`."""
-        store, heartbeat = await self._writer(), await self._heartbeat()
+        store, heartbeat = await self._write_store(), await self._heartbeat()
         while rows := _batch(await self._first(store, {}, limit, thorough=idle), idle):
             sent = time.monotonic()
             if jobs := await self._lock(store, rows):
@@ -94,7 +94,7 @@ class TaskFetcher(Calls):
 
     async def _or_undo(self, store: Store, token: ObjectId, write: Coroutine[Any, Any, T]) -> T:
         try:
-            return await whole(write, blocking=self._blocking)
+            return await shielded(write, blocking=self._blocking)
         except BaseException:
             # Cancelled or cut off, so the write may stand. What this misses expires.
             with suppress(SchedulerError):

@@ -34,7 +34,9 @@ class TaskRun:
         self._alone = False
 
     async def until_done(self) -> None:
-        await self._fetcher._writer()  # An address that never worked is an error, not an outage.
+        await (
+            self._fetcher._write_store()
+        )  # An address that never worked is an error, not an outage.
         try:
             await self._work()
         finally:
@@ -58,7 +60,7 @@ class TaskRun:
         raise pool.fatal
 
     async def _any_open(self) -> bool:
-        return await tasks.any_open(await self._fetcher._reader(), self._fetcher.name)
+        return await tasks.any_open(await self._fetcher._read_store(), self._fetcher.name)
 
     async def _take(self) -> None:
         pool = self._pool
@@ -87,7 +89,7 @@ class TaskRun:
             batch.append(done.popleft())
         if not batch:
             return
-        for one in await store_completions(await self._fetcher._writer(), batch):
+        for one in await store_completions(await self._fetcher._write_store(), batch):
             if one.report.outcome is GIVEN_BACK:
                 self._fetcher.rewind()
             elif one.transition == End(State.FAILED):

@@ -84,7 +84,7 @@ class Task(_Taken):
             if self._hold.dropped:
                 raise self._lost()
             self._hold.decide(outcome)
-            if not await store_completions(await self._fetcher._writer(), [self._hold]):
+            if not await store_completions(await self._fetcher._write_store(), [self._hold]):
                 raise self._lost()
         finally:
             self._settling.release()

@@ -53,13 +53,13 @@ class TaskList:
     async def add(self, id: Key, data: Data | None = None) -> bool:
         """Add a task. False, and no change, if that id was ever added."""
         item = _read_item((id, data))
-        return await tasks.add(await self._fetcher._writer(), self.name, [item]) == 1
+        return await tasks.add(await self._fetcher._write_store(), self.name, [item]) == 1
 
     async def add_many(self, items: Items[tuple[Key, Data | None] | Key]) -> int:
         """Add each `(id, data)` or bare id, in order, and return how many were new."""
         added = 0
         async for batch in batches(items, _read_item, lambda item: item[1]):
-            added += await tasks.add(await self._fetcher._writer(), self.name, batch)
+            added += await tasks.add(await self._fetcher._write_store(), self.name, batch)
         return added
 
     async def take(self, *, data: Data | None = None, random: bool = False) -> Task | None:
@@ -105,7 +105,7 @@ class TaskList:
         await TaskRun(self._fetcher, function, concurrency).until_done()
 
     async def counts(self) -> TaskCounts:
-        store = await self._fetcher._writer()
+        store = await self._fetcher._write_store()
         return TaskCounts(
             await tasks.count(store, self.name, State.QUEUED),
             await tasks.count(store, self.name, State.RUNNING),
@@ -115,7 +115,7 @@ class TaskList:
 
     async def get(self, id: Key) -> TaskInfo | None:
         key = check_key(id, "A task's id")
-        document = await tasks.get(await self._fetcher._reader(), self.name, key)
+        document = await tasks.get(await self._fetcher._read_store(), self.name, key)
         return read_task(document) if document else None
 
     def unfinished(self) -> AsyncIterator[TaskInfo]:
@@ -128,10 +128,10 @@ class TaskList:
 
     async def purge(self) -> int:
         """Delete every task, finished or not, and return how many there were."""
-        return await tasks.purge(await self._fetcher._writer(), self.name)
+        return await tasks.purge(await self._fetcher._write_store(), self.name)
 
     async def _listed(self, *states: State) -> AsyncIterator[TaskInfo]:
-        async for page in tasks.pages(await self._fetcher._writer(), self.name, states):
+        async for page in tasks.pages(await self._fetcher._write_store(), self.name, states):
             for document in page:
                 yield read_task(document)
 

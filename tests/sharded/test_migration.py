@@ -39,12 +39,12 @@ async def test_a_child_that_moves_as_its_parent_ends_is_told(app, db, cluster, m
     child = await app.now("a", after=[await app.now("b")])
     db.jobs.update_many({"name": "b"}, {"$set": {"state": "succeeded", "tendAt": app.clock.now()}})
     async with overtaken(app, db, cluster):
-        await dependencies.resolve(await app._reader(), lambda name, at: None)
+        await dependencies.resolve(await app._read_store(), lambda name, at: None)
     assert (await app.get(child.id)).state == "queued"
 
 
 async def test_a_lock_that_moves_as_it_is_renewed_is_renewed(app, db, cluster):
-    job, token, store = await app.now("a"), ObjectId(), await app._reader()
+    job, token, store = await app.now("a"), ObjectId(), await app._read_store()
     db.jobs.update_many({"name": "a"}, {"$set": {"lockToken": token}})
     until = app.clock.now() + timedelta(hours=1)
     async with overtaken(app, db, cluster):

@@ -198,7 +198,7 @@ async def test_all_that_the_scheduler_stores_opens_without_its_indexes(make_app,
     await app.throttle("crm", Rate(1, 60))
     await app.pause("mail")
     await drain(app)
-    await reservations.reserve(await app._reader(), "worker", "a", [], {}, 1)
+    await reservations.reserve(await app._read_store(), "worker", "a", [], {}, 1)
     async with app.worker(), app.lock("held"):
         assert all(db[f"jobs_{helper}"].find_one() for helper in HELPERS.split())
         for name in db.list_collection_names():
