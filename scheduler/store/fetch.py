@@ -11,7 +11,7 @@ from bson import ObjectId
 from scheduler.model.clock import EPOCH
 from scheduler.store.documents import KNOWN_FORMAT, LOWEST_ID
 from scheduler.store.mongo.driver import Document
-from scheduler.store.mongo.indexes import IN_LANE, LOCK_ORDER, LOCKABLE
+from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER, LOCKABLE
 from scheduler.store.store import Store
 
 ORDER_FIELDS = {"name": 1, "priority": 1, "nextRunAt": 1}
@@ -109,7 +109,7 @@ async def any_running(store: Store, names: Sequence[str]) -> bool:
 
 async def any_due(store: Store, names: Sequence[str]) -> bool:
     query = due_among(names, store.clock.now()) | {"name.0": {"$exists": False}}
-    held = {**IN_LANE, **KNOWN_FORMAT, "name": {"$in": names}, "lane": {"$gte": ""}}
+    held = {**BLOCKED, **KNOWN_FORMAT, "name": {"$in": names}, "lane": {"$gte": ""}}
     return bool(
         await store.jobs.find_one(query, {"_id": 1}, hint="lock")
         or await store.jobs.find_one(held, {"_id": 1}, hint="lane")

@@ -16,7 +16,7 @@ from scheduler.model.token_bucket import Pace, Permit, TokenBucket
 from scheduler.store.documents import KNOWN_FORMAT
 from scheduler.store.fetch import ORDER_FIELDS, due, due_among
 from scheduler.store.mongo.driver import Document, Duplicate
-from scheduler.store.mongo.indexes import IN_LANE, LOCK_ORDER
+from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER
 from scheduler.store.mongo.skip_locked import PATIENCE, obstacles
 from scheduler.store.store import Store
 
@@ -49,19 +49,19 @@ async def queued(
 
 
 async def waiting(store: Store, name: str, per: str | None, key: str, limit: int) -> list[Document]:
-    which = {**IN_LANE, **KNOWN_FORMAT, "name": name, "lane": key}
+    which = {**BLOCKED, **KNOWN_FORMAT, "name": name, "lane": key}
     return await store.jobs.find(which, _fields(per), sort=LOCK_ORDER, limit=limit, hint="lane")
 
 
 async def keys(store: Store, name: str, among: Collection[str] | None = None) -> list[str]:
     """The keys that have waiting jobs."""
     lanes = {"$gte": ""} if among is None else {"$in": list(among)}
-    return await store.jobs.distinct("lane", {**IN_LANE, "name": name, "lane": lanes})
+    return await store.jobs.distinct("lane", {**BLOCKED, "name": name, "lane": lanes})
 
 
 async def names(store: Store) -> list[str]:
     """The names that have jobs in lanes."""
-    return await store.jobs.distinct("name", {**IN_LANE, "name": {"$gte": ""}})
+    return await store.jobs.distinct("name", {**BLOCKED, "name": {"$gte": ""}})
 
 
 async def park(store: Store, name: str, keys: Mapping[ObjectId, str]) -> int:
@@ -87,7 +87,7 @@ async def park(store: Store, name: str, keys: Mapping[ObjectId, str]) -> int:
 async def unpark(store: Store, name: str, prefix: str | None) -> None:
     """Queue the jobs whose key does not start with `prefix`: a deploy has changed the limit."""
     for keys in [{"$lt": prefix}, {"$gt": f"{prefix}~"}] if prefix else [{"$gte": ""}]:
-        which = {**IN_LANE, "name": name, "lane": {"$gte": ""} | keys}
+        which = {**BLOCKED, "name": name, "lane": {"$gte": ""} | keys}
         while rows := await store.jobs.find(which, {"_id": 1}, limit=PAGE, hint="lane"):
             await store.jobs.update_many(
                 which | {"_id": {"$in": [row["_id"] for row in rows]}},

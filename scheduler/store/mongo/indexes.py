@@ -6,7 +6,7 @@ from scheduler.store.store import Store
 
 # A query that leaves out any part of this cannot use the lock index, and scans.
 LOCKABLE = {"state": "queued", "disabled": None, "lockedAt": None}
-IN_LANE = {"state": "waiting", "disabled": None, "awaits": None}
+BLOCKED = {"state": "waiting", "disabled": None, "awaits": None}
 LOCK_ORDER = {"priority": DESCENDING, "nextRunAt": ASCENDING, "_id": ASCENDING}
 
 # With more values than this in an `$in`, the server sorts instead of merging index ranges.
@@ -50,7 +50,7 @@ JOB_INDEXES = [
     IndexModel(
         [("name", 1), ("lane", 1), *LOCK_ORDER.items()],
         name="lane",
-        partialFilterExpression=IN_LANE,
+        partialFilterExpression=BLOCKED,
     ),
     IndexModel("parents", name="parents", sparse=True),
     IndexModel("tendAt", name="tend", sparse=True),
