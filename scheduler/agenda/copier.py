@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from bson import ObjectId
 
+from scheduler.agenda.document import fingerprint
 from scheduler.agenda.report import Findings, ImportReport
-from scheduler.agenda.source import fingerprint
 from scheduler.agenda.translate import Rules, translate
 from scheduler.errors import InvalidArguments, InvalidSchedule
 from scheduler.model.codec import as_read

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from bson import ObjectId
 
-from scheduler.agenda.recurring import read_recurrence
-from scheduler.agenda.source import FIELDS, AgendaJob, repeats
+from scheduler.agenda.document import FIELDS, AgendaJob, repeats
+from scheduler.agenda.schedules import read_recurrence
 from scheduler.errors import InvalidArguments, InvalidSchedule
 from scheduler.model.arguments import Payload, encode_data
 from scheduler.model.checks import check_key, check_name, check_priority

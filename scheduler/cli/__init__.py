@@ -2,25 +2,79 @@
 
 import io
 import sys
+from collections import Counter
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
-from scheduler.cli import adding, managing, status
+from scheduler.cli import admin, enqueue, manage
+from scheduler.cli.admin import shard
 from scheduler.cli.agenda import import_agenda
-from scheduler.cli.command import StrictCommand
 from scheduler.cli.dashboard import dashboard
 from scheduler.cli.dev import dev
-from scheduler.cli.examples import EXAMPLES
 from scheduler.cli.init import init
-from scheduler.cli.listing import list_jobs
-from scheduler.cli.next import show_next
 from scheduler.cli.output import note, say
-from scheduler.cli.shard import shard
-from scheduler.cli.show import show
+from scheduler.cli.query import list_jobs, show, show_next
 from scheduler.cli.worker import worker
 from scheduler.errors import SchedulerError
+
+_ID = "6778f0c2a1b2c3d4e5f60718"
+
+EXAMPLES = {
+    "init": ("", "my-project"),
+    "dev": ("", "--app shop.jobs:app --port 9000"),
+    "now": (
+        """send-welcome '{"user_id": "u1"}' --priority high""",
+        "send-welcome @user.json --retry 5 --unique u1",
+    ),
+    "schedule": (
+        """"in 20 minutes" send-welcome '{"user_id": "u1"}'""",
+        '"tomorrow at 9am" backup --timezone Europe/Berlin',
+    ),
+    "every": (
+        '"0 3 * * *" backup --timezone Europe/Berlin --skip-days sat,sun',
+        """"monday at 9am" digest '{"user_id": "u1"}' --key u1""",
+    ),
+    "list": (
+        "--state failed",
+        """send-welcome --data '{"user_id": "u1"}'""",
+        "--recurring --all --json",
+    ),
+    "shard": ("", "--place crawl=shard2"),
+    "show": (_ID, "digest --key u1"),
+    "stats": ("--unfinished --json",),
+    "workers": ("--json",),
+    "check": ("--app jobs:app",),
+    "next": ('"30 2 * * *" --timezone Europe/Berlin',),
+    "cancel": (_ID, """--name send-welcome --data '{"user_id": "u1"}'"""),
+    "retry": (_ID, "--name send-welcome --state failed"),
+    "trigger": ("backup", "digest --key u1"),
+    "disable": (_ID, "digest --key u1"),
+    "enable": (_ID, "digest --key u1"),
+    "remove": (_ID, "--name send-welcome --state failed,cancelled --yes"),
+    "reschedule": (f'"in 2 hours" {_ID}', "now --name send-welcome --state queued"),
+    "pause": ("send-welcome digest",),
+    "resume": ("send-welcome digest",),
+}
+
+
+class StrictCommand(TyperCommand):
+    """Refuses a second value for an option that takes one. The parser would drop the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and isinstance(option, TyperOption) and _takes_one_value(option):
+                raise typer.BadParameter(f"It is given {count} times. Give it once.", ctx, option)
+        return super().parse_args(ctx, args)
+
+
+def _takes_one_value(option: TyperOption) -> bool:
+    """A repeated switch loses nothing, unless it has an opposite such as --no-reload."""
+    return bool(option.secondary_opts) if option.is_flag else not option.multiple
+
 
 _PANELS: dict[str, dict[str, Callable[..., None]]] = {
     "Set up and run": {
@@ -31,20 +85,20 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "import-agenda": import_agenda,
         "shard": shard,
     },
-    "Add jobs": {"now": adding.now, "schedule": adding.schedule, "every": adding.every},
+    "Add jobs": {"now": enqueue.now, "schedule": enqueue.schedule, "every": enqueue.every},
     "Look": {
         "list": list_jobs,
         "show": show,
-        "stats": status.stats,
-        "workers": status.workers,
-        "check": status.check,
+        "stats": admin.stats,
+        "workers": admin.workers,
+        "check": admin.check,
         "next": show_next,
     },
     "Change jobs": {
-        **{action.call: managing.command_for(action) for action in managing.ACTIONS},
-        "reschedule": managing.reschedule,
-        "pause": managing.pause,
-        "resume": managing.resume,
+        **{action.call: manage.command_for(action) for action in manage.ACTIONS},
+        "reschedule": manage.reschedule,
+        "pause": manage.pause,
+        "resume": manage.resume,
     },
 }
 

@@ -7,8 +7,7 @@ import typer
 
 from scheduler.agenda import Finding, ImportReport, import_agenda_sync
 from scheduler.cli.common import AppOption, open_app, split_commas
-from scheduler.cli.output import JsonOption, note, print_json, say
-from scheduler.cli.progress import working
+from scheduler.cli.output import JsonOption, note, print_json, say, working
 from scheduler.errors import InvalidArguments
 
 _SHOWN_IDS = 5

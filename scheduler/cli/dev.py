@@ -1,22 +1,30 @@
 """`scheduler dev`: a worker and the dashboard that follow the code, and a MongoDB for them."""
 
+import ctypes
+import json
+import os
 import signal
 import socket
-from contextlib import ExitStack, closing
-from importlib.util import find_spec
-from subprocess import Popen
-from typing import Annotated
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing, redirect_stdout, suppress
+from functools import partial
+from importlib.util import cache_from_source, find_spec
+from pathlib import Path
+from subprocess import PIPE, Popen, TimeoutExpired
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from scheduler.cli import children
-from scheduler.cli.common import AppOption
+from scheduler.cli.common import AppOption, load_app
 from scheduler.cli.output import note
-from scheduler.cli.reloading import changes, probe
 from scheduler.errors import SchedulerError
 from scheduler.local import find_mongod, free_port, initiate
-from scheduler.local.development import stand_in_for
-from scheduler.local.mongod import HOST
+from scheduler.local.mongod import HOST, stand_in_for
+from scheduler.settings import load_settings
+from scheduler.settings.sources import FILES
 
 _STOP_SIGNALS = {"SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"}
 _RELOAD_PATIENCE = 2  # Seconds that a running job may hold up a reload.
@@ -126,16 +134,16 @@ class _Session:
 
     def _run(self, *arguments: str) -> Popen[bytes]:
         app = ["--app", self._spec] if self._spec else []
-        return children.start("-m", "scheduler", *arguments, *app)
+        return start("-m", "scheduler", *arguments, *app)
 
     def _end_worker(self) -> None:
         if self._worker:
-            children.end(self._worker, _RELOAD_PATIENCE)
+            end(self._worker, _RELOAD_PATIENCE)
             self._worker = None
 
     def _end_dashboard(self) -> None:
         if self._dashboard:
-            children.end(self._dashboard, _RELOAD_PATIENCE)
+            end(self._dashboard, _RELOAD_PATIENCE)
             self._dashboard = None
 
 
@@ -147,3 +155,110 @@ def _usable(port: int) -> int:
         note(f"Port {port} is taken, so the dashboard uses {other}.")
         return other
     return port
+
+
+_TICK = 0.1
+_PROBE = f"import sys, {__name__} as reloading; reloading.report(sys.argv[1])"
+
+
+class Project(NamedTuple):
+    mongo_url: str
+    folder: str
+    """Where the jobs are."""
+
+
+def probe(spec: str | None, stopping: Callable[[], bool]) -> Project:
+    """Load the app in a new process, the only sure way to see the code as it is now."""
+    with start("-c", _PROBE, spec or "", stdout=PIPE, stderr=PIPE) as child:
+        try:
+            while not stopping():
+                with suppress(TimeoutExpired):
+                    output, errors = child.communicate(timeout=_TICK)
+                    break
+            else:
+                raise SchedulerError("Stopped while the jobs were loading.")
+        finally:
+            child.kill()
+    if child.returncode or not output:
+        raise SchedulerError(f"Loading the jobs ended Python. {errors.decode(errors='replace')}")
+    answer = json.loads(output.splitlines()[-1])
+    if isinstance(answer, str):
+        raise SchedulerError(answer)
+    return Project(*answer)
+
+
+def report(spec: str) -> None:
+    """The probe's other end."""
+    answer: Project | str
+    try:
+        spec = spec or load_settings().app
+        with redirect_stdout(sys.stderr):
+            url = load_app(spec).settings.mongo_url.get_secret_value()
+        module = sys.modules[spec.partition(":")[0]]
+        answer = Project(url, os.path.dirname(module.__file__ or "") or os.getcwd())
+    except SchedulerError as error:
+        answer = str(error)
+    print("\n" + json.dumps(answer), flush=True)
+    os._exit(0)  # The jobs may have started threads.
+
+
+def changes(folder: str | None) -> Generator[list[str]]:
+    """Ten times a second, the code and settings that were saved. With no folder, never any."""
+    while folder is None:
+        time.sleep(_TICK)
+        yield []
+    from watchfiles import Change, PythonFilter, watch
+
+    here, is_code = Path.cwd(), PythonFilter()
+    settings = {str(here / file) for file in FILES}
+
+    def matters(change: Change, path: str) -> bool:
+        return path in settings or is_code(change, path)
+
+    for batch in watch(
+        *([here] if Path(folder).is_relative_to(here) else [here, folder]),
+        watch_filter=matters,
+        rust_timeout=int(_TICK * 1000),
+        yield_on_timeout=True,
+        ignore_permission_denied=True,
+    ):
+        paths = sorted({path for _, path in batch})
+        for path in paths:
+            # Python would trust it after two saves of one length within a second.
+            with suppress(OSError):
+                os.unlink(cache_from_source(path))
+        yield [os.path.relpath(path) for path in paths]
+
+
+_PR_SET_PDEATHSIG = 1
+
+
+def start(*arguments: str, **streams: Any) -> "subprocess.Popen[bytes]":
+    """Python as a child that ends with us."""
+    # In our session it would get each Ctrl-C twice, and a second signal skips a worker's wait.
+    return subprocess.Popen(
+        [sys.executable, *arguments],
+        start_new_session=True,
+        preexec_fn=_stop_with_parent(),
+        **streams,
+    )
+
+
+def end(child: "subprocess.Popen[bytes]", patience: float) -> None:
+    """Ask twice, since a worker then gives back its jobs at once, and only then kill."""
+    for seconds in (patience, 15):
+        child.terminate()
+        try:
+            child.wait(seconds)
+            return
+        except subprocess.TimeoutExpired:
+            continue
+    child.kill()
+    child.wait()
+
+
+def _stop_with_parent() -> Callable[[], object] | None:
+    """An editor's stop button may kill us outright. A worker left behind would run stale code."""
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM))

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -11,9 +12,54 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from scheduler.errors import SchedulerError
-from scheduler.local import versions
-from scheduler.local.versions import Version
 from scheduler.settings import read_variable
+
+Version = tuple[int, int]
+
+OLDEST: Version = (7, 0)
+NEWEST: Version = (8, 0)
+
+
+def kernel_rules_out_8() -> bool:
+    return _kernel_is_affected() and _version(platform.libc_ver()[1]) < (2, 35)
+
+
+def server_environment() -> dict[str, str]:
+    """This process's environment, with glibc's rseq turned on where MongoDB 8 needs that."""
+    environment = dict(os.environ)
+    if _kernel_is_affected():
+        tunables = [environment.get("GLIBC_TUNABLES"), "glibc.pthread.rseq=1"]  # The last wins.
+        environment["GLIBC_TUNABLES"] = ":".join(filter(None, tunables))
+    return environment
+
+
+def for_new_data() -> Version:
+    # conda-forge builds 7.0 for every system, and 8.0 at least for Linux.
+    if sys.platform != "linux" or kernel_rules_out_8():
+        return OLDEST
+    # MongoDB's release notes name these kernels as ones that 8.0 refuses, so do not rely on glibc.
+    kernel = tuple(map(int, re.findall(r"\d+", platform.release())[:3]))
+    return OLDEST if (6, 19) <= kernel <= (7, 0, 13) else NEWEST
+
+
+def of_data(directory: Path) -> Version | None:
+    """The release that last ran on a data directory. None if there is no data yet."""
+    try:
+        metadata = (directory / "WiredTiger.turtle").read_text(encoding="utf-8")
+    except FileNotFoundError:
+        return None
+    # The file names only the storage engine's version, which is 11.2 in MongoDB 7.0.
+    return OLDEST if _version(metadata) <= (11, 2) else NEWEST
+
+
+def _kernel_is_affected() -> bool:
+    return sys.platform == "linux" and _version(platform.release()) >= (6, 19)
+
+
+def _version(text: str) -> Version:
+    found = re.search(r"(\d+)\.(\d+)", text)
+    return (int(found[1]), int(found[2])) if found else (0, 0)
+
 
 _PROGRAM = "Library/bin/mongod.exe" if sys.platform == "win32" else "bin/mongod"
 _EXTRA = ("filelock", "platformdirs", "rattler")
@@ -31,19 +77,19 @@ def find_mongod(directory: Path | None = None) -> Path:
     """
     if chosen := read_variable("mongod"):
         program = shutil.which(os.path.expanduser(chosen))
-        if not program or _version_of(program) < versions.OLDEST:
+        if not program or _version_of(program) < OLDEST:
             raise LocalMongoError(
                 f'SCHEDULER_MONGOD is "{chosen}", which does not run as mongod 7.0 or newer. '
                 "Set it to the program's path, such as /opt/mongodb/bin/mongod, or unset it."
             )
         return Path(program)
-    of_data = versions.of_data(directory) if directory else None
+    needed = of_data(directory) if directory else None
     if program := shutil.which("mongod"):
         version = _version_of(program)
-        starts = version < (8, 0) or not versions.kernel_rules_out_8()
-        if starts and version >= (of_data or versions.OLDEST):
+        starts = version < (8, 0) or not kernel_rules_out_8()
+        if starts and version >= (needed or OLDEST):
             return Path(program)
-    major, minor = of_data or versions.for_new_data()
+    major, minor = needed or for_new_data()
     return _cached(f"{major}.{minor}")
 
 
@@ -55,7 +101,7 @@ def _version_of(program: str) -> Version:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=60,
-            env=versions.server_environment(),
+            env=server_environment(),
         ).stdout
     except (OSError, subprocess.TimeoutExpired):
         return 0, 0

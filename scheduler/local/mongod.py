@@ -8,10 +8,14 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from scheduler.local import versions
-from scheduler.local.binary import LocalMongoError, find_mongod
+from pymongo import MongoClient
+from pymongo.errors import AutoReconnect, OperationFailure
+from pymongo.uri_parser import parse_uri
+
+from scheduler.local import binary
+from scheduler.local.binary import LocalMongoError, find_mongod, require_extra
 
 HOST = "127.0.0.1"
 _PATIENCE = 120  # seconds to start or to stop; recovery after a crash can be slow
@@ -78,7 +82,7 @@ class Mongod:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                env=versions.server_environment(),
+                env=binary.server_environment(),
             )
         try:
             self._wait_until_listening()
@@ -134,9 +138,80 @@ class Mongod:
         lines = self.log.read_text(encoding="utf-8", errors="replace").splitlines()
         errors = [line for line in lines if '"s":"E"' in line or '"s":"F"' in line]
         shown = (errors or lines[-3:])[:3]
-        if versions.kernel_rules_out_8() and versions.of_data(self.directory) == versions.NEWEST:
+        if binary.kernel_rules_out_8() and binary.of_data(self.directory) == binary.NEWEST:
             shown.append(
                 "This data needs MongoDB 8, which on this kernel needs glibc 2.35 or newer. "
                 f"To start afresh on MongoDB 7.0, move or delete {self.directory}."
             )
         return "\n".join(shown)
+
+
+_ALREADY_INITIALIZED = 23
+_ELECTION_WAIT = 60  # seconds
+
+
+def initiate(first: Mongod, *others: Mongod, election_timeout: float = 2) -> str:
+    """Join running members into their replica set, wait for its primary, and return its URL.
+
+    A set that exists is left as it is, so after a restart this only waits. `election_timeout` is
+    how many seconds the members do without a primary before they elect one.
+    """
+    members = (first, *others)
+    config = {
+        "_id": first.replica_set,
+        "members": [{"_id": n, "host": member.address} for n, member in enumerate(members)],
+        "settings": {"electionTimeoutMillis": round(election_timeout * 1000)},
+    }
+    try:
+        _command(first, "replSetInitiate", config)
+    except OperationFailure as error:
+        if error.code != _ALREADY_INITIALIZED:
+            raise LocalMongoError(f"Cannot form the replica set: {error}") from error
+    deadline = time.monotonic() + _ELECTION_WAIT
+    while not any(map(_is_primary, members)):
+        if time.monotonic() > deadline:
+            raise LocalMongoError(f"The replica set elected no primary. See {first.log}.")
+        time.sleep(0.05)
+    hosts = ",".join(member.address for member in members)
+    return f"mongodb://{hosts}/?replicaSet={first.replica_set}"
+
+
+def _is_primary(member: Mongod) -> bool:
+    try:
+        return bool(member.pid and _command(member, "hello")["isWritablePrimary"])
+    except AutoReconnect:  # a member drops connections as it changes state
+        return False
+
+
+def _command(member: Mongod, name: str, value: object = 1) -> dict[str, Any]:
+    client: MongoClient[dict[str, Any]] = MongoClient(member.url, directConnection=True)
+    with client:
+        return client.admin.command(name, value)
+
+
+def stand_in_for(url: str) -> Mongod | None:
+    """Return a server to start at `url`, or None if one is there or is not ours to provide."""
+    if not url.startswith("mongodb://"):
+        return None
+    parts = parse_uri(url, validate=False)
+    (host, port), *other_hosts = parts["nodelist"]
+    # Credentials, TLS or a set's name describe a server that someone set up, and that is down.
+    options = {name.lower() for name in parts["options"]}
+    set_up = parts["username"] or options & {"authmechanism", "replicaset", "ssl", "tls"}
+    if set_up or other_hosts or host not in (HOST, "localhost") or _answers(host, port):
+        return None
+
+    require_extra()
+    from platformdirs import user_data_path
+
+    # A replica set remembers its address, so each port has its own data.
+    directory = user_data_path("mongo-scheduler") / f"mongodb-{port}"
+    return Mongod(directory, port=port, replica_set="dev", args=["--wiredTigerCacheSizeGB=1"])
+
+
+def _answers(host: str, port: int) -> bool:
+    try:
+        socket.create_connection((host, port), timeout=2).close()
+    except OSError:
+        return False
+    return True

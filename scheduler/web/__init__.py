@@ -1,6 +1,42 @@
 """The dashboard and the HTTP API. `app.dashboard()` builds them."""
 
-from scheduler.web.access import Auth
-from scheduler.web.site import build
+from collections.abc import Iterable
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from scheduler.app import Scheduler
+from scheduler.web import api, errors, pages, public
+from scheduler.web.auth import Auth, Guard, read_access
+from scheduler.web.backend import Backend
 
 __all__ = ["Auth", "build"]
+
+_ABOUT = """Schedule, read and manage jobs.
+
+A duration is a number of seconds or text (`"90s"`, `"1 hour 30 minutes"`, `"PT5M"`). A moment is
+ISO 8601 or a phrase (`"in 20 minutes"`, `"tomorrow at 9am"`). Bodies are `application/json`.
+"""
+
+
+def build(
+    app: Scheduler, auth: Auth | None, *, read_only: bool, hosts: Iterable[str], blocking: bool
+) -> FastAPI:
+    access = read_access(auth, app.settings.dashboard_token, read_only, hosts)
+    site = FastAPI(
+        title="Scheduler",
+        description=_ABOUT,
+        version=version("mongo-scheduler"),
+        docs_url=None,  # Both load their scripts from another host.
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers=errors.HANDLERS,
+    )
+    site.state.backend, site.state.access = Backend(app, blocking=blocking), access
+    site.add_middleware(Guard, access=access)
+    scheme = [public.BEARER] if access.token else []
+    for router in (api.enqueue, api.manage, api.query):
+        site.include_router(router, prefix="/api", responses=errors.RESPONSES, dependencies=scheme)
+    site.include_router(pages.router, include_in_schema=False)
+    site.include_router(public.router, include_in_schema=False)
+    return site

@@ -17,7 +17,7 @@ from scheduler.errors import (
 )
 from scheduler.model.redact import redact
 from scheduler.web.render import render, route_of
-from scheduler.web.replies import ErrorReply
+from scheduler.web.schemas import ErrorReply
 
 _OURS: dict[type[Exception], tuple[int, str]] = {
     InvalidArguments: (422, "invalid_arguments"),

@@ -6,11 +6,9 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 from fastapi.security import HTTPBearer
 
-from scheduler.web.access import COOKIE, SESSION_SECONDS, Token
+from scheduler.web.auth import COOKIE, SESSION_SECONDS, Token
 from scheduler.web.render import ASSETS, base_of, render
 
-UNDER_ANY_HOST = {"/healthz", *(f"/static/{name}" for name in ASSETS)}
-ROUTES = {*UNDER_ANY_HOST, "/login", "/logout"}
 # For the OpenAPI document alone. The guard does the checking.
 BEARER = Depends(HTTPBearer(auto_error=False, description="The dashboard_token setting."))
 

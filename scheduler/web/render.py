@@ -13,7 +13,7 @@ from jinja2 import Environment, FileSystemLoader
 
 from scheduler.model.codec import to_json
 from scheduler.model.job import State
-from scheduler.when.wording import relative, span
+from scheduler.when.formatting import relative, span
 
 _HERE = Path(__file__).parent
 _KINDS = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

@@ -1,11 +1,10 @@
 """Durations, moments and schedules, read by a small strict grammar."""
 
+from scheduler.when.cron import Cron
 from scheduler.when.durations import Duration, parse_duration
 from scheduler.when.moments import Moment, parse_moment
-from scheduler.when.presets import Cron
-from scheduler.when.preview import next_runs
-from scheduler.when.timetable import Timetable, schedule_text
-from scheduler.when.weekdays import parse_weekdays
+from scheduler.when.phrases import parse_weekdays
+from scheduler.when.timetable import Timetable, next_runs, schedule_text
 from scheduler.when.zones import parse_zone
 
 __all__ = [

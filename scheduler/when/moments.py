@@ -5,12 +5,10 @@ from datetime import date, datetime, time, timedelta
 from typing import TypeAlias
 from zoneinfo import ZoneInfo
 
-from scheduler.when.ambiguity import check_minutes
-from scheduler.when.dates import WEEKDAYS, read_date
 from scheduler.when.durations import read_span
 from scheduler.when.patterns import Days, Pattern
-from scheduler.when.phrases import split_times
-from scheduler.when.text import Unreadable, reading, tidy
+from scheduler.when.phrases import WEEKDAYS, read_date, split_times
+from scheduler.when.text import Unreadable, check_minutes, reading, tidy
 from scheduler.when.zones import first_instant, parse_zone, to_utc, wall_clock
 
 Moment: TypeAlias = datetime | timedelta | str

@@ -1,5 +1,6 @@
 """What every reader does with a user's text: tidy it, and quote it in a refusal."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -47,3 +48,75 @@ def _quote(value: object) -> str:
         text = text[:_QUOTED_LENGTH] + "..."
     text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
     return f'"{text}"' if isinstance(value, str) else text
+
+
+_BELOW_TWENTY = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen"
+)
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_VALUES = (
+    {word: value for value, word in enumerate(_BELOW_TWENTY.split())}
+    | {word: tens * 10 for tens, word in enumerate(_TENS.split(), 2)}
+    | {"a": 1, "and": 0}
+)
+
+_DIGIT = "|".join(_BELOW_TWENTY.split()[1:10])
+_FROM_20 = rf"(?:{_TENS.replace(' ', '|')})(?:[- ](?:{_DIGIT}))?"
+_TO_99 = rf"(?:{_FROM_20}|{_BELOW_TWENTY.replace(' ', '|')})\b"
+_TO_999 = rf"(?:(?:a|{_DIGIT}) hundred(?: (?:and )?{_TO_99})?|{_TO_99})"
+_NUMERAL = re.compile(
+    rf"(?<![\w.])(?:(?:a|{_TO_999}) thousand(?: (?:and )?{_TO_999})?|{_TO_999})\b"
+)
+
+
+def with_digits(text: str) -> str:
+    """Respell each number below a million. Words that make no one number stay apart."""
+    return _NUMERAL.sub(_digits, text)
+
+
+def _digits(numeral: re.Match[str]) -> str:
+    thousands = rest = 0
+    for word in re.split("[- ]", numeral[0]):
+        if word == "thousand":
+            thousands, rest = rest, 0
+        elif word == "hundred":
+            rest *= 100
+        else:
+            rest += _VALUES[word]
+    return str(thousands * 1000 + rest)
+
+
+_UNIT = re.compile(r"[0-9]\s*([a-zA-Z]+)")
+_ISO_DURATION = re.compile(r"\bp[t0-9.]")
+_TIME_WITHOUT_COLON = re.compile(r"0[0-9]+|(?:1[0-9]|2[0-3])[0-5][0-9]")
+# Not the number of a step, as in "*/2", nor that of a week, as in "fri#2".
+_WEEKDAY_NUMBER = re.compile(r"(?<![#/0-9])[0-9]")
+
+
+def check_minutes(text: str) -> None:
+    """Refuse an "m" that may stand for months: "6M", "1y6m", "6m 2d", but not "1H30M"."""
+    if _ISO_DURATION.search(tidy(text)):
+        return
+    units = ["", *_UNIT.findall(text), ""]
+    for before, unit, after in zip(units, units[1:], units[2:], strict=False):
+        if unit not in ("m", "M"):
+            continue
+        larger, smaller = before[:1].lower(), after[:1].lower()
+        like_months = unit == "M" or larger == "y" or smaller in ("w", "d")
+        like_minutes = larger in ("w", "d", "h") or smaller == "s"
+        if like_months and not like_minutes:
+            raise Unreadable(f'"{unit}" could be minutes or months: write "min" or "months".')
+
+
+def check_schedule(text: str, words: str) -> None:
+    """`words` is the text, made tidy and without a leading "every"."""
+    check_minutes(text)
+    if _TIME_WITHOUT_COLON.fullmatch(words):
+        raise Unreadable('That could be seconds or a time of day: add "s", or use a colon.')
+    fields = words.split()
+    if len(fields) == 6 and "?" in fields and _WEEKDAY_NUMBER.search(fields[-1]):
+        raise Unreadable(
+            "Its weekday has two meanings, as Sunday is 1 in Quartz and 0 in cron: "
+            'name the day, as in "FRI", "MON-FRI", "FRI#3" or "FRIL".'
+        )

@@ -2,16 +2,16 @@
 
 import re
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
-from scheduler.when.ambiguity import check_schedule
+from scheduler.errors import InvalidArguments
 from scheduler.when.cron import read_cron
-from scheduler.when.durations import Duration, read_duration, read_span, write_elapsed
+from scheduler.when.durations import Duration, Span, read_duration, read_span, write_elapsed
+from scheduler.when.moments import Moment, parse_moment
 from scheduler.when.patterns import AnyOf, Pattern
 from scheduler.when.phrases import read_phrase
-from scheduler.when.spans import Span
-from scheduler.when.text import Unreadable, reading, tidy
+from scheduler.when.text import Unreadable, check_schedule, reading, tidy
 from scheduler.when.zones import parse_zone, to_utc
 
 _HINT = 'Try an interval ("5 minutes"), a cron line ("0 9 * * *") or a time of day ("day at 9am").'
@@ -118,3 +118,21 @@ def _read_interval(value: Duration) -> Span:
     if span.as_elapsed() < _MILLISECOND:
         raise Unreadable("An interval must be at least 1 millisecond.")
     return replace(span, elapsed=round(span.elapsed / _MILLISECOND) * _MILLISECOND)
+
+
+MAX_COUNT = 10_000
+
+
+def next_runs(
+    when: Duration, timezone: str = "UTC", after: Moment | None = None, count: int = 5
+) -> list[datetime]:
+    """The first ticks later than `after` (default: now), in UTC. An interval counts from it."""
+    if type(count) is not int or not 1 <= count <= MAX_COUNT:
+        raise InvalidArguments(f"count must be a whole number from 1 to {MAX_COUNT}, such as 5.")
+    now = datetime.now(UTC)
+    moment = parse_moment(now if after is None else after, now=now, timezone=timezone)
+    timetable = Timetable(schedule_text(when), timezone, moment)
+    ticks: list[datetime] = []
+    while len(ticks) < count and (tick := timetable.after(moment)):
+        ticks.append(moment := tick)
+    return ticks

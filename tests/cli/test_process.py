@@ -15,8 +15,7 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from scheduler.cli import cli
-from scheduler.cli.examples import EXAMPLES
+from scheduler.cli import EXAMPLES, cli
 
 
 @pytest.fixture

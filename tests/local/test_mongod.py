@@ -4,7 +4,8 @@ from contextlib import ExitStack
 import pytest
 from pymongo import MongoClient
 
-from scheduler.local import LocalMongoError, Mongod, find_mongod, initiate, versions
+from scheduler.local import LocalMongoError, Mongod, binary, find_mongod, free_port, initiate
+from scheduler.local.mongod import stand_in_for
 from tests.support.servers import throwaway_mongod
 
 
@@ -47,7 +48,7 @@ def test_the_server_starts_where_glibc_is_told_to_leave_rseq_to_it(monkeypatch):
 def test_a_data_directory_tells_its_release(standalone):
     with MongoClient(standalone.url) as client:
         major = client.server_info()["versionArray"][0]
-    assert versions.of_data(standalone.directory) == ((7, 0) if major == 7 else (8, 0))
+    assert binary.of_data(standalone.directory) == ((7, 0) if major == 7 else (8, 0))
 
 
 def test_the_server_listens_on_loopback_alone(standalone):
@@ -69,3 +70,35 @@ def test_another_server_on_the_port_is_not_mistaken_for_ours(standalone, tmp_pat
 def test_a_wrong_argument_is_named(tmp_path):
     with pytest.raises(LocalMongoError, match="--no-such-option"):
         Mongod(tmp_path, args=["--no-such-option"]).start()
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "mongodb://127.0.0.1:{port}",
+        "mongodb://localhost:{port}/shop",
+        "mongodb://LOCALHOST:{port}/?directConnection=true",
+    ],
+)
+def test_a_plain_loopback_address_with_no_server_gets_one(url):
+    port = free_port()
+    assert stand_in_for(url.format(port=port)).port == port
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "mongodb://db.invalid:{port}",
+        "mongodb+srv://db.example.invalid",
+        "mongodb://user:secret@127.0.0.1:{port}",
+        "mongodb://127.0.0.1:{port}/?tls=true",
+        "mongodb://127.0.0.1:{port}/?replicaSet=rs0",
+        "mongodb://127.0.0.1:{port},localhost:{port}",
+    ],
+)
+def test_a_server_that_someone_set_up_is_never_replaced(url):
+    assert stand_in_for(url.format(port=free_port())) is None
+
+
+def test_a_server_that_answers_is_used(standalone):
+    assert stand_in_for(standalone.url) is None

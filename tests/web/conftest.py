@@ -1,13 +1,13 @@
 import httpx
 import pytest
 
-from scheduler.web import counting
+from scheduler.web import backend
 from tests.support.waiting import PATIENCE
 
 
 @pytest.fixture(autouse=True)
 def _pages_wait_for_their_counts_on_a_busy_machine(monkeypatch):
-    monkeypatch.setattr(counting, "PATIENCE", PATIENCE)
+    monkeypatch.setattr(backend, "PATIENCE", PATIENCE)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from bson import ObjectId
 
 from scheduler import Scheduler
-from scheduler.web import replies
+from scheduler.web import schemas
 from tests.support.waiting import drain
 
 
@@ -179,11 +179,11 @@ async def test_the_replies_are_as_the_openapi_document_says(app, web):
         await worker.drain()
         [live] = await get(web, "workers")
     shown = await get(web, f"jobs/{job.id}")
-    replies.Job.model_validate(shown)
+    schemas.Job.model_validate(shown)
     document = (await web.get("/openapi.json")).json()
-    schemas = document["components"]["schemas"]
+    described = document["components"]["schemas"]
     for name, value in {"Job": shown, "Run": shown["runs"][0], "Worker": live}.items():
-        assert set(schemas[name]["required"]) == set(value)
+        assert set(described[name]["required"]) == set(value)
     for operation in (one for path in document["paths"].values() for one in path.values()):
         assert "ErrorReply" in str(operation["responses"]["422"])
 

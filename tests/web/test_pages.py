@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from scheduler import Unavailable, current_job
 from scheduler.store import query
-from scheduler.web import counting
+from scheduler.web import backend
 from tests.support.waiting import drain
 
 
@@ -68,7 +68,7 @@ async def test_pages_outlast_a_count_that_is_slow_or_fails(app, web, monkeypatch
 
     with monkeypatch.context() as patch:
         patch.setattr(app, "stats", too_slow)
-        patch.setattr(counting, "PATIENCE", 0)
+        patch.setattr(backend, "PATIENCE", 0)
         assert "a n=1 queued" in await text_of(web, "/jobs")
         assert "Counting…" in await text_of(web, "/")
         give_up.set()

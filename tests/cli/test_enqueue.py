@@ -3,7 +3,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from scheduler import Retry
-from scheduler.cli import data
+from scheduler.cli import options
 from tests.support.waiting import drain
 
 
@@ -45,7 +45,7 @@ def test_a_mistake_is_named_and_adds_nothing(command, app, line, cause):
 
 
 def test_input_past_the_limit_is_refused(command, monkeypatch):
-    monkeypatch.setattr(data, "MAX_BYTES", 10)
+    monkeypatch.setattr(options, "MAX_BYTES", 10)
     assert "over 10 bytes" in command("now a -", stdin=b'{"n": "0123456789"}').err
 
 

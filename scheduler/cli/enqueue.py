@@ -6,8 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from scheduler.cli.common import split_commas
-from scheduler.cli.data import read_object, read_objects
+from scheduler.app import Scheduler
+from scheduler.cli.common import AppOption, connected, split_commas
+from scheduler.cli.options import read_object, read_objects
+from scheduler.cli.output import JsonOption, dated, print_json, say
+from scheduler.model.job import Job
 from scheduler.model.options import Debounce
 from scheduler.model.retry import Retry
 
@@ -111,3 +114,111 @@ def _group(given: Mapping[str, Any], main: str, **details: str) -> dict[str, Any
         flag = details[next(iter(found))].replace("_", "-")
         raise typer.BadParameter(f"--{flag} needs --{main}.")
     return {}
+
+
+Moment = Annotated[
+    str,
+    typer.Argument(metavar="WHEN", help='In quotes: "in 20 minutes", "tomorrow at 9am", ISO 8601.'),
+]
+Ticks = Annotated[
+    str, typer.Argument(metavar="WHEN", help='In quotes: "5 minutes", "0 3 * * *", "day at 9am".')
+]
+
+
+def now(
+    context: typer.Context,
+    name: Name,
+    data: Data = None,
+    data_flag: DataFlag = None,
+    priority: Priority = None,
+    retry: Attempts = None,
+    backoff: Backoff = None,
+    retry_delay: RetryDelay = None,
+    max_delay: MaxDelay = None,
+    timeout: Timeout = None,
+    meta: Meta = None,
+    unique: Unique = None,
+    key: Key = None,
+    debounce: DebounceKey = None,
+    debounce_wait: DebounceWait = None,
+    max_wait: MaxWait = None,
+    leading: Leading = False,
+    after: After = None,
+    as_json: JsonOption = False,
+    app: AppOption = None,
+) -> None:
+    """Add a job that is due at once."""
+    arguments, options = read_data(data, data_flag), read_flags(context)
+    with connected(app) as scheduler:
+        _report(scheduler, scheduler.sync.now(name, arguments, **options), as_json)
+
+
+def schedule(
+    context: typer.Context,
+    when: Moment,
+    name: Name,
+    data: Data = None,
+    data_flag: DataFlag = None,
+    priority: Priority = None,
+    retry: Attempts = None,
+    backoff: Backoff = None,
+    retry_delay: RetryDelay = None,
+    max_delay: MaxDelay = None,
+    timeout: Timeout = None,
+    meta: Meta = None,
+    unique: Unique = None,
+    key: Key = None,
+    debounce: DebounceKey = None,
+    debounce_wait: DebounceWait = None,
+    max_wait: MaxWait = None,
+    leading: Leading = False,
+    after: After = None,
+    timezone: Timezone = None,
+    as_json: JsonOption = False,
+    app: AppOption = None,
+) -> None:
+    """Add a job that is due later."""
+    arguments, options = read_data(data, data_flag), read_flags(context)
+    with connected(app) as scheduler:
+        _report(scheduler, scheduler.sync.schedule(when, name, arguments, **options), as_json)
+
+
+def every(
+    context: typer.Context,
+    when: Ticks,
+    name: Name,
+    data: Data = None,
+    data_flag: DataFlag = None,
+    priority: Priority = None,
+    retry: Attempts = None,
+    backoff: Backoff = None,
+    retry_delay: RetryDelay = None,
+    max_delay: MaxDelay = None,
+    timeout: Timeout = None,
+    meta: Meta = None,
+    key: ScheduleKey = None,
+    run_now: RunNow = False,
+    missed: Missed = None,
+    spread: Spread = None,
+    start: Start = None,
+    end: End = None,
+    times: Times = None,
+    skip_days: SkipDays = None,
+    timezone: Timezone = None,
+    as_json: JsonOption = False,
+    app: AppOption = None,
+) -> None:
+    """Add a schedule, or replace the one with this name and key."""
+    arguments, options = read_data(data, data_flag), read_flags(context)
+    with connected(app) as scheduler:
+        _report(scheduler, scheduler.sync.every(when, name, arguments, **options), as_json)
+
+
+def _report(app: Scheduler, job: Job, as_json: bool) -> None:
+    if as_json:
+        print_json(job.to_dict())
+        return
+    verb = "Added" if job.created else "Declared" if job.every else "Already there:"
+    due = dated(job.next_run_at, app.clock.now(), job.timezone or app.settings.timezone)
+    status = "disabled" if job.disabled else f"due {due}" if job.state == "queued" else job.state
+    say(f"{verb} {job.name} {job.id}, {status}")

@@ -9,12 +9,10 @@ from typing import Annotated, Any
 import typer
 
 from scheduler.app import Scheduler
-from scheduler.cli import selecting
-from scheduler.cli.adding import Moment
+from scheduler.cli import options
 from scheduler.cli.common import AppOption, connected
-from scheduler.cli.flags import Timezone
-from scheduler.cli.output import JsonOption, counted, note, print_json, say
-from scheduler.cli.progress import working
+from scheduler.cli.enqueue import Moment, Timezone
+from scheduler.cli.output import JsonOption, counted, note, print_json, say, working
 from scheduler.errors import InvalidArguments, SchedulerError
 from scheduler.model.checks import check_name
 from scheduler.model.job import State
@@ -67,14 +65,14 @@ _RESCHEDULE = Action("reschedule", "Rescheduled", "unfinished jobs", "")
 def command_for(action: Action) -> Callable[..., None]:
     def command(
         context: typer.Context,
-        words: selecting.Words = None,
-        ids: selecting.Ids = None,
-        names: selecting.Names = None,
-        key: selecting.Key = None,
-        states: selecting.States = None,
-        data: selecting.Data = None,
-        failing: selecting.Failing = False,
-        recurring: selecting.Recurring = False,
+        words: options.Words = None,
+        ids: options.Ids = None,
+        names: options.Names = None,
+        key: options.Key = None,
+        states: options.States = None,
+        data: options.Data = None,
+        failing: options.Failing = False,
+        recurring: options.Recurring = False,
         yes: Yes = False,
         as_json: JsonOption = False,
         app: AppOption = None,
@@ -88,28 +86,28 @@ def command_for(action: Action) -> Callable[..., None]:
 def reschedule(
     context: typer.Context,
     when: Moment,
-    words: selecting.Words = None,
-    ids: selecting.Ids = None,
-    names: selecting.Names = None,
-    key: selecting.Key = None,
-    states: selecting.States = None,
-    data: selecting.Data = None,
-    failing: selecting.Failing = False,
-    recurring: selecting.Recurring = False,
+    words: options.Words = None,
+    ids: options.Ids = None,
+    names: options.Names = None,
+    key: options.Key = None,
+    states: options.States = None,
+    data: options.Data = None,
+    failing: options.Failing = False,
+    recurring: options.Recurring = False,
     timezone: Timezone = None,
     yes: Yes = False,
     as_json: JsonOption = False,
     app: AppOption = None,
 ) -> None:
     """Move jobs' next run."""
-    if words and selecting.are_ids(when):  # "reschedule ID WHEN" is as natural.
+    if words and options.are_ids(when):  # "reschedule ID WHEN" is as natural.
         context.params["words"], when = [when, *words[:-1]], words[-1]
     _apply(context, _RESCHEDULE, when=when, timezone=timezone)
 
 
 def pause(
     words: JobNames = None,
-    names: selecting.Names = None,
+    names: options.Names = None,
     as_json: JsonOption = False,
     app: AppOption = None,
 ) -> None:
@@ -119,7 +117,7 @@ def pause(
 
 def resume(
     words: JobNames = None,
-    names: selecting.Names = None,
+    names: options.Names = None,
     as_json: JsonOption = False,
     app: AppOption = None,
 ) -> None:
@@ -128,7 +126,7 @@ def resume(
 
 
 def _apply(context: typer.Context, action: Action, **arguments: Any) -> None:
-    given, selections = context.params, selecting.read_selections(context)
+    given, selections = context.params, options.read_selections(context)
     if selections == [{}]:
         context.fail("Say which jobs: by id, by name, or with a flag such as --state failed.")
     for selection in selections:

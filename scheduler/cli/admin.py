@@ -6,13 +6,22 @@ from typing import Annotated
 import typer
 
 from scheduler.cli.common import AppOption, connected, open_app
-from scheduler.cli.output import STYLES, Cell, JsonOption, note, print_json, print_table, styled
-from scheduler.cli.progress import working
+from scheduler.cli.output import (
+    STYLES,
+    Cell,
+    JsonOption,
+    note,
+    print_json,
+    print_table,
+    say,
+    styled,
+    working,
+)
 from scheduler.errors import SchedulerError, Unavailable
 from scheduler.model.job import UNFINISHED, State
 from scheduler.model.stats import Finding, Stats
 from scheduler.settings import load_settings
-from scheduler.when.wording import relative, span
+from scheduler.when.formatting import relative, span
 
 _RARE = (State.WAITING, State.CANCELLED)  # Left out while empty, so that a table fits a terminal.
 
@@ -107,3 +116,35 @@ def _findings(spec: str | None) -> list[Finding]:
     except SchedulerError as error:
         return [Finding("error", topic, " ".join(str(error).split("\n")))]
     return [Finding("ok", "settings", "All are valid."), *app.sync.check()]
+
+
+def shard(
+    places: Annotated[
+        list[str] | None,
+        typer.Option("--place", metavar="NAME=SHARD", help="Move a name's jobs. May be repeated."),
+    ] = None,
+    as_json: JsonOption = False,
+    app: AppOption = None,
+) -> None:
+    """Shard the jobs collection by name. Safe to repeat."""
+    place = _read(places or [])
+    with connected(app) as scheduler, working("Sharding"):
+        changed = scheduler.sync.shard(place=place)
+    where = f"{scheduler.settings.database_name}.{scheduler.settings.collection}"
+    if as_json:
+        print_json({"collection": where, "changed": changed, "placed": place})
+        return
+    say(f"Sharded {where} by name." if changed else f"{where} was sharded already.")
+    for name, target in place.items():
+        say(f"{name} is on {target}.")
+
+
+def _read(places: list[str]) -> dict[str, str]:
+    place: dict[str, str] = {}
+    for given in places:
+        name, _, target = given.rpartition("=")
+        if not name or not target:
+            raise typer.BadParameter(f"--place takes NAME=SHARD, not {given!r:.80}.")
+        if place.setdefault(name, target) != target:
+            raise typer.BadParameter(f"{name!r:.80} is placed twice. A name lives on one shard.")
+    return place

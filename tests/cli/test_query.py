@@ -1,9 +1,6 @@
-import json
-
 from scheduler import current_job
-from scheduler.cli import listing
 from scheduler.store import query
-from tests.support.waiting import drain, until
+from tests.support.waiting import drain
 
 HOSTILE = "[red]x[/blue] :smile: \x1b[2J\x9b\r\u202e"
 
@@ -13,7 +10,7 @@ def ids(ran):
 
 
 def test_a_list_goes_on_page_by_page_in_either_order(command, app, monkeypatch):
-    monkeypatch.setattr(listing, "_PAGE", 2)
+    monkeypatch.setattr("scheduler.cli.query._PAGE", 2)
     assert command("list --json").json == []
     added = app.sync.push("a", [{}] * 5)
     app.sync.now("b")
@@ -66,36 +63,6 @@ def test_show_explains_a_wait_and_finds_a_schedule_by_name(command, app):
     assert command("show tick --json").json["id"] == schedule.id
     assert ids(command(f"show {child.id} {parent.id} --json")) == [child.id, parent.id]
     assert command("show nothing") == (1, "", "Error: There is no job with name 'nothing'.\n")
-
-
-def test_stats_count_each_name_by_state(command, app):
-    app.sync.cancel(id=app.sync.push("a", [{}] * 3)[0])
-    app.sync.pause("a")
-    counts = command("stats --json").json["a"]
-    assert (counts["queued"], counts["cancelled"], counts["paused"]) == (2, 1, True)
-    row = command("stats").out.splitlines()[1]
-    assert " ".join(row.split()).startswith("a (paused) 2 0 0 0 1")
-
-
-async def test_workers_are_listed_with_their_names(command, app):
-    app.job("a")(lambda: None)
-    assert command("workers --json").json == []
-    async with app.worker():
-        (worker,) = await until(app.workers)
-        assert command("workers --json").json[0]["names"] == ["a"]
-        assert command("workers").out.splitlines()[1].split()[:2] == [worker.id, "0/100"]
-
-
-def test_check_fails_on_errors_and_only_if_strict_on_warnings(command, app, monkeypatch):
-    assert (command("check").code, command("check --strict").code) == (0, 1)
-    app.sync.now("orphan")
-    ran = command("check")
-    assert ran.code == 1
-    assert '"orphan" has due jobs' in ran.out
-
-    monkeypatch.setenv("SCHEDULER_KEEP", "a while")
-    ran = command("check --json")
-    assert (ran.code, [one["topic"] for one in json.loads(ran.out)]) == (1, ["settings"])
 
 
 def test_list_selects_by_id_as_the_other_commands_do(command, app):

@@ -5,8 +5,7 @@ import pytest
 from fastapi import FastAPI, HTTPException, Response
 
 from scheduler import InvalidArguments, InvalidSettings
-from scheduler.web import access
-from scheduler.web.guard import MAX_BODY
+from scheduler.web.auth import COOKIE, MAX_BODY
 
 TOKEN = "0123456789abcdef-for-tests"
 JOB = {"name": "a"}
@@ -61,11 +60,11 @@ async def test_signing_in_gives_a_session_that_does_not_hold_the_token(locked):
 
 
 async def test_an_expired_session_is_refused_even_with_a_new_date(locked, monkeypatch):
-    monkeypatch.setattr(access, "SESSION_SECONDS", -1)
+    monkeypatch.setattr("scheduler.web.auth.SESSION_SECONDS", -1)
     response = await locked.post("/login", data={"token": TOKEN})
     session = re.search(r"=([^;]+)", response.headers["set-cookie"])[1]
     for value in (session, f"9{session}"):
-        response = await locked.get("/", headers={"cookie": f"{access.COOKIE}={value}"})
+        response = await locked.get("/", headers={"cookie": f"{COOKIE}={value}"})
         assert response.status_code == 401
 
 
