@@ -138,7 +138,7 @@ def _respell_range(term: str, kind: _Field) -> str:
     if start > end:  # Vixie cron matches nothing here, and others wrap around.
         raise Unreadable(f'The range {term[:20]!r} runs backwards: split it, as in "22-23,0-2".')
     numbers = range(start, end + 1, step)
-    # croniter before version 8 refuses 7 for Sunday in a line with seconds.
+    # croniter before version 7 refuses 7 for Sunday in a line with seconds.
     return ",".join(str(number % 7 if kind is _WEEKDAY else number) for number in numbers)
 
 
