@@ -5,15 +5,22 @@ INSTALLED := .venv/.installed
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command "make lock"
 
-.PHONY: dev test lint bench measure chaos lock
+# Each test process runs its own MongoDB servers, hence the cap.
+PARALLEL := --numprocesses auto --maxprocesses 4
+
+.PHONY: dev test matrix lint bench measure chaos lock
 
 # Run a worker on the jobs in jobs/, with a local MongoDB if none answers.
 dev: $(INSTALLED)
 	$(BIN)/scheduler dev $(ARGS)
 
-# Each test process runs its own MongoDB servers, hence the cap. One file: make test ARGS=path
+# One file: make test ARGS=path
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+# The tests on the oldest and the newest supported versions. A part: make matrix ARGS="oldest path"
+matrix: $(INSTALLED)
+	$(BIN)/python -m tests.matrix $(PARALLEL) $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

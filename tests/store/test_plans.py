@@ -19,7 +19,9 @@ def examining(db, most):
     db.command("profile", 2)
     yield
     db.command("profile", 0)
-    operations = list(db.system.profile.find({"ns": f"{db.name}.jobs"}))
+    # A change stream reads the oplog, which grows with the writes of other clients too.
+    not_a_stream = {"originatingCommand.pipeline.$changeStream": {"$exists": False}}
+    operations = list(db.system.profile.find({"ns": f"{db.name}.jobs"} | not_a_stream))
     assert operations
     for one in operations:
         assert max(one.get("keysExamined", 0), one.get("docsExamined", 0)) <= most, one

@@ -32,12 +32,14 @@ class Deployment:
     def __init__(self, folder, url, database):
         self.folder = folder
         self.settings = {"mongo_url": url, "database": database, "process_every": 0.05}
+        self._interpreter = sys.executable
         self._environment = {}
         self._processes = []
 
-    def importing_from(self, folder):
+    def importing_from(self, folder, interpreter=sys.executable):
         """The same deployment, whose processes look for packages in `folder` first."""
         other = copy.copy(self)
+        other._interpreter = interpreter
         other._environment = {"PYTHONPATH": str(folder)}
         return other
 
@@ -49,7 +51,7 @@ class Deployment:
         path = self.folder / f"{len(self._processes)}.log"
         with path.open("w") as output:
             process = subprocess.Popen(
-                [sys.executable, *args],
+                [self._interpreter, *args],
                 cwd=self.folder,
                 env=os.environ | self._environment | env,
                 stdout=output,

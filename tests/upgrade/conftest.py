@@ -1,6 +1,6 @@
 import pytest
 
-from tests.upgrade.releases import RELEASES, export
+from tests.upgrade.releases import PYTHON, RELEASES, export
 
 
 @pytest.fixture(scope="session", params=RELEASES)
@@ -12,4 +12,4 @@ def released_code(request, tmp_path_factory):
 @pytest.fixture
 def released(deployment, released_code):
     """`deployment`, with the same files and database, but its processes run the released code."""
-    return deployment.importing_from(released_code)
+    return deployment.importing_from(released_code, PYTHON)

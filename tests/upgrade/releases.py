@@ -1,6 +1,8 @@
 """The released versions, read from git."""
 
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,8 @@ RELEASES = {
     "format1": "ab79ed2",
 }
 ROOT = Path(__file__).parents[2]
+# `make matrix` names another Python, as its own packages may be older than a release allows.
+PYTHON = os.environ.get("TEST_RELEASES_PYTHON", sys.executable)
 
 
 def git(command, commit, *args):

@@ -17,6 +17,7 @@ from tests.support.processes import Deployment
 from tests.support.waiting import PATIENCE, drain, reaches
 from tests.upgrade.program import ARGUMENTS, ID, QUOTA, SCHEDULES, define
 from tests.upgrade.reading import read
+from tests.upgrade.releases import PYTHON
 
 LOCKS_EXPIRED = timedelta(minutes=20)
 
@@ -67,7 +68,8 @@ STATES = {
 def written(released_code, replica_set, mongo, tmp_path_factory):
     """The database that the release wrote, its jobs' ids by label, and the release's reading."""
     folder = tmp_path_factory.mktemp("written")
-    released = Deployment(folder, replica_set.url, "released").importing_from(released_code)
+    released = Deployment(folder, replica_set.url, "released")
+    released = released.importing_from(released_code, PYTHON)
     try:
         for script, status in [("writing", -signal.SIGKILL), ("reading", 0)]:
             process = released.python("-m", f"tests.upgrade.{script}")
