@@ -8,7 +8,7 @@ COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-ver
 # Each test process runs its own MongoDB servers, hence the cap.
 PARALLEL := --numprocesses auto --maxprocesses 4
 
-.PHONY: dev test matrix lint bench measure chaos lock
+.PHONY: dev test matrix lint docs bench measure chaos lock
 
 # Run a worker on the jobs in jobs/, with a local MongoDB if none answers.
 dev: $(INSTALLED)
@@ -27,6 +27,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Build the documentation into site/. A warning, such as a broken link, fails the build.
+# Zensical only prints the warnings about docstrings, so look for those in its output.
+docs: $(INSTALLED)
+	$(BIN)/zensical build --clean --strict 2>.venv/docs.log || { cat .venv/docs.log; exit 1; }
+	! grep -E '^(griffe|mkdocstrings)' .venv/docs.log
 
 # Side by side with other queues, which it installs into the user's cache. See docs/internals/performance.md.
 bench: $(INSTALLED)
