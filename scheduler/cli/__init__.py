@@ -1,4 +1,4 @@
-"""The `scheduler` command."""
+"""The `scheduler` command: its list of subcommands, their examples, and its entry point."""
 
 import io
 import sys
@@ -9,19 +9,18 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from scheduler.cli import admin, enqueue, manage
-from scheduler.cli.admin import shard
+from scheduler.cli import admin, enqueue, manage, query
 from scheduler.cli.agenda import import_agenda
 from scheduler.cli.dashboard import dashboard
 from scheduler.cli.dev import dev
 from scheduler.cli.init import init
 from scheduler.cli.output import note, say
-from scheduler.cli.query import list_jobs, show, show_next
 from scheduler.cli.worker import worker
 from scheduler.errors import SchedulerError
 
 _ID = "6778f0c2a1b2c3d4e5f60718"
 
+# The arguments of the examples that each command's --help shows.
 EXAMPLES = {
     "init": ("", "my-project"),
     "dev": ("", "--app shop.jobs:app --port 9000"),
@@ -60,8 +59,38 @@ EXAMPLES = {
 }
 
 
+_PANELS: dict[str, dict[str, Callable[..., None]]] = {
+    "Set up and run": {
+        "init": init,
+        "dev": dev,
+        "worker": worker,
+        "dashboard": dashboard,
+        "import-agenda": import_agenda,
+        "shard": admin.shard,
+    },
+    "Add jobs": {"now": enqueue.now, "schedule": enqueue.schedule, "every": enqueue.every},
+    "Look": {
+        "list": query.list_jobs,
+        "show": query.show,
+        "stats": admin.stats,
+        "workers": admin.workers,
+        "check": admin.check,
+        "next": query.show_next,
+    },
+    "Change jobs": {
+        **{action.method: manage.command_for(action) for action in manage.ACTIONS},
+        "reschedule": manage.reschedule,
+        "pause": manage.pause,
+        "resume": manage.resume,
+    },
+}
+
+
 class StrictCommand(TyperCommand):
-    """Refuses a second value for an option that takes one. The parser would drop the first."""
+    """A command that refuses a second value for an option that takes only one.
+
+    The parser would silently drop the first value.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
@@ -75,32 +104,6 @@ def _takes_one_value(option: TyperOption) -> bool:
     """A repeated switch loses nothing, unless it has an opposite such as --no-reload."""
     return bool(option.secondary_opts) if option.is_flag else not option.multiple
 
-
-_PANELS: dict[str, dict[str, Callable[..., None]]] = {
-    "Set up and run": {
-        "init": init,
-        "dev": dev,
-        "worker": worker,
-        "dashboard": dashboard,
-        "import-agenda": import_agenda,
-        "shard": shard,
-    },
-    "Add jobs": {"now": enqueue.now, "schedule": enqueue.schedule, "every": enqueue.every},
-    "Look": {
-        "list": list_jobs,
-        "show": show,
-        "stats": admin.stats,
-        "workers": admin.workers,
-        "check": admin.check,
-        "next": show_next,
-    },
-    "Change jobs": {
-        **{action.call: manage.command_for(action) for action in manage.ACTIONS},
-        "reschedule": manage.reschedule,
-        "pause": manage.pause,
-        "resume": manage.resume,
-    },
-}
 
 cli = typer.Typer(
     no_args_is_help=True,
@@ -137,8 +140,9 @@ def _root(
 
 
 def main() -> None:
+    # A job's text may hold characters that the locale cannot encode.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A job's text may not fit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         cli(prog_name="scheduler")
     except SchedulerError as error:

@@ -1,29 +1,21 @@
-"""`scheduler stats`, `workers` and `check`: how the whole deployment stands."""
+"""The commands for the whole deployment: `scheduler stats`, `workers`, `check` and `shard`."""
 
 from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from scheduler.cli.common import AppOption, connected, open_app
-from scheduler.cli.output import (
-    STYLES,
-    Cell,
-    JsonOption,
-    note,
-    print_json,
-    print_table,
-    say,
-    styled,
-    working,
-)
+from scheduler.cli.loading import connected, open_app
+from scheduler.cli.options import AppOption, JsonOption
+from scheduler.cli.output import STYLES, Cell, note, print_json, print_table, say, styled, working
 from scheduler.errors import SchedulerError, Unavailable
 from scheduler.model.job import UNFINISHED, State
 from scheduler.model.stats import Finding, Stats
 from scheduler.settings import load_settings
 from scheduler.when.formatting import relative, span
 
-_RARE = (State.WAITING, State.CANCELLED)  # Left out while empty, so that a table fits a terminal.
+# The columns of these states are left out while they are empty, so that the table fits a terminal.
+_RARE_STATES = (State.WAITING, State.CANCELLED)
 
 
 def stats(
@@ -51,7 +43,7 @@ def stats(
         states = tuple(
             state
             for state in (UNFINISHED if unfinished else State)
-            if state not in _RARE or any(getattr(one, state) for one in by_name.values())
+            if state not in _RARE_STATES or any(getattr(one, state) for one in by_name.values())
         )
         counts = [state.upper() for state in states]
         rows = (_stats_row(name, one, states, now) for name, one in by_name.items())
@@ -127,7 +119,7 @@ def shard(
     app: AppOption = None,
 ) -> None:
     """Shard the jobs collection by name. Safe to repeat."""
-    place = _read(places or [])
+    place = _read_places(places or [])
     with connected(app) as scheduler, working("Sharding"):
         changed = scheduler.sync.shard(place=place)
     where = f"{scheduler.settings.database_name}.{scheduler.settings.collection}"
@@ -139,7 +131,7 @@ def shard(
         say(f"{name} is on {target}.")
 
 
-def _read(places: list[str]) -> dict[str, str]:
+def _read_places(places: list[str]) -> dict[str, str]:
     place: dict[str, str] = {}
     for given in places:
         name, _, target = given.rpartition("=")

@@ -1,13 +1,13 @@
-"""`scheduler import-agenda`."""
+"""`scheduler import-agenda`: the command line of `scheduler.agenda`."""
 
-from contextlib import closing
 from typing import Annotated
 
 import typer
 
 from scheduler.agenda import Finding, ImportReport, import_agenda_sync
-from scheduler.cli.common import AppOption, open_app, split_commas
-from scheduler.cli.output import JsonOption, note, print_json, say, working
+from scheduler.cli.loading import connected
+from scheduler.cli.options import AppOption, JsonOption, split_commas
+from scheduler.cli.output import note, print_json, say, working
 from scheduler.errors import InvalidArguments
 
 _SHOWN_IDS = 5
@@ -57,14 +57,18 @@ def import_agenda(
     app: AppOption = None,
 ) -> None:
     """Copy the jobs of an Agenda 5 or 6 collection. Safe to repeat; the source is only read."""
-    renames, keys = _pairs(rename, "--rename", "OLD=NEW"), _pairs(key, "--key", "NAME=FIELD")
-    scheduler, left = open_app(app), 0
+    renames, keys = (
+        _read_pairs(rename, "--rename", "OLD=NEW"),
+        _read_pairs(key, "--key", "NAME=FIELD"),
+    )
+    left = 0
 
     def advance(read: int, total: int) -> None:
         nonlocal left
         left = total - read
 
-    with closing(scheduler.sync), working("Reading" if dry_run else "Importing", lambda: left):
+    label = "Reading" if dry_run else "Importing"
+    with connected(app) as scheduler, working(label, lambda: left):
         report = import_agenda_sync(
             scheduler,
             source,
@@ -82,7 +86,7 @@ def import_agenda(
     if as_json:
         print_json(report.to_dict())
     else:
-        for line in _lines(report):
+        for line in _report_lines(report):
             say(line)
     for warning in report.warnings:
         note(f"Warning: {warning}")
@@ -90,7 +94,7 @@ def import_agenda(
         raise typer.Exit(1)
 
 
-def _pairs(given: list[str] | None, option: str, form: str) -> dict[str, str]:
+def _read_pairs(given: list[str] | None, option: str, form: str) -> dict[str, str]:
     pairs = {}
     for pair in given or ():
         left, _, right = pair.rpartition("=")
@@ -100,7 +104,7 @@ def _pairs(given: list[str] | None, option: str, form: str) -> dict[str, str]:
     return pairs
 
 
-def _lines(report: ImportReport) -> list[str]:
+def _report_lines(report: ImportReport) -> list[str]:
     kinds = ", ".join(f"{count:,} {state}" for state, count in sorted(report.states.items()))
     counts = {
         "Would import" if report.dry_run else "Imported": report.imported,

@@ -1,4 +1,4 @@
-"""`scheduler dashboard`."""
+"""`scheduler dashboard`: serves the dashboard and the HTTP API with Uvicorn."""
 
 import ipaddress
 import logging
@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from scheduler.cli.common import AppOption, open_app
+from scheduler.cli.loading import open_app
+from scheduler.cli.options import AppOption
 from scheduler.cli.output import note
 from scheduler.errors import InvalidSettings
 from scheduler.logs import configure_logging
@@ -30,7 +31,7 @@ def dashboard(
     ] = None,
 ) -> None:
     """Serve the web page and the HTTP API. With SCHEDULER_DASHBOARD_TOKEN, both ask for it."""
-    scheduler = open_app(app)
+    scheduler = open_app(app, long_running=True)
     has_token = bool(scheduler.settings.dashboard_token)
     if not has_token and not _is_loopback(host):
         raise InvalidSettings(
@@ -42,18 +43,20 @@ def dashboard(
         read_only=read_only,
         hosts=[*(allow_host or []), *([] if ":" in host else [host])],
     )
-    import uvicorn  # An extra. The call above has said so if it is missing.
+    import uvicorn  # If the extra is not installed, the call above has already raised.
 
     configure_logging(scheduler.settings)
-    # No access log: a search holds users' data, and an open page asks every few seconds.
+    # No access log: a search's URL holds users' data, and an open page polls every few seconds.
     config = uvicorn.Config(
         site, log_config=None, log_level="warning", access_log=False, timeout_graceful_shutdown=5
     )
-    # Uvicorn raises its signal again once it has stopped. Either one then ends with status 0.
+    # Uvicorn raises its signal again once it has stopped. Treat SIGTERM like Ctrl-C, so that both
+    # end the process with status 0.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with _listen(host, port) as listener, suppress(KeyboardInterrupt):
         shown = f"[{host}]" if ":" in host else host
-        # The application's own logging may drop the line, and `scheduler dev` chooses the port.
+        # The user needs this line, because `scheduler dev` may have chosen the port. Print it
+        # directly if the application configures logging itself, which may drop it.
         tell = note if scheduler.settings.log_format == "none" else log.info
         tell(f"The dashboard is at http://{shown}:{listener.getsockname()[1]}/")
         uvicorn.Server(config).run([listener])

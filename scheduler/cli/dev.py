@@ -1,11 +1,13 @@
-"""`scheduler dev`: a worker and the dashboard that follow the code, and a MongoDB for them."""
+"""`scheduler dev`: runs a worker and the dashboard, and restarts them when the code is saved.
+
+It also starts a local MongoDB if none answers.
+"""
 
 import ctypes
 import json
 import os
 import signal
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Generator
@@ -18,17 +20,24 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from scheduler.cli.common import AppOption, load_app
+from scheduler.cli.loading import load_app
+from scheduler.cli.options import AppOption
 from scheduler.cli.output import note
 from scheduler.errors import SchedulerError
 from scheduler.local import find_mongod, free_port, initiate
-from scheduler.local.mongod import HOST, stand_in_for
+from scheduler.local.mongod import HOST, dev_server_for
 from scheduler.settings import load_settings
 from scheduler.settings.sources import FILES
 
 _STOP_SIGNALS = {"SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"}
-_RELOAD_PATIENCE = 2  # Seconds that a running job may hold up a reload.
+_STOP_TIMEOUT = 2  # Seconds that a running job may delay a reload.
+_KILL_TIMEOUT = 15  # Seconds between the second SIGTERM and SIGKILL.
 _WAITING = "Waiting for the next save."
+
+_POLL_SECONDS = 0.1
+_INSPECT = f"import sys; from {__name__} import print_project; print_project(sys.argv[1])"
+
+_PR_SET_PDEATHSIG = 1
 
 
 def dev(
@@ -40,9 +49,9 @@ def dev(
     reload: Annotated[bool, typer.Option(help="Restart when code or settings are saved.")] = True,
 ) -> None:
     """Run a worker and the dashboard, on a local MongoDB that is started if none answers."""
-    project = probe(app, lambda: False)
-    if server := stand_in_for(project.mongo_url):
-        find_mongod(server.directory)  # may download, so do it while Ctrl-C still interrupts
+    project = _inspect_project(app, lambda: False)
+    if server := dev_server_for(project.mongo_url):
+        find_mongod(server.directory)  # It may download, so call it while Ctrl-C still works.
     dashboard = dashboard and _installed(
         "The dashboard", "dashboard", "fastapi", "jinja2", "uvicorn"
     )
@@ -53,7 +62,7 @@ def dev(
             under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
             if number.name in _STOP_SIGNALS and not under_nohup:
                 signal.signal(number, lambda *_: session.stop())
-        with closing(changes(project.folder if reload else None)) as saves:
+        with closing(_saved_files(project.folder if reload else None)) as saves:
             next(saves)  # Watch before the worker reads the code, so that no save is missed.
             session.start(project.mongo_url)
             while (status := session.status(wait_for_save=reload)) is None:
@@ -69,7 +78,10 @@ def _installed(feature: str, extra: str, *modules: str) -> bool:
 
 
 class _Session:
-    """The worker is a child, so that MongoDB is stopped even if the worker exits hard."""
+    """The processes that `dev` runs: MongoDB, the worker and the dashboard.
+
+    The worker is a child process, so that MongoDB is stopped even if the worker crashes.
+    """
 
     def __init__(self, spec: str | None, port: int | None) -> None:
         self._spec = spec
@@ -80,7 +92,7 @@ class _Session:
         self.stopping = False
 
     def start(self, mongo_url: str) -> None:
-        if not self.stopping and (server := stand_in_for(mongo_url)):
+        if not self.stopping and (server := dev_server_for(mongo_url)):
             initiate(self._servers.enter_context(server))
             note(f"Started MongoDB at {server.url}, data in {server.directory}")
         if self.stopping:
@@ -89,15 +101,15 @@ class _Session:
         if self.stopping:  # The signal came while it was starting.
             self._worker.terminate()
         elif self._port:
-            self._port = _usable(self._port)
+            self._port = _usable_port(self._port)
             self._dashboard = self._run("dashboard", "--port", str(self._port))
 
     def reload(self, paths: list[str]) -> None:
         note(f"Reloading: {', '.join(paths[:3])}{' and more' if paths[3:] else ''} changed.")
         self._end_worker()
         try:
-            project = probe(self._spec, lambda: self.stopping)
-            self._end_dashboard()  # Only now, so that it stays up while the code is broken.
+            project = _inspect_project(self._spec, lambda: self.stopping)
+            self._end_dashboard()  # Only after the app has loaded: broken code leaves it up.
             self.start(project.mongo_url)
         except SchedulerError as error:
             if not self.stopping:
@@ -117,12 +129,12 @@ class _Session:
             self._worker = None
             note(f"The worker ended with status {status}. {_WAITING}")
             return None
-        if self.stopping and status == -signal.SIGTERM:  # stopped before it had handlers
+        if self.stopping and status == -signal.SIGTERM:  # It had no signal handlers yet.
             return 0
         return status if status >= 0 else 128 - status
 
     def stop(self) -> None:
-        """Pass on one request to stop."""
+        """Pass one request to stop on to the worker."""
         self.stopping = True
         if self._worker:
             self._worker.terminate()
@@ -134,20 +146,20 @@ class _Session:
 
     def _run(self, *arguments: str) -> Popen[bytes]:
         app = ["--app", self._spec] if self._spec else []
-        return start("-m", "scheduler", *arguments, *app)
+        return _start_python("-m", "scheduler", *arguments, *app)
 
     def _end_worker(self) -> None:
         if self._worker:
-            end(self._worker, _RELOAD_PATIENCE)
+            _end_process(self._worker)
             self._worker = None
 
     def _end_dashboard(self) -> None:
         if self._dashboard:
-            end(self._dashboard, _RELOAD_PATIENCE)
+            _end_process(self._dashboard)
             self._dashboard = None
 
 
-def _usable(port: int) -> int:
+def _usable_port(port: int) -> int:
     try:
         socket.create_server((HOST, port)).close()
     except OSError:
@@ -157,23 +169,21 @@ def _usable(port: int) -> int:
     return port
 
 
-_TICK = 0.1
-_PROBE = f"import sys, {__name__} as reloading; reloading.report(sys.argv[1])"
-
-
 class Project(NamedTuple):
+    """What `dev` needs to know about the user's app."""
+
     mongo_url: str
     folder: str
     """Where the jobs are."""
 
 
-def probe(spec: str | None, stopping: Callable[[], bool]) -> Project:
-    """Load the app in a new process, the only sure way to see the code as it is now."""
-    with start("-c", _PROBE, spec or "", stdout=PIPE, stderr=PIPE) as child:
+def _inspect_project(spec: str | None, stopping: Callable[[], bool]) -> Project:
+    """Load the app in a new process, which is the only sure way to see the code as it is saved."""
+    with _start_python("-c", _INSPECT, spec or "", stdout=PIPE, stderr=PIPE) as child:
         try:
             while not stopping():
                 with suppress(TimeoutExpired):
-                    output, errors = child.communicate(timeout=_TICK)
+                    output, errors = child.communicate(timeout=_POLL_SECONDS)
                     break
             else:
                 raise SchedulerError("Stopped while the jobs were loading.")
@@ -187,8 +197,8 @@ def probe(spec: str | None, stopping: Callable[[], bool]) -> Project:
     return Project(*answer)
 
 
-def report(spec: str) -> None:
-    """The probe's other end."""
+def print_project(spec: str) -> None:
+    """Run in the process that `_inspect_project` starts. Print the `Project` or the error."""
     answer: Project | str
     try:
         spec = spec or load_settings().app
@@ -202,10 +212,13 @@ def report(spec: str) -> None:
     os._exit(0)  # The jobs may have started threads.
 
 
-def changes(folder: str | None) -> Generator[list[str]]:
-    """Ten times a second, the code and settings that were saved. With no folder, never any."""
+def _saved_files(folder: str | None) -> Generator[list[str]]:
+    """Yield the code and settings files that were saved, ten times a second.
+
+    With no folder, nothing is watched and every list is empty.
+    """
     while folder is None:
-        time.sleep(_TICK)
+        time.sleep(_POLL_SECONDS)
         yield []
     from watchfiles import Change, PythonFilter, watch
 
@@ -218,25 +231,24 @@ def changes(folder: str | None) -> Generator[list[str]]:
     for batch in watch(
         *([here] if Path(folder).is_relative_to(here) else [here, folder]),
         watch_filter=matters,
-        rust_timeout=int(_TICK * 1000),
+        rust_timeout=int(_POLL_SECONDS * 1000),
         yield_on_timeout=True,
         ignore_permission_denied=True,
     ):
         paths = sorted({path for _, path in batch})
         for path in paths:
-            # Python would trust it after two saves of one length within a second.
+            # Delete the cached bytecode. Python checks it by the source's size and time in seconds,
+            # and so would miss a second save of the same size within one second.
             with suppress(OSError):
                 os.unlink(cache_from_source(path))
         yield [os.path.relpath(path) for path in paths]
 
 
-_PR_SET_PDEATHSIG = 1
-
-
-def start(*arguments: str, **streams: Any) -> "subprocess.Popen[bytes]":
-    """Python as a child that ends with us."""
-    # In our session it would get each Ctrl-C twice, and a second signal skips a worker's wait.
-    return subprocess.Popen(
+def _start_python(*arguments: str, **streams: Any) -> Popen[bytes]:
+    """Start Python as a child process that ends when this process does."""
+    # In this process's session, the child would get each Ctrl-C twice: from the terminal, and
+    # from `dev`. A second signal makes a worker skip the wait for its running jobs.
+    return Popen(
         [sys.executable, *arguments],
         start_new_session=True,
         preexec_fn=_stop_with_parent(),
@@ -244,21 +256,24 @@ def start(*arguments: str, **streams: Any) -> "subprocess.Popen[bytes]":
     )
 
 
-def end(child: "subprocess.Popen[bytes]", patience: float) -> None:
-    """Ask twice, since a worker then gives back its jobs at once, and only then kill."""
-    for seconds in (patience, 15):
+def _end_process(child: Popen[bytes]) -> None:
+    """Send SIGTERM twice before killing. At the second, a worker releases its jobs at once."""
+    for seconds in (_STOP_TIMEOUT, _KILL_TIMEOUT):
         child.terminate()
         try:
             child.wait(seconds)
             return
-        except subprocess.TimeoutExpired:
+        except TimeoutExpired:
             continue
     child.kill()
     child.wait()
 
 
 def _stop_with_parent() -> Callable[[], object] | None:
-    """An editor's stop button may kill us outright. A worker left behind would run stale code."""
+    """A function that asks Linux to send the child SIGTERM when this process dies.
+
+    An editor's stop button may kill this process. A worker that stayed would run outdated code.
+    """
     if sys.platform != "linux":
         return None
     return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM))

@@ -1,4 +1,4 @@
-"""`scheduler init`."""
+"""`scheduler init`: writes a starter project."""
 
 import base64
 import hashlib
@@ -9,10 +9,14 @@ from typing import Annotated
 
 import typer
 
-from scheduler.cli.output import JsonOption, note, print_json, say
+from scheduler.cli.options import JsonOption
+from scheduler.cli.output import note, print_json, say
 from scheduler.errors import SchedulerError
 
 TEMPLATES = Path(__file__).with_name("templates")
+
+_PACKAGE = Path(__file__).parent.parent
+_WHEEL = "Wheel-Version: 1.0\nGenerator: scheduler\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 def init(
@@ -24,7 +28,7 @@ def init(
         path.relative_to(TEMPLATES).as_posix().removesuffix(".tmpl"): path.read_bytes()
         for path in sorted(TEMPLATES.rglob("*.tmpl"))
     }
-    wheel, content = pack_installed()
+    wheel, content = _build_wheel()
     files[f"vendor/{wheel}"] = content
     # A new package would hide a jobs.py, and an example would start to run among real jobs.
     own_jobs = (folder / "jobs.py").exists() or any(folder.glob("jobs/*.py"))
@@ -55,13 +59,13 @@ def _create(path: Path, content: bytes) -> bool:
     return True
 
 
-_PACKAGE = Path(__file__).parent.parent
-_WHEEL = "Wheel-Version: 1.0\nGenerator: scheduler\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+def _build_wheel() -> tuple[str, bytes]:
+    """Pack the installed library as a wheel, and return the wheel's file name and content.
 
-
-def pack_installed() -> tuple[str, bytes]:
-    """The wheel's file name and content."""
-    import zipfile  # Imported here, because the other commands start faster without them.
+    The project's Docker image needs the wheel, because it cannot get the library from a registry.
+    """
+    # Imported here, because the other commands start faster without them.
+    import zipfile
     from importlib.metadata import distribution
 
     installed = distribution("mongo-scheduler")

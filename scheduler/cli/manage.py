@@ -1,7 +1,7 @@
-"""The commands that change jobs."""
+"""The commands that change jobs, such as `scheduler cancel`, `retry` and `pause`."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
@@ -9,27 +9,39 @@ from typing import Annotated, Any
 import typer
 
 from scheduler.app import Scheduler
-from scheduler.cli import options
-from scheduler.cli.common import AppOption, connected
-from scheduler.cli.enqueue import Moment, Timezone
-from scheduler.cli.output import JsonOption, counted, note, print_json, say, working
+from scheduler.cli.loading import connected
+from scheduler.cli.options import (
+    COMMON_FLAGS,
+    NAME_FLAG,
+    SELECTOR_FLAGS,
+    Moment,
+    Timezone,
+    Words,
+    are_ids,
+    read_selections,
+    with_flags,
+)
+from scheduler.cli.output import counted, note, print_json, say, working
 from scheduler.errors import InvalidArguments, SchedulerError
 from scheduler.model.checks import check_name
 from scheduler.model.job import State
 from scheduler.model.selector import Selection, read_strict_selector
 
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Only remove ever does.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Only remove asks.")]
 JobNames = Annotated[list[str] | None, typer.Argument(metavar="NAME", help="Job names.")]
 
 
 @dataclass(frozen=True)
 class Action:
-    call: str
-    done: str
-    touches: str
+    """A command that applies one of the app's methods to the selected jobs."""
+
+    method: str
+    past_tense: str
+    applies_to: str
+    """Which jobs the method changes, to explain why a job was left unchanged."""
     help: str
-    empties: tuple[State, ...] = ()
-    """The states that the jobs leave, by which progress is counted."""
+    from_states: tuple[State, ...] = ()
+    """The states that the jobs leave. The progress bar counts the jobs that are still in them."""
 
 
 ACTIONS = (
@@ -48,7 +60,7 @@ ACTIONS = (
         (State.FAILED, State.CANCELLED),
     ),
     Action("trigger", "Triggered", "live schedules", "Give schedules one extra run now."),
-    Action("disable", "Disabled", "unfinished jobs that are enabled", "Hold jobs' later runs."),
+    Action("disable", "Disabled", "unfinished jobs that are enabled", "Keep jobs from starting."),
     Action("enable", "Enabled", "unfinished jobs that are disabled", "Undo disable."),
     Action(
         "remove",
@@ -58,104 +70,77 @@ ACTIONS = (
         tuple(State),
     ),
 )
-_EXACT = "Check its spelling: a name is matched whole, with no * or comma list."
+_SPELLING_HINT = "Check its spelling: a name is matched whole, with no * or comma list."
 _RESCHEDULE = Action("reschedule", "Rescheduled", "unfinished jobs", "")
 
 
 def command_for(action: Action) -> Callable[..., None]:
-    def command(
-        context: typer.Context,
-        words: options.Words = None,
-        ids: options.Ids = None,
-        names: options.Names = None,
-        key: options.Key = None,
-        states: options.States = None,
-        data: options.Data = None,
-        failing: options.Failing = False,
-        recurring: options.Recurring = False,
-        yes: Yes = False,
-        as_json: JsonOption = False,
-        app: AppOption = None,
-    ) -> None:
-        _apply(context, action)
+    @with_flags(SELECTOR_FLAGS, {"yes": Yes}, COMMON_FLAGS)
+    def command(context: typer.Context, words: Words = None, **flags: Any) -> None:
+        _apply(context, action, words, flags)
 
     command.__doc__ = action.help
     return command
 
 
-def reschedule(
-    context: typer.Context,
-    when: Moment,
-    words: options.Words = None,
-    ids: options.Ids = None,
-    names: options.Names = None,
-    key: options.Key = None,
-    states: options.States = None,
-    data: options.Data = None,
-    failing: options.Failing = False,
-    recurring: options.Recurring = False,
-    timezone: Timezone = None,
-    yes: Yes = False,
-    as_json: JsonOption = False,
-    app: AppOption = None,
-) -> None:
+@with_flags(SELECTOR_FLAGS, {"timezone": Timezone, "yes": Yes}, COMMON_FLAGS)
+def reschedule(context: typer.Context, when: Moment, words: Words = None, **flags: Any) -> None:
     """Move jobs' next run."""
-    if words and options.are_ids(when):  # "reschedule ID WHEN" is as natural.
-        context.params["words"], when = [when, *words[:-1]], words[-1]
-    _apply(context, _RESCHEDULE, when=when, timezone=timezone)
+    if words and are_ids(when):  # Also accept "reschedule ID WHEN".
+        words, when = [when, *words[:-1]], words[-1]
+    _apply(context, _RESCHEDULE, words, flags, when=when, timezone=flags["timezone"])
 
 
-def pause(
-    words: JobNames = None,
-    names: options.Names = None,
-    as_json: JsonOption = False,
-    app: AppOption = None,
-) -> None:
+@with_flags(NAME_FLAG, COMMON_FLAGS)
+def pause(words: JobNames = None, **flags: Any) -> None:
     """Have every worker start no more jobs of a name."""
-    _set_paused(True, [*(words or ()), *(names or ())], as_json, app)
+    _set_paused(True, words, flags)
 
 
-def resume(
-    words: JobNames = None,
-    names: options.Names = None,
-    as_json: JsonOption = False,
-    app: AppOption = None,
-) -> None:
+@with_flags(NAME_FLAG, COMMON_FLAGS)
+def resume(words: JobNames = None, **flags: Any) -> None:
     """Undo pause."""
-    _set_paused(False, [*(words or ()), *(names or ())], as_json, app)
+    _set_paused(False, words, flags)
 
 
-def _apply(context: typer.Context, action: Action, **arguments: Any) -> None:
-    given, selections = context.params, options.read_selections(context)
+def _apply(
+    context: typer.Context,
+    action: Action,
+    words: list[str] | None,
+    flags: Mapping[str, Any],
+    **arguments: Any,
+) -> None:
+    selections = read_selections(words, flags)
     if selections == [{}]:
         context.fail("Say which jobs: by id, by name, or with a flag such as --state failed.")
     for selection in selections:
         read_strict_selector(selection)
-    with connected(given["app"]) as app:
+    with connected(flags["app"]) as app:
         agreed = True
-        if action.call == "remove" and not given["yes"] and "id" not in selections[0]:
+        if action.method == "remove" and not flags["yes"] and "id" not in selections[0]:
             agreed = _confirm(app, selections)
-        call = partial(getattr(app.sync, action.call), **arguments)
-        left = partial(_count, app, selections, action.empties) if action.empties else None
+        call = partial(getattr(app.sync, action.method), **arguments)
+        left = partial(_count, app, selections, action.from_states) if action.from_states else None
         try:
-            with working(action.call.capitalize(), left):
+            with working(action.method.capitalize(), left):
                 counts = [call(**selection) if agreed else 0 for selection in selections]
         except KeyboardInterrupt:
             note("Interrupted. Some jobs may have changed: run it again for the rest.")
             raise
-        if given["as_json"]:
+        if flags["as_json"]:
             print_json({"changed": sum(counts)})
         else:
-            say(f"{action.done} {counted(sum(counts))}.")
-        untouched = [one for one, count in zip(selections, counts, strict=True) if not count]
-        _account_for(app, action, untouched, by_word=bool(given["words"]))
+            say(f"{action.past_tense} {counted(sum(counts))}.")
+        unchanged = [one for one, count in zip(selections, counts, strict=True) if not count]
+        _explain_unchanged(app, action, unchanged, positional=bool(words))
 
 
 def _count(app: Scheduler, selections: list[Selection], states: tuple[State, ...]) -> int:
     total = 0
     for selection in selections:
-        if among := [state for state in states if state in (selection.get("state") or states)]:
-            total += app.sync.count(**selection | {"state": among})
+        selected = selection.get("state") or states
+        if counted_states := [state for state in states if state in selected]:
+            total += app.sync.count(**selection | {"state": counted_states})
     return total
 
 
@@ -163,7 +148,7 @@ def _confirm(app: Scheduler, selections: list[Selection]) -> bool:
     with working("Counting"):
         count = _count(app, selections, tuple(State))
     if not count:
-        return False  # Any that arrive from here on were not agreed to.
+        return False  # The user has not agreed to remove a job that arrives after the count.
     if not sys.stdin.isatty():
         raise SchedulerError(f"This would remove {counted(count)} for good. Add --yes to do so.")
     where = f"{app.settings.database_name}.{app.settings.collection}"
@@ -171,23 +156,29 @@ def _confirm(app: Scheduler, selections: list[Selection]) -> bool:
     return True
 
 
-def _account_for(app: Scheduler, action: Action, untouched: list[Selection], by_word: bool) -> None:
-    """Say why a job was left alone. An id or a word that stands for no job is an error."""
+def _explain_unchanged(
+    app: Scheduler, action: Action, unchanged: list[Selection], positional: bool
+) -> None:
+    """Say why each selection changed no job.
+
+    An unknown id is an error. So is an unknown name, if it was given as a `positional` argument and
+    not with --name.
+    """
     unknown: list[object] = []
-    for selection in untouched:
+    for selection in unchanged:
         if job_id := selection.get("id"):
             if job := app.sync.get(job_id):
-                scope = action.touches if len(selection) == 1 else "what the flags select"
-                note(f"Left {job.id} as it is ({job.state}): {action.call} is for {scope}.")
+                scope = action.applies_to if len(selection) == 1 else "what the flags select"
+                note(f"Left {job.id} as it is ({job.state}): {action.method} is for {scope}.")
             else:
                 unknown.append(job_id)
         elif (name := selection.get("name")) and not _has_jobs(app, str(name)):
-            if by_word:
+            if positional:
                 unknown.append(name)
             else:  # A script may name jobs that have all expired.
-                note(f"No job has the name {name!r}. {_EXACT}")
+                note(f"No job has the name {name!r}. {_SPELLING_HINT}")
         elif name and len(selection) == 1:
-            note(f"Left {name} as it is: {action.call} is for {action.touches}.")
+            note(f"Left {name} as it is: {action.method} is for {action.applies_to}.")
     if unknown:
         raise InvalidArguments(f"There is no job {', '.join(map(repr, unknown))}.")
 
@@ -196,17 +187,18 @@ def _has_jobs(app: Scheduler, name: str) -> bool:
     return bool(app.sync.page(name=name, limit=1, brief=True).jobs)
 
 
-def _set_paused(paused: bool, names: list[str], as_json: bool, spec: str | None) -> None:
+def _set_paused(paused: bool, words: list[str] | None, flags: Mapping[str, Any]) -> None:
+    names = [*(words or ()), *(flags["names"] or ())]
     if not names:
         raise typer.BadParameter("Give at least one job name.")
     changed = {check_name(name): 0 for name in names}
-    with connected(spec) as app:
+    with connected(flags["app"]) as app:
         served = {name for worker in app.sync.workers() for name in worker.names}
         for name in changed:
             changed[name] = (app.sync.pause if paused else app.sync.resume)(name)
             if paused and name not in served and not _has_jobs(app, name):
-                note(f'No job or live worker has the name "{name}". {_EXACT}')
-    if as_json:
+                note(f'No job or live worker has the name "{name}". {_SPELLING_HINT}')
+    if flags["as_json"]:
         print_json({"changed": sum(changed.values())})
         return
     verb, idle = ("Paused", "was paused already") if paused else ("Resumed", "was not paused")

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Annotated
 
 import typer
 
@@ -16,8 +15,6 @@ from scheduler.model.codec import to_json
 from scheduler.model.redact import redact
 from scheduler.when import parse_zone
 from scheduler.when.formatting import relative
-
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 Cell = str | tuple[str, str]
 """Text, or text and its style."""
@@ -32,23 +29,20 @@ STYLES = {
     "warning": "yellow",
     "cancelled": "dim",
 }
-_ANY_WIDTH = 100_000
-_GAP = 2
+_UNLIMITED_WIDTH = 100_000
+_COLUMN_GAP = 2
 
-
-def plain(text: str) -> str:
-    """One line that a terminal shows and does not obey."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+_BAR_DELAY = 0.5  # Work that takes fewer seconds than this shows no progress bar.
 
 
 def say(line: str) -> None:
-    typer.echo(plain(line))
+    """Print one line of the result, on standard output."""
+    typer.echo(_escape(line))
 
 
 def note(text: str) -> None:
-    typer.echo("\n".join(map(plain, redact(text).split("\n"))), err=True)
+    """Print a message on standard error, with passwords masked."""
+    typer.echo("\n".join(map(_escape, redact(text).split("\n"))), err=True)
 
 
 def print_json(value: object) -> None:
@@ -62,19 +56,23 @@ def print_table(
     numbers: Sequence[str] = (),
     crop: bool = False,
 ) -> None:
-    """On a narrow terminal only the last column gives way. In a pipe, each row is one line."""
+    """Print a table, with the columns named in `numbers` aligned to the right.
+
+    On a narrow terminal, only the last column is wrapped, or with `crop` cut short. In a pipe, each
+    row is one line.
+    """
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     pairs = ((((cell, "") if isinstance(cell, str) else cell) for cell in row) for row in rows)
-    texts = [[Text(plain(text), style) for text, style in row] for row in pairs]
+    texts = [[Text(_escape(text), style) for text, style in row] for row in pairs]
     widths = [
         max([len(header), *(row[index].cell_len for row in texts)])
         for index, header in enumerate(headers)
     ]
-    console = Console(width=None if sys.stdout.isatty() else _ANY_WIDTH)
-    taken = sum(widths[:-1]) + _GAP * (len(widths) - 1)
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    taken = sum(widths[:-1]) + _COLUMN_GAP * (len(widths) - 1)
     widths[-1] = min(widths[-1], max(console.width - taken, len(headers[-1])))
     console.width = taken + widths[-1]
 
@@ -117,27 +115,27 @@ def dated(moment: datetime | None, now: datetime, timezone: str) -> str:
     return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S %Z} ({relative(moment, now)})"
 
 
-_QUIET = 0.5  # Seconds of work that need no bar.
-
-
 @contextmanager
 def working(label: str, left: Callable[[], int] | None = None) -> Iterator[None]:
-    """Draw a bar while the block runs. It fills up if `left` counts what is still to do."""
+    """Show a progress bar on a terminal while the block runs.
+
+    `left` counts the work that remains. Without it, the bar shows only that work goes on.
+    """
     if not sys.stderr.isatty():
         yield
         return
     done = threading.Event()
-    painter = threading.Thread(target=_paint, args=(label, left, done), daemon=True)
-    painter.start()
+    thread = threading.Thread(target=_draw_bar, args=(label, left, done), daemon=True)
+    thread.start()
     try:
         yield
     finally:
         done.set()
-        painter.join()
+        thread.join()
 
 
-def _paint(label: str, left: Callable[[], int] | None, done: threading.Event) -> None:
-    if done.wait(_QUIET):
+def _draw_bar(label: str, left: Callable[[], int] | None, done: threading.Event) -> None:
+    if done.wait(_BAR_DELAY):
         return
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
@@ -156,8 +154,15 @@ def _paint(label: str, left: Callable[[], int] | None, done: threading.Event) ->
                     return  # The work itself reports what is wrong.
                 total = max(total, count)
                 bar.update(task, total=total, completed=total - count)
-                done.wait(max(_QUIET, 5 * (time.monotonic() - started)))
+                done.wait(max(_BAR_DELAY, 5 * (time.monotonic() - started)))
 
-        if left:  # On its own thread, so that a slow count cannot hold up the command's end.
+        if left:  # Count on another thread, so that a slow count cannot delay the command's end.
             threading.Thread(target=measure, args=(left,), daemon=True).start()
         done.wait()
+
+
+def _escape(text: str) -> str:
+    """Escape control characters, so that a job's text cannot send commands to the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,21 +1,28 @@
-"""`scheduler list`."""
+"""The commands that show jobs and their times: `scheduler list`, `show` and `next`."""
 
 import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import partial
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from scheduler.app import Scheduler
-from scheduler.cli import options
-from scheduler.cli.common import AppOption, connected
-from scheduler.cli.enqueue import Timezone
+from scheduler.cli.loading import connected
+from scheduler.cli.options import (
+    IDENTITY_FLAGS,
+    SELECTOR_FLAGS,
+    AppOption,
+    JsonOption,
+    Timezone,
+    Words,
+    read_selections,
+    with_flags,
+)
 from scheduler.cli.output import (
     Cell,
-    JsonOption,
     as_text,
     dated,
     note,
@@ -33,22 +40,19 @@ from scheduler.settings import load_settings
 from scheduler.when import next_runs, parse_zone
 from scheduler.when.formatting import relative
 
-_PAGE = 200
+PAGE_SIZE = 200
 _HEADERS = ("ID", "NAME", "STATE", "WHEN", "DETAIL")
 
+_MAX_PARENTS = 20
+_MAX_VALUE_LENGTH = 2000
 
+
+@with_flags(SELECTOR_FLAGS)
 def list_jobs(
     context: typer.Context,
     words: Annotated[
         list[str] | None, typer.Argument(metavar="NAME", help="The same as --name.")
     ] = None,
-    ids: options.Ids = None,
-    names: options.Names = None,
-    key: options.Key = None,
-    states: options.States = None,
-    data: options.Data = None,
-    failing: options.Failing = False,
-    recurring: options.Recurring = False,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="How many to show.")] = 50,
     everything: Annotated[bool, typer.Option("--all", help="Go on to the last job.")] = False,
     after_id: Annotated[
@@ -57,16 +61,17 @@ def list_jobs(
     newest_first: Annotated[bool, typer.Option("--newest-first/--oldest-first")] = True,
     as_json: JsonOption = False,
     app: AppOption = None,
+    **flags: Any,
 ) -> None:
     """List jobs, the newest first."""
-    selection, *others = options.read_selections(context)
+    selection, *others = read_selections(words, flags)
     if others:
         context.fail("List one name or id at a time.")
     with connected(app) as scheduler:
         most = None if everything else limit
         listing = _Listing(scheduler, selection, most, after_id, newest_first, brief=not as_json)
         if as_json:
-            _print_array(listing.pages())
+            _print_json_array(listing.pages())
         else:
             for page in listing.pages():
                 rows = (_row(job, scheduler.clock.now()) for job in page)
@@ -75,6 +80,59 @@ def list_jobs(
         note(f"There may be more: add --after-id {listing.after_id}, or --all.")
     elif not listing.found and not as_json:
         note("No jobs found.")
+
+
+@with_flags(IDENTITY_FLAGS)
+def show(
+    context: typer.Context,
+    words: Words = None,
+    as_json: JsonOption = False,
+    app: AppOption = None,
+    **flags: Any,
+) -> None:
+    """Show a job: its data, runs, logs and errors, and why it is not running yet.
+
+    A name stands for its schedule, or else its newest job.
+    """
+    selections = read_selections(words, flags)
+    if selections == [{}]:
+        context.fail("Say which job: by id, by name, or with --key.")
+    with connected(app) as scheduler:
+        jobs = [_find(scheduler, selection) for selection in selections]
+        if as_json:
+            found = [job.to_dict() | {"reasons": scheduler.sync.explain(job)} for job in jobs]
+            print_json(found if len(found) > 1 else found[0])
+            return
+        for index, job in enumerate(jobs):
+            if index:
+                say("")
+            _describe(scheduler, job)
+
+
+def show_next(
+    when: Annotated[
+        str, typer.Argument(help='A schedule in quotes: "30 2 * * *", "weekday at 9am", "5 min".')
+    ],
+    timezone: Timezone = None,
+    count: Annotated[int, typer.Option("--count", "-n", help="How many runs to show.")] = 5,
+    after: Annotated[
+        str | None, typer.Option(metavar="MOMENT", help="Where to start. Default: now.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show when a schedule would run, in its zone and in UTC. Needs no database."""
+    zone = parse_zone(load_settings().timezone if timezone is None else timezone)
+    runs = [(tick.astimezone(zone), tick) for tick in next_runs(when, zone.key, after, count)]
+    if as_json:
+        print_json([{"local": at.isoformat(), "utc": utc.isoformat()} for at, utc in runs])
+        return
+    rows = [
+        (zone.key, "UTC"),
+        *((f"{_format_moment(at)} {at:%z}", _format_moment(utc)) for at, utc in runs),
+    ]
+    width = max(len(local) for local, _ in rows)
+    for local, utc in rows:
+        say(f"{local:{width}}  {utc}")
 
 
 class _Listing:
@@ -96,19 +154,20 @@ class _Listing:
 
     def pages(self) -> Iterator[list[Job]]:
         while True:
-            size = min(self._limit - self.found, _PAGE) if self._limit else _PAGE
+            size = min(self._limit - self.found, PAGE_SIZE) if self._limit else PAGE_SIZE
             with working("Searching"):
                 jobs, self.after_id = self._read(limit=size, after_id=self.after_id)
             self.found += len(jobs)
             if jobs:
                 yield jobs
-            # A short page is a search that used up its reads. Only --all goes on from there.
+            # A short page means that the search reached its limit of documents to read.
+            # Only --all goes on from there.
             enough = self._limit and (self.found == self._limit or len(jobs) < size)
             if enough or self.after_id is None:
                 return
 
 
-def _print_array(pages: Iterator[list[Job]]) -> None:
+def _print_json_array(pages: Iterator[list[Job]]) -> None:
     lead = "["
     for page in pages:
         typer.echo(lead + ",\n".join(json.dumps(job.to_dict()) for job in page), nl=False)
@@ -128,38 +187,6 @@ def _row(job: Job, now: datetime) -> list[Cell]:
     )
     detail = shortened(", ".join(str(part) for part in details if part), 80)
     return [job.id, job.name, styled(state), when, detail]
-
-
-_PARENTS = 20
-_VALUE = 2000
-
-
-def show(
-    context: typer.Context,
-    words: options.Words = None,
-    ids: options.Ids = None,
-    names: options.Names = None,
-    key: options.Key = None,
-    as_json: JsonOption = False,
-    app: AppOption = None,
-) -> None:
-    """Show a job: its data, runs, logs and errors, and why it is not running yet.
-
-    A name stands for its schedule, or else its newest job.
-    """
-    selections = options.read_selections(context)
-    if selections == [{}]:
-        context.fail("Say which job: by id, by name, or with --key.")
-    with connected(app) as scheduler:
-        jobs = [_find(scheduler, selection) for selection in selections]
-        if as_json:
-            found = [job.to_dict() | {"reasons": scheduler.sync.explain(job)} for job in jobs]
-            print_json(found if len(found) > 1 else found[0])
-            return
-        for index, job in enumerate(jobs):
-            if index:
-                say("")
-            _describe(scheduler, job)
 
 
 def _find(app: Scheduler, selection: Selection) -> Job:
@@ -189,19 +216,21 @@ def _describe(app: Scheduler, job: Job) -> None:
         "Created": at(job.created_at),
         "Next run": "" if job.state.ended else at(job.next_run_at),
         "Finished": at(job.finished_at),
-        "Data": _value(job.data),
-        "Meta": _value(job.meta) if job.meta else "",
-        "Result": "" if job.result is None else _value(job.result),
+        "Data": _format_value(job.data),
+        "Meta": _format_value(job.meta) if job.meta else "",
+        "Result": "" if job.result is None else _format_value(job.result),
         "Error": job.error,
     }
     for label, text in fields.items():
         if text:
             say(f"{label:<10}{text}")
-    _section("Not running yet", reasons)
+    _print_section("Not running yet", reasons)
     if job.parents:
-        parents = islice(app.sync.parents(job), _PARENTS)
-        _section(f"Parents: {len(job.parents):,}", (f"{p.id} {p.name} {p.state}" for p in parents))
-    _section("Log of the run in progress", job.logs)
+        parents = islice(app.sync.parents(job), _MAX_PARENTS)
+        _print_section(
+            f"Parents: {len(job.parents):,}", (f"{p.id} {p.name} {p.state}" for p in parents)
+        )
+    _print_section("Log of the run in progress", job.logs)
     for run in job.runs:
         say("")
         say(f"Attempt {run.attempt} {run.outcome} on {run.worker}, {at(run.finished_at)}")
@@ -210,39 +239,20 @@ def _describe(app: Scheduler, job: Job) -> None:
                 say(f"  | {line}")
 
 
-def _value(value: object) -> str:
+def _format_value(value: object) -> str:
     text = as_text(value)
-    return text if len(text) <= _VALUE else f"{shortened(text, _VALUE)} (--json has all of it)"
+    return (
+        text
+        if len(text) <= _MAX_VALUE_LENGTH
+        else f"{shortened(text, _MAX_VALUE_LENGTH)} (--json has all of it)"
+    )
 
 
-def _section(title: str, lines: Iterable[str]) -> None:
+def _print_section(title: str, lines: Iterable[str]) -> None:
     if indented := [f"  {line}" for line in lines]:
         for line in ("", title, *indented):
             say(line)
 
 
-def show_next(
-    when: Annotated[
-        str, typer.Argument(help='A schedule in quotes: "30 2 * * *", "weekday at 9am", "5 min".')
-    ],
-    timezone: Timezone = None,
-    count: Annotated[int, typer.Option("--count", "-n", help="How many runs to show.")] = 5,
-    after: Annotated[
-        str | None, typer.Option(metavar="MOMENT", help="Where to start. Default: now.")
-    ] = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Show when a schedule would run, in its zone and in UTC. Needs no database."""
-    zone = parse_zone(load_settings().timezone if timezone is None else timezone)
-    runs = [(tick.astimezone(zone), tick) for tick in next_runs(when, zone.key, after, count)]
-    if as_json:
-        print_json([{"local": at.isoformat(), "utc": utc.isoformat()} for at, utc in runs])
-        return
-    rows = [(zone.key, "UTC"), *((f"{_written(at)} {at:%z}", _written(utc)) for at, utc in runs)]
-    width = max(len(local) for local, _ in rows)
-    for local, utc in rows:
-        say(f"{local:{width}}  {utc}")
-
-
-def _written(moment: datetime) -> str:
+def _format_moment(moment: datetime) -> str:
     return f"{moment:%a %Y-%m-%d %H:%M:%S}"

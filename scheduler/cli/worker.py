@@ -1,4 +1,4 @@
-"""`scheduler worker`."""
+"""`scheduler worker`: runs one worker, or a supervisor with several worker processes."""
 
 import sys
 from collections.abc import Callable
@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from scheduler.app import Scheduler
-from scheduler.cli.common import AppOption, load_app, split_commas
+from scheduler.cli.loading import load_app
+from scheduler.cli.options import AppOption, split_commas
 from scheduler.logs import configure_logging
 from scheduler.worker.service.member import OPTION, Link
 from scheduler.worker.service.service import Service
@@ -45,8 +46,9 @@ def worker(
     scheduler = load_app(app)
     configure_logging(scheduler.settings)
     try:
-        # A parent makes one too, so that a wrong name is reported once.
-        chosen = scheduler.worker(_split(names), _split(exclude))
+        # The supervisor also builds a worker, so that a wrong name is reported once and not by
+        # every child.
+        chosen = scheduler.worker(_split_names(names), _split_names(exclude))
         if processes:
             command = _child_command(app, names, exclude, drain)
             supervisor = Supervisor(command, processes, scheduler.settings, drain=drain)
@@ -80,5 +82,5 @@ def _child_command(
     return [sys.executable, "-m", "scheduler", "worker", *given, *(["--drain"] if drain else [])]
 
 
-def _split(lists: list[str] | None) -> list[str] | None:
+def _split_names(lists: list[str] | None) -> list[str] | None:
     return [name for name in split_commas(lists) if name] if lists else None

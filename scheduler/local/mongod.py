@@ -189,7 +189,7 @@ def _command(member: Mongod, name: str, value: object = 1) -> dict[str, Any]:
         return client.admin.command(name, value)
 
 
-def stand_in_for(url: str) -> Mongod | None:
+def dev_server_for(url: str) -> Mongod | None:
     """Return a server to start at `url`, or None if one is there or is not ours to provide."""
     if not url.startswith("mongodb://"):
         return None

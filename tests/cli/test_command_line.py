@@ -1,3 +1,4 @@
+import pymongo.common
 import pytest
 import typer
 
@@ -35,3 +36,10 @@ def test_an_option_with_one_value_is_refused_twice_in_any_spelling(command, line
 
 def test_lists_and_switches_may_be_repeated(command):
     assert command("list --state failed --state queued --json --json").json == []
+
+
+@pytest.mark.parametrize("line", ["list", "check", "import-agenda"])
+def test_a_short_command_does_not_wait_for_the_drivers_threads_at_exit(command, monkeypatch, line):
+    monkeypatch.setattr(pymongo.common, "SERVER_MONITORING_MODE", "auto")
+    command(line)
+    assert pymongo.common.SERVER_MONITORING_MODE == "poll"

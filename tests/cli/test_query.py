@@ -10,7 +10,7 @@ def ids(ran):
 
 
 def test_a_list_goes_on_page_by_page_in_either_order(command, app, monkeypatch):
-    monkeypatch.setattr("scheduler.cli.query._PAGE", 2)
+    monkeypatch.setattr("scheduler.cli.query.PAGE_SIZE", 2)
     assert command("list --json").json == []
     added = app.sync.push("a", [{}] * 5)
     app.sync.now("b")

@@ -5,7 +5,7 @@ import pytest
 from pymongo import MongoClient
 
 from scheduler.local import LocalMongoError, Mongod, binary, find_mongod, free_port, initiate
-from scheduler.local.mongod import stand_in_for
+from scheduler.local.mongod import dev_server_for
 from tests.support.servers import throwaway_mongod
 
 
@@ -82,7 +82,7 @@ def test_a_wrong_argument_is_named(tmp_path):
 )
 def test_a_plain_loopback_address_with_no_server_gets_one(url):
     port = free_port()
-    assert stand_in_for(url.format(port=port)).port == port
+    assert dev_server_for(url.format(port=port)).port == port
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,8 @@ def test_a_plain_loopback_address_with_no_server_gets_one(url):
     ],
 )
 def test_a_server_that_someone_set_up_is_never_replaced(url):
-    assert stand_in_for(url.format(port=free_port())) is None
+    assert dev_server_for(url.format(port=free_port())) is None
 
 
 def test_a_server_that_answers_is_used(standalone):
-    assert stand_in_for(standalone.url) is None
+    assert dev_server_for(standalone.url) is None

@@ -1,11 +1,8 @@
-"""What the commands share: above all, the app that they work on."""
+"""Loads the app that a command works on."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import Annotated
-
-import typer
 
 from scheduler.app import Scheduler
 from scheduler.discovery import describe_failure, has_module, import_app
@@ -13,11 +10,6 @@ from scheduler.errors import InvalidSettings, SchedulerError
 from scheduler.model.redact import redact
 from scheduler.settings import load_settings
 from scheduler.store.mongo.connections import hasten_exit
-
-AppOption = Annotated[
-    str | None,
-    typer.Option("--app", metavar="MODULE:NAME", help="Where the Scheduler is. Default: jobs:app."),
-]
 
 
 def load_app(spec: str | None) -> Scheduler:
@@ -35,8 +27,14 @@ def load_app(spec: str | None) -> Scheduler:
     return app
 
 
-def open_app(spec: str | None) -> Scheduler:
-    """The user's app, or one from the settings alone where none is named and there are no jobs."""
+def open_app(spec: str | None, *, long_running: bool = False) -> Scheduler:
+    """The user's app, for a command that can work without the definitions.
+
+    If no app is named and there is no `jobs` module, the app is made from the settings alone.
+    Unless the command is `long_running`, the driver is set up to let the process exit quickly.
+    """
+    if not long_running:
+        hasten_exit()
     if not spec:
         settings = load_settings()
         spec = settings.app
@@ -48,13 +46,8 @@ def open_app(spec: str | None) -> Scheduler:
 
 @contextmanager
 def connected(spec: str | None) -> Iterator[Scheduler]:
-    """`open_app`, closed after the command."""
-    hasten_exit()
+    """Like `open_app`, and closes the app's connections after the block."""
     app = open_app(spec)
     yield app
-    app.sync.close()  # Not after an error: it would wait once more for a MongoDB that is down.
-
-
-def split_commas(values: Iterable[str] | None) -> list[str]:
-    """The values of an option that may be repeated, or given as a,b."""
-    return [part.strip() for value in values or () for part in value.split(",")]
+    # Not after an error, because closing would wait once more for a MongoDB that is down.
+    app.sync.close()
