@@ -6,6 +6,8 @@ import pytest
 
 from scheduler import Scheduler
 from scheduler.model.codec import BSON
+from scheduler.store.mongo.connections import Connections
+from scheduler.store.mongo.driver import step
 
 pytest.register_assert_rewrite("tests.support")  # Plugins that are imported before they load.
 
@@ -57,3 +59,11 @@ def make_app(replica_set, db):
 @pytest.fixture
 def app(make_app):
     return make_app()
+
+
+@pytest.fixture
+def store(app):
+    """The app's collections through a blocking driver, for `step(store_function(store))`."""
+    connections = Connections(app.settings, app.clock)
+    yield step(connections.store(blocking=True))
+    step(connections.close(blocking=True))

@@ -111,7 +111,7 @@ async def _work(store: Store) -> AsyncIterator[Finding]:
     for name in paused:
         yield Finding("warning", "jobs", f'"{name}" is paused.')
     served = {name for worker in live for name in worker["names"]}
-    wanted = {*await limits.names(store), *await fetch.job_names(store)}
+    wanted = {*await limits.blocked_names(store), *await fetch.job_names(store)}
     for name in sorted(wanted - served - set(paused)):
         yield Finding("error", "jobs", f'"{name}" has due jobs, and no live worker runs it.')
 

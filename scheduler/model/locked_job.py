@@ -19,6 +19,8 @@ class LockedJob:
     due_at: datetime
     scheduled_at: datetime
     """The time that this run stands for, which retries leave alone."""
+    lock_sent_at: float = 0.0
+    """When the write that locked it was sent, on the monotonic clock."""
     attempt: int = 1
     losses: int = 0
     data: dict[str, Any] = field(default_factory=dict)

@@ -7,7 +7,7 @@ last of all. So any process may do the work, or do it again, and a crash strands
 import random
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
-from functools import partial
+from operator import itemgetter
 
 from bson import ObjectId
 
@@ -20,7 +20,7 @@ from scheduler.store.change import Change, end_fields, scope_to_retake
 from scheduler.store.edit import LIGHT, try_edits
 from scheduler.store.manage import with_free_keys
 from scheduler.store.mongo.driver import Document
-from scheduler.store.mongo.skip_locked import PATIENCE, obstacles
+from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT
 from scheduler.store.store import Store
 
 PARENT_FIELDS = dict.fromkeys(
@@ -101,15 +101,21 @@ async def check_parents(store: Store, ids: Sequence[ObjectId]) -> None:
 async def resolve(store: Store, wake: Wake, only: Sequence[ObjectId] | None = None) -> bool:
     """Attend to the jobs that need it, or `only` to some, and say whether there were any."""
     now, found, fruitless = store.clock.now(), False, 0
+    changed: list[int] = []
+
+    async def write(jobs: list[Document]) -> None:
+        changed.append(await _resolve_page(store, now, wake, jobs))
+
     while fruitless < 3:  # Another process may be winning every write.
-        ids = {"$nin": obstacles(store).shunned} | ({"$in": only} if only else {})
+        ids = {"$nin": list(store.skip_locked.skipped)} | ({"$in": only} if only else {})
         which = {"tendAt": {"$lte": now}, "_id": ids}
         page = await store.jobs.find(which, _FIELDS, limit=_PAGE, hint="_id_" if only else "tend")
         if not page:
             break
         found = True
-        changed = await obstacles(store).write(page, partial(_resolve_page, store, now, wake))
-        fruitless = 0 if changed else fruitless + 1
+        changed.clear()
+        await store.skip_locked.write(page, itemgetter("_id"), write)
+        fruitless = 0 if any(changed) else fruitless + 1
     return found
 
 
@@ -125,7 +131,7 @@ async def _resolve_page(store: Store, now: datetime, wake: Wake, page: list[Docu
     leaving = expired - needed | {job["_id"] for job in parents if job.get("removing")}
     await _tell_children(store, parents, leaving, now)
     changes |= {job["_id"]: _resolved(job, job["_id"] in needed, now) for job in settled}
-    with store.driver.within(PATIENCE):
+    with store.driver.within(WRITE_TIMEOUT):
         changed, _ = await try_edits(store, page, lambda job: changes[job["_id"]], ObjectId())
     freed = (job for job in page if changes[job["_id"]].fields.get("state") == State.QUEUED)
     for name, at in {(job["name"], changes[job["_id"]].fields["nextRunAt"]) for job in freed}:
@@ -216,7 +222,7 @@ async def _read(store: Store, ids: Sequence[ObjectId]) -> dict[ObjectId, Documen
 
 async def _update(store: Store, jobs: Sequence[Document], change: object) -> None:
     for some in query.chunks(jobs, _PAGE):
-        with store.driver.within(PATIENCE):
+        with store.driver.within(WRITE_TIMEOUT):
             await _update_by_name(store, some, change)
 
 

@@ -10,7 +10,7 @@ from bson import ObjectId
 
 from scheduler.model.clock import EPOCH
 from scheduler.store.documents import KNOWN_FORMAT, LOWEST_ID
-from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.driver import Document, Filter
 from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER, LOCKABLE
 from scheduler.store.store import Store
 
@@ -18,9 +18,10 @@ ORDER_FIELDS = {"name": 1, "priority": 1, "nextRunAt": 1}
 
 
 class Ticket(NamedTuple):
-    """What a job's limits allow it, as of one `rev` of its data."""
+    """Allows a job with limits to be locked, unless it has been edited since this `rev`."""
 
-    slot: str | None
+    place: str | None
+    """Its place under a `global_limit`, which the document stores as `slot`."""
     rev: object
 
 
@@ -28,9 +29,12 @@ class Candidate(NamedTuple):
     """A due job. Candidates sort in the order in which they should start."""
 
     rank: float
+    """The negative of its priority."""
     due_at: datetime
     id: ObjectId
     name: str
+    losses: int = 0
+    """How often it has lost its lock."""
     ticket: Ticket | None = None
 
 
@@ -38,32 +42,34 @@ FIRST = Candidate(-math.inf, EPOCH, LOWEST_ID, "")
 """Sorts before every job."""
 
 
+class Cursor:
+    """Where a queue began when it was last read. The next read starts there.
+
+    A replica set keeps the index entries of locked jobs for minutes, and a read from the very
+    start has to step over all of them. But a job can also appear before the cursor: a more urgent
+    one, or one that was given back. So any news of the queue's name must `reset` the cursor.
+    """
+
+    __slots__ = ("position",)
+
+    def __init__(self) -> None:
+        self.position = FIRST
+
+    def reset(self) -> None:
+        self.position = FIRST
+
+
 def due(now: datetime) -> Document:
     return {**LOCKABLE, **KNOWN_FORMAT, "nextRunAt": {"$lte": now}}
 
 
-def due_among(names: Sequence[str], now: datetime, floor: Candidate = FIRST) -> Document:
-    """With a `floor`, only the jobs of its priority that are due no earlier.
-
-    That skips the index entries of jobs that were taken, which the server keeps for minutes.
-    """
+def due_among(names: Sequence[str], now: datetime, start: Candidate = FIRST) -> Document:
+    """With a `start`, only the jobs of its priority that are due no earlier."""
     # The bound on `_id` leaves documents with another kind of id untouched.
     which = {**due(now), "name": {"$in": names}, "_id": {"$gte": LOWEST_ID}}
-    if floor is not FIRST:
-        which |= {"priority": -floor.rank, "nextRunAt": {"$gte": floor.due_at, "$lte": now}}
+    if start is not FIRST:
+        which |= {"priority": -start.rank, "nextRunAt": {"$gte": start.due_at, "$lte": now}}
     return which
-
-
-def still_due(now: datetime) -> Document:
-    """What a write through the lock index must add to its filter.
-
-    The planner drops the conditions that a partial index implies. When it merges several names'
-    ranges, it then does not notice that a job was locked, cancelled or disabled a moment ago.
-    """
-    unset = [{"$eq": [{"$ifNull": [field, None]}, None]} for field in ("$disabled", "$lockedAt")]
-    return {
-        "$expr": {"$and": [{"$eq": ["$state", "queued"]}, {"$lte": ["$nextRunAt", now]}, *unset]}
-    }
 
 
 def candidate(row: Document) -> Candidate:
@@ -73,6 +79,7 @@ def candidate(row: Document) -> Candidate:
         due_at if isinstance(due_at, datetime) else EPOCH,
         row["_id"],
         name if isinstance(name, str) else "",
+        losses if isinstance(losses := row.get("losses"), int) else 0,
     )
 
 
@@ -82,15 +89,26 @@ async def due_names(store: Store, now: datetime) -> list[str]:
     return await store.jobs.distinct("name", which)
 
 
-async def candidates(
-    store: Store, names: Sequence[str], limit: int, floor: Candidate = FIRST
-) -> list[Candidate]:
-    """The first due jobs of up to `MAX_MERGE` names, from `floor` on if it has enough."""
-    query = due_among(names, store.clock.now(), floor)
-    rows = await store.jobs.find(query, ORDER_FIELDS, sort=LOCK_ORDER, limit=limit, hint="lock")
-    if len(rows) < limit and floor is not FIRST:
-        return await candidates(store, names, limit)
-    return [candidate(row) for row in rows]
+async def first_due(
+    store: Store,
+    names: Sequence[str],
+    limit: int,
+    start: Candidate = FIRST,
+    *,
+    only: Filter | None = None,
+    fields: Filter | None = None,
+) -> list[Document]:
+    """The first due jobs of up to `MAX_MERGE` names, in order. Each row makes a `candidate`.
+
+    It reads from a cursor's position `start`, and again from the beginning if that gives too few.
+    `only` narrows the jobs down, and `fields` are added to each row.
+    """
+    which = {**due_among(names, store.clock.now(), start), **(only or {})}
+    wanted = {**ORDER_FIELDS, "losses": 1, **(fields or {})}
+    rows = await store.jobs.find(which, wanted, sort=LOCK_ORDER, limit=limit, hint="lock")
+    if len(rows) < limit and start is not FIRST:
+        return await first_due(store, names, limit, only=only, fields=fields)
+    return rows
 
 
 async def upcoming(
@@ -126,7 +144,7 @@ async def job_names(store: Store) -> set[str]:
     return names
 
 
-async def arrivals(store: Store, names: Sequence[str]) -> AsyncGenerator[Candidate | None]:
+async def new_jobs(store: Store, names: Sequence[str]) -> AsyncGenerator[Candidate | None]:
     """Each job that is added from the first None on. It needs a replica set."""
     new = {"fullDocument.name": {"$in": names}, "fullDocument.state": "queued"}
     fields = {f"fullDocument.{field}": 1 for field in ("_id", *ORDER_FIELDS)}
@@ -141,8 +159,3 @@ async def arrivals(store: Store, names: Sequence[str]) -> AsyncGenerator[Candida
     async with aclosing(store.driver.changes(store.jobs.name, stages)) as changes:
         async for change in changes:
             yield candidate(change["fullDocument"]) if change and "fullDocument" in change else None
-
-
-async def any_queued(store: Store, ids: Sequence[ObjectId]) -> bool:
-    which = {"_id": {"$in": ids}, **LOCKABLE}
-    return await store.jobs.find_one(which, {"_id": 1}, hint="_id_") is not None

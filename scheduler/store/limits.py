@@ -1,33 +1,59 @@
-"""What limits keep on jobs: a running job's `slot`, and the `lane` in which a held job waits.
+"""What limits keep in the database: places, blocked jobs and token buckets.
 
-A unique index keeps a slot to one job, and every release frees it. Held jobs leave the lock
-index, because a query that skipped them would read them all.
+A running job under a `global_limit` has a *place*, in its field `slot`. A unique index keeps each
+place to one job, and every release frees it.
+
+A *blocked* job waits for its key, which is in its field `lane`. Its state is `waiting`, so it is
+not in the lock index, where every query would have to step over it.
+
+A rate has one token bucket for each key, in a helper collection.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from bson import ObjectId
 
+from scheduler.model.codec import as_bytes
 from scheduler.model.limits import Rate
+from scheduler.model.locked_job import LockedJob
+from scheduler.model.registry import Spec
 from scheduler.model.token_bucket import Pace, Permit, TokenBucket
 from scheduler.store.documents import KNOWN_FORMAT
-from scheduler.store.fetch import ORDER_FIELDS, due, due_among
+from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate, due, first_due
 from scheduler.store.mongo.driver import Document, Duplicate
 from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER
-from scheduler.store.mongo.skip_locked import PATIENCE, obstacles
+from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT
 from scheduler.store.store import Store
 
+HELPER = "rates"
 PAGE = 1000
 
+# A hand-written document may have a list as its name. No lock would ever take it.
+_ONE_NAME = {"name.0": {"$exists": False}}
 
-def slot(key: str, number: int) -> str:
+
+class LimitedJob(NamedTuple):
+    """What is read of a due job to decide whether its limits have room."""
+
+    candidate: Candidate
+    data: dict[str, Any]
+    """Only the argument that `per` names."""
+    rev: object
+    blocked: bool
+
+
+def place(key: str, number: int) -> str:
     return f"{key}#{number}"
 
 
-async def taken_slots(store: Store, name: str) -> defaultdict[str, set[str]]:
+def place_in_queue(job: LockedJob) -> Candidate:
+    return candidate(job.document)
+
+
+async def taken_places(store: Store, name: str) -> defaultdict[str, set[str]]:
     """By key."""
     which = {"name": name, "slot": {"$gte": ""}}
     taken: defaultdict[str, set[str]] = defaultdict(set)
@@ -36,67 +62,89 @@ async def taken_slots(store: Store, name: str) -> defaultdict[str, set[str]]:
     return taken
 
 
-def _fields(per: str | None) -> Document:
-    return {**ORDER_FIELDS, "rev": 1, "lane": 1, **({f"data.{per}": 1} if per else {})}
-
-
 async def queued(
-    store: Store, name: str, per: str | None, limit: int, but: Sequence[Any] = ()
-) -> list[Document]:
-    """A name's first due jobs, but for those with one of some values in `per`."""
-    which = due_among([name], store.clock.now()) | ({f"data.{per}": {"$nin": but}} if but else {})
-    return await store.jobs.find(which, _fields(per), sort=LOCK_ORDER, limit=limit, hint="lock")
+    store: Store, name: str, per: str | None, limit: int, unlike: Sequence[LimitedJob] = ()
+) -> list[LimitedJob]:
+    """A name's first queued jobs, but for those with the same `per` value as one in `unlike`."""
+    only: Document = dict(_ONE_NAME)
+    if per and unlike:
+        values = {as_bytes(value := job.data.get(per)): value for job in unlike}
+        only[f"data.{per}"] = {"$nin": list(values.values())}
+    rows = await first_due(store, [name], limit, only=only, fields=_fields(per))
+    return [_read(row) for row in rows]
 
 
-async def waiting(store: Store, name: str, per: str | None, key: str, limit: int) -> list[Document]:
+async def blocked(
+    store: Store, name: str, per: str | None, key: str, limit: int
+) -> list[LimitedJob]:
+    """One key's first blocked jobs."""
     which = {**BLOCKED, **KNOWN_FORMAT, "name": name, "lane": key}
-    return await store.jobs.find(which, _fields(per), sort=LOCK_ORDER, limit=limit, hint="lane")
+    fields = ORDER_FIELDS | _fields(per)
+    rows = await store.jobs.find(which, fields, sort=LOCK_ORDER, limit=limit, hint="lane")
+    return [_read(row) for row in rows]
 
 
-async def keys(store: Store, name: str, among: Collection[str] | None = None) -> list[str]:
-    """The keys that have waiting jobs."""
-    lanes = {"$gte": ""} if among is None else {"$in": list(among)}
-    return await store.jobs.distinct("lane", {**BLOCKED, "name": name, "lane": lanes})
+async def blocked_keys(store: Store, name: str, among: Collection[str] | None = None) -> list[str]:
+    """The keys that have blocked jobs."""
+    keys = {"$gte": ""} if among is None else {"$in": list(among)}
+    return await store.jobs.distinct("lane", {**BLOCKED, "name": name, "lane": keys})
 
 
-async def names(store: Store) -> list[str]:
-    """The names that have jobs in lanes."""
+async def blocked_names(store: Store) -> list[str]:
+    """The names that have blocked jobs."""
     return await store.jobs.distinct("name", {**BLOCKED, "name": {"$gte": ""}})
 
 
-async def park(store: Store, name: str, keys: Mapping[ObjectId, str]) -> int:
-    """Move queued jobs to the lanes of their keys, and count them."""
+async def block(store: Store, name: str, keys: Mapping[ObjectId, str]) -> bool:
+    """Block these queued jobs, each behind its key. Return whether any could be written."""
 
-    async def write(jobs: list[Document]) -> int:
+    async def write(ids: list[ObjectId]) -> None:
         by_key = defaultdict(list)
-        for job in jobs:
-            by_key[keys[job["_id"]]].append(job["_id"])
+        for id in ids:
+            by_key[keys[id]].append(id)
         still = {"name": name, **due(store.clock.now())}
         changes = [
-            (still | {"_id": {"$in": ids}}, {"$set": {"state": "waiting", "lane": key}})
-            for key, ids in by_key.items()
+            (still | {"_id": {"$in": some}}, {"$set": {"state": "waiting", "lane": key}})
+            for key, some in by_key.items()
         ]
-        with store.driver.within(PATIENCE):
+        with store.driver.within(WRITE_TIMEOUT):
             await store.jobs.update_each(changes)
-        return len(jobs)
 
-    shunned = set(obstacles(store).shunned)
-    return await obstacles(store).write([{"_id": one} for one in keys if one not in shunned], write)
-
-
-async def unpark(store: Store, name: str, prefix: str | None) -> None:
-    """Queue the jobs whose key does not start with `prefix`: a deploy has changed the limit."""
-    for keys in [{"$lt": prefix}, {"$gt": f"{prefix}~"}] if prefix else [{"$gte": ""}]:
-        which = {**BLOCKED, "name": name, "lane": {"$gte": ""} | keys}
-        while rows := await store.jobs.find(which, {"_id": 1}, limit=PAGE, hint="lane"):
-            await store.jobs.update_many(
-                which | {"_id": {"$in": [row["_id"] for row in rows]}},
-                {"$set": {"state": "queued"}, "$unset": {"lane": 1}},
-                hint="_id_",
-            )
+    skipped = store.skip_locked.skipped
+    ids = [id for id in keys if id not in skipped]
+    return len(await store.skip_locked.write(ids, lambda id: id, write)) < len(ids)
 
 
-HELPER = "rates"
+async def unblock_after_deploy(store: Store, specs: Mapping[str, Spec]) -> None:
+    """Queue the jobs that are blocked behind a `per` that their definition no longer has."""
+    for name in await blocked_names(store):
+        if spec := specs.get(name):
+            # A key begins with "per=", and goes on with characters that sort before "~".
+            per = spec.limits and spec.limits.per
+            for keys in [{"$lt": f"{per}="}, {"$gt": f"{per}=~"}] if per else [{}]:
+                await _unblock(store, {**BLOCKED, "name": name, "lane": {"$gte": "", **keys}})
+
+
+async def _unblock(store: Store, which: Document) -> None:
+    async def write(ids: list[ObjectId]) -> None:
+        change = {"$set": {"state": "queued"}, "$unset": {"lane": 1}}
+        with store.driver.within(WRITE_TIMEOUT):
+            await store.jobs.update_many(which | {"_id": {"$in": ids}}, change, hint="_id_")
+
+    held: list[ObjectId] = []
+    while rows := await store.jobs.find(
+        which | {"_id": {"$nin": held}}, {"_id": 1}, limit=PAGE, hint="lane"
+    ):
+        held += await store.skip_locked.write([row["_id"] for row in rows], lambda id: id, write)
+
+
+def _fields(per: str | None) -> Document:
+    return {"rev": 1, "lane": 1, **({f"data.{per}": 1} if per else {})}
+
+
+def _read(row: Document) -> LimitedJob:
+    data = row["data"] if isinstance(row.get("data"), dict) else {}
+    return LimitedJob(candidate(row), data, row.get("rev"), "lane" in row)
 
 
 async def buckets(store: Store, ids: Collection[str], rate: Rate) -> dict[str, TokenBucket]:
@@ -106,12 +154,12 @@ async def buckets(store: Store, ids: Collection[str], rate: Rate) -> dict[str, T
 
 
 async def take(
-    store: Store, quota: str, rate: Rate, count: int, pace: Pace, unused: list[Permit]
+    store: Store, bucket_id: str, rate: Rate, count: int, pace: Pace, unused: list[Permit]
 ) -> tuple[list[Permit], float]:
-    """Up to `count` permits, and when the next one after those opens."""
+    """Take up to `count` permits from a bucket. Also return when the next one after them opens."""
     rates = store.helper(HELPER)
     while True:
-        row = await rates.find_one({"_id": quota}) or {}
+        row = await rates.find_one({"_id": bucket_id}) or {}
         bucket = TokenBucket(rate, row.get("entries", ()), store.clock.timestamp())
         bucket.refund(unused)
         if not (permits := bucket.take(count, pace)):
@@ -119,7 +167,7 @@ async def take(
         expiry = datetime.fromtimestamp(bucket.entries[-1][0] + 1, UTC)
         change = {"$set": {"entries": bucket.entries, "rev": ObjectId(), "expiresAt": expiry}}
         try:
-            await rates.update_one({"_id": quota, "rev": row.get("rev")}, change, upsert=True)
+            await rates.update_one({"_id": bucket_id, "rev": row.get("rev")}, change, upsert=True)
         except Duplicate:  # Another process wrote first.
             continue
         return permits, bucket.opens

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from bson import ObjectId
 
+from scheduler.model.locked_job import LockedJob
 from scheduler.store.change import Change
 from scheduler.store.mongo.driver import Collection, Document
 
@@ -53,9 +54,9 @@ async def standing(
     }
 
 
-async def revisions(collection: Collection, held: Sequence[Held]) -> dict[Any, object]:
-    """The latest edit of each of these jobs that has had one."""
-    edited = {"_id": {"$in": [one.id for one in held]}, "rev": {"$exists": True}}
-    return {
-        row["_id"]: row["rev"] for row in await collection.find(edited, {"rev": 1}, hint="_id_")
-    }
+async def edited(collection: Collection, jobs: Sequence[LockedJob]) -> set[ObjectId]:
+    """The ids of those of these jobs that have been edited since they were locked."""
+    revs = {job.id: job.document.get("rev") for job in jobs}
+    which = {"_id": {"$in": list(revs)}, "rev": {"$exists": True}}
+    rows = await collection.find(which, {"rev": 1}, hint="_id_")
+    return {row["_id"] for row in rows if row["rev"] != revs[row["_id"]]}

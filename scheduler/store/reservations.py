@@ -13,12 +13,12 @@ from bson import ObjectId
 from scheduler.errors import Refused
 from scheduler.store.fetch import Candidate
 from scheduler.store.mongo.driver import Slow
-from scheduler.store.mongo.skip_locked import PATIENCE
+from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT
 from scheduler.store.store import Store
 
 log = logging.getLogger("scheduler")
 
-_LIFETIME_MS = 250
+LIFETIME_MS = 250
 
 
 async def reserve(
@@ -44,7 +44,7 @@ async def reserve(
     me, key = {"$literal": worker}, {"$literal": [worker, entry]}
     new = {
         "key": key,
-        "until": {"$add": ["$$NOW", _LIFETIME_MS]},
+        "until": {"$add": ["$$NOW", LIFETIME_MS]},
         "jobs": {"$minN": {"n": count, "input": {"$concatArrays": free}}},
     }
     stays = {"$and": [{"$gt": ["$$this.until", "$$NOW"]}, {"$ne": ["$$this.key", key]}]}
@@ -67,7 +67,7 @@ async def reserve(
         "new": True,
     }
     try:
-        entries = (await store.driver.write_once(command, PATIENCE))["value"]["entries"]
+        entries = (await store.driver.write_once(command, WRITE_TIMEOUT))["value"]["entries"]
     except (Refused, Slow) as error:
         log.debug("No reservation, so more locks may miss. %s", error)
         return set()

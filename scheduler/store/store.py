@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from scheduler.model.clock import Clock
 from scheduler.model.codec import BSON
 from scheduler.store.mongo.driver import Collection, Driver
+from scheduler.store.mongo.skip_locked import SkipLocked
 
 T = TypeVar("T")
 
@@ -16,6 +17,7 @@ class Store:
         self.driver = driver
         self.clock = clock
         self.jobs = Collection(driver, collection)
+        self.skip_locked = SkipLocked()
         self.topology = "standalone server"
         """Or `replica set` or `sharded`, once the clock has been aligned."""
         self._shared: dict[str, Any] = {}

@@ -89,7 +89,7 @@ class TaskFetcher(Calls):
 
     async def _lock(self, store: Store, rows: list[Document]) -> list[LockedJob]:
         token = ObjectId()
-        write = lock_many(store, self.name, [row["_id"] for row in rows], token, self._claim())
+        write = lock_many(store, [candidate(row) for row in rows], token, self._claim())
         return await self._or_undo(store, token, write)
 
     async def _or_undo(self, store: Store, token: ObjectId, write: Coroutine[Any, Any, T]) -> T:
@@ -133,7 +133,7 @@ class TaskFetcher(Calls):
         return mark
 
     def _claim(self) -> Claim:
-        return Claim(process_name(), self._runtime.settings.lock_lifetime, patience=2.0)
+        return Claim(process_name(), self._runtime.settings.lock_lifetime, timeout=2.0)
 
 
 def _bounded(cache: dict[str, Any]) -> dict[str, Any]:

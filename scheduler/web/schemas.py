@@ -22,7 +22,8 @@ def _split(given: object) -> object:
     return given
 
 
-States = Annotated[list[Annotated[State, Field(strict=False)]], BeforeValidator(_split)]
+# With None outside `Annotated`, older FastAPI keeps only the last of a repeated query parameter.
+States = Annotated[list[Annotated[State, Field(strict=False)]] | None, BeforeValidator(_split)]
 
 
 class Body(BaseModel):
@@ -111,7 +112,7 @@ class _Selectors(Body):
     name: str | None = None
     key: str | None = None
     """Also finds `unique` and debounce keys."""
-    state: States | None = None
+    state: States = None
     """Any of these."""
     failing: bool | None = None
     """Whether the latest run failed."""
@@ -143,7 +144,7 @@ class Name(Body):
 
 class Counting(Body):
     name: str | None = None
-    state: States | None = None
+    state: States = None
     """Any of these."""
 
 

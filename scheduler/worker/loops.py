@@ -1,22 +1,26 @@
-"""What all of a worker's background loops have in common: they outlast any error."""
+"""A worker's background tasks. They all survive any error, and they stop together."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
 
 from scheduler.errors import SchedulerError, Unavailable
 
 log = logging.getLogger("scheduler")
 
+T = TypeVar("T")
+
 _RETRY_AFTER = 0.25
 
 
 class Loops:
+    """Also knows whether MongoDB answers, so that an outage is logged once and not by each task."""
+
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self._on_error = on_error
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._down_since: float | None = None
 
     @property
@@ -25,23 +29,24 @@ class Loops:
 
     def start(self, name: str, action: Callable[[], Awaitable[object]], pause: float = 0) -> None:
         """Call `action` again and again, `pause` seconds apart."""
-        self._tasks.add(asyncio.create_task(self._repeat(action, pause), name=f"scheduler-{name}"))
+        self._spawn(self._repeat(action, pause)).set_name(f"scheduler-{name}")
+
+    def once(self, action: Callable[[], Awaitable[object]]) -> None:
+        """Call `action` in the background."""
+        self._spawn(self.attempt(action))
 
     def insist(self, action: Callable[[], Awaitable[object]]) -> "asyncio.Task[None]":
-        """Call `action` until it works."""
+        """Call `action` in the background, until it works."""
 
         async def until_it_works() -> None:
             while not await self.attempt(action):
                 await asyncio.sleep(_RETRY_AFTER)
 
-        self._tasks.add(task := asyncio.create_task(until_it_works()))
-        task.add_done_callback(self._tasks.discard)
-        return task
+        return self._spawn(until_it_works())
 
-    async def stop(self, *others: "asyncio.Task[Any]") -> None:
-        tasks = set(others)
+    async def stop(self) -> None:
         # Again and again, because the driver can swallow a cancellation as it closes a socket.
-        while tasks := {task for task in tasks | self._tasks if task.cancel()}:
+        while tasks := {task for task in self._tasks if task.cancel()}:
             await asyncio.wait(tasks, timeout=0.1)
 
     async def attempt(self, action: Callable[[], Awaitable[object]]) -> bool:
@@ -58,6 +63,7 @@ class Loops:
         return True
 
     def missed(self, error: SchedulerError) -> None:
+        """Note that a call to MongoDB has failed."""
         if self._down_since is None:
             self._down_since = time.monotonic()
             waiting = "Waiting for MongoDB" if isinstance(error, Unavailable) else "Trying again"
@@ -69,6 +75,11 @@ class Loops:
         if self._down_since is not None:
             log.info("MongoDB answers again, after %.0f s", time.monotonic() - self._down_since)
             self._down_since = None
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
 
     async def _repeat(self, action: Callable[[], Awaitable[object]], pause: float) -> None:
         while True:

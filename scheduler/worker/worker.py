@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from typing import Self
 
+from scheduler.client.admin import capped_concurrency
 from scheduler.errors import InvalidArguments, SchedulerError, Unavailable
 from scheduler.model.checks import check_name
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Stop
 from scheduler.runtime import Runtime, process_name
+from scheduler.store import fetch
 from scheduler.store.release import Released
 from scheduler.when import Duration, parse_duration
 from scheduler.worker.execute.execution import Execution
@@ -88,7 +90,7 @@ class Worker:
         self._specs |= added
         self._dropped -= added.keys()
         if self._launcher:
-            self._launcher.dispatcher.note_due(added)
+            self._launcher.wakeups.due(added)
 
     def unprocess(self, name: str) -> None:
         """Take no more jobs of a name or pattern. Those that are running finish."""
@@ -106,6 +108,8 @@ class Worker:
         selected = self.runtime.registry.select(self._names, self._exclude)
         self._specs |= {name: selected[name] for name in selected.keys() - self._dropped}
         warn_of_missed_jobs(self.runtime)
+        for warning in capped_concurrency(self._specs.values(), self.runtime.settings):
+            log.warning("%s", warning)
         reset_forks()
         self._main = asyncio.create_task(self._live(), name="scheduler-worker")
         try:
@@ -152,11 +156,25 @@ class Worker:
         while not self._stopping.is_set():
             launcher = self._launcher
             with suppress(Unavailable):
-                if launcher and await launcher.drained(seconds):
+                if launcher and await self._drained(launcher, seconds):
                     return
-            busy_at = busy_at if launcher and launcher.idle else time.monotonic()
+            busy_at = busy_at if launcher and _idle(launcher) else time.monotonic()
             # The longer it has waited for a rate or another worker, the less often it looks.
             await asyncio.sleep(min(0.005 + (time.monotonic() - busy_at) / 4, 0.5))
+
+    async def _drained(self, launcher: Launcher, patience: float | None) -> bool:
+        """Whether no job of its names is due, or is running on any worker."""
+        if not _idle(launcher) or launcher.resolver.busy:
+            return False
+        names = await launcher.poller.startable(patience)
+        # Due jobs are looked for twice, because a job can pass from either state to the other.
+        return not (
+            await launcher.poller.finds_due(names)
+            or await fetch.any_running(launcher.store, self.names)
+            or await launcher.resolver.resolve()
+            or await launcher.poller.finds_due(names)
+            or not _idle(launcher)
+        )
 
     async def _live(self) -> None:
         try:
@@ -185,7 +203,7 @@ class Worker:
         launcher = Launcher(
             self.runtime, self.id, self._specs, stores, self._publisher, self.on_overstay
         )
-        launcher.on_released += self.on_released
+        launcher.executor.on_released += self.on_released
         launcher.executor.on_lost += self.on_lost
         return launcher
 
@@ -216,7 +234,7 @@ class Worker:
         running = launcher.executor.running
         if running:
             log.info("Stopping: waiting for %d running jobs", len(running))
-        await _until(lambda: launcher.idle or time.monotonic() >= self._deadline)
+        await _until(lambda: _idle(launcher) or time.monotonic() >= self._deadline)
         launcher.executor.stop_all(Stop.SHUTDOWN)
         await _until(lambda: not running, STOP_GRACE)
         await _until(
@@ -230,7 +248,7 @@ class Worker:
             log.error("These jobs did not stop, and keep their locks until they do: %s", names)
             self._left.set()
             await _until(lambda: not running)
-            await _until(lambda: launcher.idle, FLUSH_GRACE)
+            await _until(lambda: _idle(launcher), FLUSH_GRACE)
 
     async def _leave(self, launcher: Launcher) -> None:
         launcher.dispatcher.stop()
@@ -242,6 +260,10 @@ class Worker:
             async with asyncio.timeout(0.5):
                 await launcher.sign_off()
         log.info("Worker %s stopped", self.id)
+
+
+def _idle(launcher: Launcher) -> bool:
+    return not launcher.slots.locked and not launcher.dispatcher.locking
 
 
 def _patterns(names: Iterable[str]) -> tuple[str, ...]:

@@ -12,10 +12,9 @@ JOBS = [Candidate(0, EPOCH, ObjectId(f"{n:024}"), name) for n, name in enumerate
 
 
 @pytest.fixture
-def reserve(app, monkeypatch):
+def reserve(store, monkeypatch):
     """Gives the places in `JOBS` that others have."""
-    monkeypatch.setattr(reservations, "_LIFETIME_MS", 60_000)
-    store = step(app._runtime.connections.store(blocking=True))
+    monkeypatch.setattr(reservations, "LIFETIME_MS", 60_000)
 
     def reserve(worker, count, entry="", jobs=JOBS, **rooms):
         rooms = {"a": 9, "b": 9} | rooms
@@ -52,6 +51,6 @@ def test_a_workers_own_entries_do_not_hinder_it_and_one_of_the_same_name_is_repl
 
 
 def test_a_reservation_lapses(reserve, monkeypatch):
-    monkeypatch.setattr(reservations, "_LIFETIME_MS", 0)
+    monkeypatch.setattr(reservations, "LIFETIME_MS", 0)
     reserve("one", 3)
     assert reserve("two", 1) == []

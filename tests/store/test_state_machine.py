@@ -29,7 +29,7 @@ from tests.store.model import LIFETIME, LOSS_DELAY, MAX_LOSSES, RETRY_DELAY, SNO
 
 # Far ahead, so that the server's own expiry removes nothing.
 START = datetime(2200, 1, 1, tzinfo=UTC)
-CLAIM = lock.Claim("worker", timedelta(seconds=LIFETIME), patience=30)
+CLAIM = lock.Claim("worker", timedelta(seconds=LIFETIME), timeout=30)
 NAMES = ["a", "b"]
 ERRORS = {"failed": ValueError("no"), "aborted": Abort("no"), "snoozed": Snooze(SNOOZE)}
 
@@ -123,7 +123,8 @@ class Machine(RuleBasedStateMachine):
             for id, job in self.jobs.items()
             if job.name in names and job.lockable(self.now)
         )
-        jobs = step(lock.lock_first(self.store, names, ObjectId(), CLAIM))
+        first = [fetch.candidate(row) for row in step(fetch.first_due(self.store, names, 1))]
+        jobs = step(lock.lock_many(self.store, first, ObjectId(), CLAIM)) if first else []
         self.locked(jobs, ready[0][-1] if ready else None)
 
     @rule(number=picks)

@@ -1,52 +1,68 @@
-"""Gets a write to many jobs past the few that a caller's open transaction holds."""
+"""Gets a write to many jobs past the few that an open transaction holds.
+
+A caller may change a job inside its own transaction. Until that ends, any other write to the job
+waits, and so does the rest of a write to many jobs. SQL has `SKIP LOCKED` for this, and MongoDB
+has nothing like it. So such a write has a time limit, and is split until the held jobs are found.
+"""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
 
-from bson import ObjectId
+from scheduler.store.mongo.driver import Slow
 
-from scheduler.store.mongo.driver import Document, Slow
-from scheduler.store.store import Store
+T = TypeVar("T")
 
-PATIENCE = 0.5
-"""Seconds after which a write counts as held up."""
-SHUN_FOR = 2.0
+WRITE_TIMEOUT = 0.75
+"""Seconds after which a write is taken to wait for a transaction.
+
+Under concurrent writes, MongoDB 8.3 may fail a write at once if its time limit is below 0.6 s.
+"""
+_SKIP_FOR = 2.0
+_REMEMBER_FOR = 60.0
 
 
-class Obstacles:
+class SkipLocked:
+    """The held jobs that one connection has met."""
+
     def __init__(self) -> None:
-        self._until: dict[ObjectId, float] = {}
+        self._found_at: dict[Any, float] = {}
 
     @property
-    def shunned(self) -> list[ObjectId]:
-        """The jobs to leave alone for now."""
-        if not self._until:
-            return []
-        now = time.monotonic()
-        self._until = {job: at for job, at in self._until.copy().items() if at > now - 60}
-        return [job for job, at in self._until.copy().items() if at > now]
-
-    def shun(self, job: ObjectId) -> None:
-        self._until[job] = time.monotonic() + SHUN_FOR
+    def skipped(self) -> set[Any]:
+        """The ids of the jobs that were found to be held a moment ago. Do not choose them yet."""
+        return self._since(_SKIP_FOR)
 
     async def write(
-        self, jobs: list[Document], write: Callable[[list[Document]], Awaitable[int]]
-    ) -> int:
-        """Call `write`, which is safe to repeat, on ever smaller parts while it is `Slow`."""
-        parts = [[job] for job in jobs if job["_id"] in self._until]
-        parts.append([job for job in jobs if job["_id"] not in self._until])
-        total = 0
+        self,
+        jobs: Sequence[T],
+        id_of: Callable[[T], Any],
+        write: Callable[[list[T]], Awaitable[object]],
+    ) -> list[T]:
+        """Call `write` on all of `jobs`, or on parts of them, and return those that are held.
+
+        `write` raises `Slow` when its time limit has passed, and must be safe to repeat.
+        """
+        known = self._since(_REMEMBER_FOR)
+        parts = [[job] for job in jobs if id_of(job) in known]
+        parts.append([job for job in jobs if id_of(job) not in known])
+        held = []
         while parts:
-            part = parts.pop()
+            if not (part := parts.pop()):
+                continue
             try:
-                total += await write(part) if part else 0
+                await write(part)
             except Slow:
                 if half := len(part) // 2:
                     parts += [part[half:], part[:half]]
                 else:
-                    self.shun(part[0]["_id"])
-        return total
+                    held += part
+                    self._found_at[id_of(part[0])] = time.monotonic()
+        return held
 
-
-def obstacles(store: Store) -> Obstacles:
-    return store.shared("obstacles", Obstacles)
+    def _since(self, seconds: float) -> set[Any]:
+        if not self._found_at:
+            return set()
+        now, found = time.monotonic(), self._found_at.copy()  # Other threads may add to it.
+        self._found_at = {id: at for id, at in found.items() if now - at < _REMEMBER_FOR}
+        return {id for id, at in found.items() if now - at < seconds}

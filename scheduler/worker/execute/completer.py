@@ -12,7 +12,7 @@ from functools import partial
 
 from scheduler.errors import SchedulerError
 from scheduler.store.mongo.driver import Slow
-from scheduler.store.mongo.skip_locked import PATIENCE
+from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT
 from scheduler.store.release import Completion, Released, release
 from scheduler.store.store import Store
 from scheduler.worker.loops import Loops
@@ -88,7 +88,7 @@ class Completer:
 
     async def _write_first(self, batch: list[Completion]) -> None:
         try:
-            with self._store.driver.within(PATIENCE):
+            with self._store.driver.within(WRITE_TIMEOUT):
                 released = await release(self._store, batch[:1])
         except Slow:
             batch.append(batch.pop(0))

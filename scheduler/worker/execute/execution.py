@@ -60,11 +60,11 @@ class Timeout:
 
 
 class Execution:
-    def __init__(self, job: LockedJob, spec: Spec, locked_at: float) -> None:
+    def __init__(self, job: LockedJob, spec: Spec) -> None:
         self.job = job
         self.spec = spec
         self.context = JobContext(job)
-        self.lease = Lease(job.id, job.token, locked_at, self.stop, self.context.notes)
+        self.lease = Lease(job.id, job.token, job.lock_sent_at, self.stop, self.context.notes)
         self.stopped: Stop | None = None
         self._reasons: tuple[Stop, ...] = ()
         self.report: Report | None = None

@@ -45,13 +45,12 @@ class Executor:
         self.running: dict[Execution, asyncio.Task[None]] = {}
         self.gates: list[Gate] = []
         self.on_started: list[Callable[[LockedJob], None]] = []
-        self.on_room: list[Callable[[], None]] = []
         self.on_released: list[Callable[[Released], None]] = []
         self.on_lost: list[Callable[[LockedJob], None]] = []
 
-    def hold(self, job: LockedJob, spec: Spec, locked_at: float) -> Execution:
+    def hold(self, job: LockedJob, spec: Spec) -> Execution:
         """Keep a job locked. The caller must then `start` it or `give_back`."""
-        run = self.held[job.id, job.token] = Execution(job, spec, locked_at)
+        run = self.held[job.id, job.token] = Execution(job, spec)
         self._slots.lock(job.name)
         self._heartbeat.hold(run.lease)
         return run
@@ -82,7 +81,6 @@ class Executor:
         awaited = "awaited" in run.job.document or run.spec.limits is not None
         urgent = awaited or self._slots.short_of_locks(run.spec)
         self.completer.submit(Completion(run.job, run.report, run.spec.keep), urgent=urgent)
-        self._tell_room()
 
     async def _admit(self, run: Execution) -> Outcome | None:
         """Why the run does not start, if it does not."""
@@ -99,7 +97,6 @@ class Executor:
         self._heartbeat.drop(lease)
         lease.stop = _too_late  # It referred to the run, which only the collector could then free.
         self._slots.unlock(job.name)
-        self._tell_room()
         if released is None:
             log.warning(
                 "The lock was lost, so this run's outcome does not count", extra=job.log_fields
@@ -109,9 +106,9 @@ class Executor:
             if isinstance(outcome := ending.report.outcome, Failed) and outcome.exception:
                 clear_locals(outcome.exception)
             return
+        self.announce(released)
+
+    def announce(self, released: Released) -> None:
+        """Tell the listeners that a lock has ended: this worker's own, or one that it rescued."""
         for listener in self.on_released:
             listener(released)
-
-    def _tell_room(self) -> None:
-        for listener in self.on_room:
-            listener()

@@ -1,4 +1,4 @@
-"""How many more jobs of a limited name may start, in all and for each key."""
+"""How many more jobs of a name with limits may start, in all and for each key."""
 
 import hashlib
 import json
@@ -7,25 +7,24 @@ from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import count
+from typing import Any
 
 from scheduler.client.throttle import RateLimiter, bucket_id
 from scheduler.model.codec import to_json
-from scheduler.model.limits import Limits
+from scheduler.model.limits import Limits, Rate
 from scheduler.model.registry import Spec
-from scheduler.store import limits
-from scheduler.store.mongo.driver import Document
+from scheduler.store import limits as stored
 from scheduler.store.store import Store
 
 WHOLE = ""
-"""The key of a limit that has no `per`."""
+"""The key that stands for the whole name, as for a limit that has no `per`."""
 
 
-def key_of(spec: Spec, job: Document) -> str:
-    """By the value that the handler gets, so that 7 and "7" are one key."""
+def key_of(spec: Spec, data: dict[str, Any]) -> str:
+    """The key of a job with this data. It follows the value that the handler gets, so 7 is "7"."""
     if not spec.limits or not (per := spec.limits.per):
         return WHOLE
-    data = job.get("data")
-    value = data.get(per) if isinstance(data, dict) else None
+    value = data.get(per)
     with suppress(Exception):  # The run will fail with the cause.
         value = spec.arguments.value_of(per, data)
     plain = to_json(value)
@@ -33,52 +32,60 @@ def key_of(spec: Spec, job: Document) -> str:
     return f"{per}={hashlib.blake2b(text.encode(), digest_size=12).hexdigest()}"
 
 
-def bucket_of(name: str, limits: Limits, key: str) -> str:
-    assert limits.rate
-    return bucket_id("job", f"{key if limits.rate.per else WHOLE} {name}", limits.rate)
+def bucket_of(name: str, rate: Rate, key: str) -> str:
+    """The id of the token bucket that a job with this key takes its start from."""
+    return bucket_id("job", f"{key if rate.per else WHOLE} {name}", rate)
 
 
 class Capacity:
-    """One reading. Others may use up what it shows: the lock and the rate's gate decide."""
+    """One reading of a name's limits.
+
+    Other workers may use up what it shows. So it only guides the choice: the lock decides about a
+    place under `global_limit`, and the rate limiter decides about a start.
+    """
 
     def __init__(self, store: Store, name: str, limits: Limits, rate_limiter: RateLimiter) -> None:
         self._store = store
         self._name = name
         self._limits = limits
         self._rate_limiter = rate_limiter
-        self._taken: defaultdict[str, set[str]] = defaultdict(set)
-        self._permits: dict[str, int] = {}
+        self._places: defaultdict[str, set[str]] = defaultdict(set)
+        self._tokens: dict[str, int] = {}
         self.opens: dict[str, float] = {}
-        """For each key whose rate is used up, when it has room again."""
+        """For each key whose rate is used up, the Unix time when it has room again."""
 
     async def read(self) -> None:
+        """Read the places that are taken, and the rate of the whole name."""
         if self._limits.at_once:
-            self._taken = await limits.taken_slots(self._store, self._name)
-        await self.read_keys([WHOLE])
+            self._places = await stored.taken_places(self._store, self._name)
+        await self.read_rates([WHOLE])
 
-    async def read_keys(self, keys: Collection[str]) -> None:
+    async def read_rates(self, keys: Collection[str]) -> None:
+        """Call this before `room` for these keys."""
         if not (rate := self._limits.rate):
             return
-        new = [key for key in keys if key not in self._permits and bool(key) == bool(rate.per)]
-        if rate_limiter := {bucket_of(self._name, self._limits, key): key for key in new}:
-            for quota, bucket in (await limits.buckets(self._store, rate_limiter, rate)).items():
+        new = [key for key in keys if key not in self._tokens and bool(key) == bool(rate.per)]
+        if by_bucket := {bucket_of(self._name, rate, key): key for key in new}:
+            for id, bucket in (await stored.buckets(self._store, by_bucket, rate)).items():
                 available = bucket.available(self._rate_limiter.pace.horizon)
-                self._permits[rate_limiter[quota]] = available - self._rate_limiter.unserved(quota)
+                self._tokens[by_bucket[id]] = available - self._rate_limiter.unserved(id)
                 if not available:
-                    self.opens[rate_limiter[quota]] = bucket.opens
+                    self.opens[by_bucket[id]] = bucket.opens
 
-    def room(self, key: str, most: int) -> int:
+    def room(self, key: str, most: int = 1) -> int:
         limit = self._limits.at_once
-        slots = limit.n - len(self._taken[key]) if limit and bool(key) == bool(limit.per) else most
-        return int(max(min(most, slots, self._permits.get(key, math.inf)), 0))
+        places = (
+            limit.n - len(self._places[key]) if limit and bool(key) == bool(limit.per) else most
+        )
+        return int(max(min(most, places, self._tokens.get(key, math.inf)), 0))
 
     def take(self, key: str) -> str | None:
-        """Count one start, and name its slot."""
-        for one in {key, WHOLE} & self._permits.keys():
-            self._permits[one] -= 1
+        """Count one start, and return its place under `global_limit`."""
+        for one in {key, WHOLE} & self._tokens.keys():
+            self._tokens[one] -= 1
         if not (limit := self._limits.at_once):
             return None
         key = key if limit.per else WHOLE
-        slot = next(s for n in count() if (s := limits.slot(key, n)) not in self._taken[key])
-        self._taken[key].add(slot)
-        return slot
+        place = next(p for n in count() if (p := stored.place(key, n)) not in self._places[key])
+        self._places[key].add(place)
+        return place

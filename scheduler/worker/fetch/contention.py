@@ -1,59 +1,63 @@
-"""Keeps workers that compete from picking the same jobs.
+"""Keeps workers that compete for the same jobs from choosing the same ones.
 
-Once too many of its locks miss, a worker reserves its next jobs first, and goes past those that
-others have reserved. All still take from the head of the queue, so the order holds.
+All workers read the first due jobs, so all would try to lock the same ones, and only one would win
+each. Once a worker misses too many locks, it reserves its next jobs in a shared document before it
+locks them, and goes past the jobs that other workers have reserved.
 """
 
 import time
 from collections.abc import Mapping
 
+from scheduler.store import reservations
 from scheduler.store.fetch import Candidate
-from scheduler.store.reservations import reserve
 from scheduler.store.store import Store
 
 _SAMPLE = 8
 _ENOUGH_WON = 0.75
-_PRESENT_FOR = 2.0
+_LASTS = 2.0
+"""Seconds for which a worker goes on reserving after the last sign of other workers."""
 
 
 class Contention:
-    def __init__(self, store: Store, worker: str, purpose: str = "") -> None:
+    def __init__(self, store: Store, worker: str, label: str) -> None:
+        """`label` tells this reader's reservations from those of the worker's other readers."""
         self._store = store
         self._worker = worker
-        self._purpose = purpose
-        self._tried = self._won = self._round = self._lead = 0
+        self._label = label
+        self._tried = self._won = self._round = self._reserved = 0
         self._until = 0.0
 
     @property
-    def present(self) -> bool:
+    def active(self) -> bool:
         return time.monotonic() < self._until
 
     @property
-    def lead(self) -> int:
-        """How many jobs at the head of the queue are likely to be theirs."""
-        return self._lead if self.present else 0
+    def reserved(self) -> int:
+        """How many of the first due jobs other workers have probably reserved."""
+        return self._reserved if self.active else 0
 
-    def tally(self, tried: int, won: int) -> None:
+    def count(self, tried: int, won: int) -> None:
+        """Note how many locks were tried, and how many of them were won."""
         self._tried += tried
         self._won += won
         if self._tried >= _SAMPLE:
             if self._won < self._tried * _ENOUGH_WON:
-                self._until = time.monotonic() + _PRESENT_FOR
+                self._until = time.monotonic() + _LASTS
             self._tried = self._won = 0
 
-    async def share(
+    async def reserve(
         self, jobs: list[Candidate], rooms: Mapping[str, int], count: int
-    ) -> tuple[list[Candidate], list[Candidate]]:
-        """The free jobs, and the rivals'. The caller must lock the first `count` that have room."""
-        if len(jobs) < 2 or count < 1 or not self.present:
-            return jobs, []
-        # Two entries in turn, since a rival may have read the queue before the last round's locks.
+    ) -> list[Candidate]:
+        """The jobs that no other worker has. Lock the first `count` of them that have room."""
+        # For a single job, trying the lock is cheaper than reserving it.
+        if len(jobs) < 2 or count < 1 or not self.active:
+            return jobs
+        # The last round's reservation stays too, since another worker may have read the queue
+        # before that round's locks. So two entries are used in turn.
         self._round += 1
-        entry = f"{self._round % 2}{self._purpose}"
-        taken = await reserve(self._store, self._worker, entry, jobs, rooms, count)
-        self._lead = max(len(taken) + count, self._lead * 9 // 10)
+        entry = f"{self._round % 2}{self._label}"
+        taken = await reservations.reserve(self._store, self._worker, entry, jobs, rooms, count)
+        self._reserved = max(len(taken) + count, self._reserved * 9 // 10)
         if taken:
-            self._until = time.monotonic() + _PRESENT_FOR
-        return [job for job in jobs if job.id not in taken], [
-            job for job in jobs if job.id in taken
-        ]
+            self._until = time.monotonic() + _LASTS
+        return [job for job in jobs if job.id not in taken]

@@ -1,161 +1,126 @@
-"""Fills a worker's free slots with the best due jobs."""
+"""Fills a worker's free slots with the best due jobs, one round at a time."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping
+import time
+from collections.abc import Awaitable, Collection, Mapping
 from operator import itemgetter
+from typing import TypeVar
 
-from scheduler.errors import SchedulerError
 from scheduler.model.registry import Spec
-from scheduler.store.fetch import Candidate
-from scheduler.worker.execute.execution import Execution
-from scheduler.worker.execute.executor import Executor
-from scheduler.worker.fetch.claimer import Locker, Won
-from scheduler.worker.fetch.limited_source import Limiting
-from scheduler.worker.fetch.prefetch_source import Stocks
-from scheduler.worker.fetch.queue_source import Backlog, Source
-from scheduler.worker.fetch.slots import Slots
+from scheduler.worker.fetch.choose import choose
+from scheduler.worker.fetch.source import Parts
+from scheduler.worker.fetch.sources import Sources
 
-# Among rivals, this many slots fill sooner by a sorted lock each than by a read and a reservation.
-_FEW = 4
+T = TypeVar("T")
+
+# What was read earlier serves only while jobs start without a break. After a longer pause, a more
+# urgent job may have been added, and one more read costs little.
+_READS_LAST = 0.05
 
 
 class Dispatcher:
+    """Merges the offers of all sources. It does not know which kind of source a name has."""
+
     def __init__(
-        self,
-        backlog: Backlog,
-        locker: Locker,
-        slots: Slots,
-        executor: Executor,
-        *,
-        limiting: Limiting,
-        stocks: Stocks,
-        specs: Mapping[str, Spec],
-        defined: Mapping[str, Spec],
+        self, specs: Mapping[str, Spec], defined: Mapping[str, Spec], sources: Sources, parts: Parts
     ) -> None:
         """`specs` are the definitions that the worker runs just now, out of all `defined`."""
-        self._backlog = backlog
-        self._locker = locker
-        self._slots = slots
-        self._executor = executor
-        self._limiting = limiting
-        self._stocks = stocks
         self._specs = specs
         self._defined = defined
-        self._limited: dict[str, Source] = {}
-        self._batched: set[str] = set()
-        self._wakeup = asyncio.Event()
+        self._sources = sources
+        self._parts = parts
+        self._due: set[str] = set()
+        """The names that may have due jobs."""
         self._stopping = self._in_round = False
-        executor.on_room.append(self._wakeup.set)
+        self._last_start_at = 0.0
+        self.started = 0
+        """How many jobs it has started."""
+        self.caught_up_at = 0.0
+        """When it last found that a name had no more due jobs, on the monotonic clock."""
 
     @property
     def locking(self) -> bool:
-        return self._in_round or bool(self._stocks.filling)
-
-    def note_due(self, names: Iterable[str]) -> None:
-        for name in names:
-            if self._admits(name):
-                self._backlog.note([name])
-        self._wakeup.set()
-
-    def note_arrival(self, job: Candidate) -> None:
-        if self._admits(job.name):
-            self._backlog.note_job(job)
-            self._wakeup.set()
+        return self._in_round or any(source.busy for source in self._sources.values())
 
     def stop(self) -> None:
-        """Lock no more, and give back what has not started or a lock in flight still wins."""
+        """Lock no more. Give back what has not started, and what a lock under way still takes."""
         self._stopping = True
-        self._stocks.stop()
+        for source in self._sources.values():
+            source.stop()
 
     async def dispatch(self) -> None:
-        """Wait for a change, and start one round of jobs."""
-        await self._wakeup.wait()
-        self._wakeup.clear()
+        """Wait for news or a free slot, and run one round."""
+        await self._parts.wakeups.wait()
         self._in_round = True
         try:
-            await self._round()
+            await self._give_back_unconfirmed()
+            if not self._stopping:
+                self._read_news()
+                await self._start(await self._choose())
         except Exception:
-            self._wakeup.set()
+            self._parts.wakeups.wake()
             raise
         finally:
             self._in_round = False
 
-    def _admits(self, name: str) -> bool:
-        if spec := self._specs.get(name):
-            if spec.limits:
-                self._limited[name] = Source(self._limiting.admit, refills=False)
-            elif spec.batch_lock:
-                self._batched.add(name)
-        return spec is not None
+    async def _give_back_unconfirmed(self) -> None:
+        claimer, executor = self._parts.claimer, self._parts.executor
+        while claimer.unconfirmed:
+            for job in await claimer.recover():
+                executor.give_back(executor.hold(job, self._defined[job.name]))
 
-    async def _round(self) -> None:
-        while self._locker.doubts:
-            for run in self._hold(await self._locker.recover()):
-                self._executor.give_back(run)
-        if not self._stopping and await self._fill_slots():
-            self._wakeup.set()
-        self._stocks.top_up()
+    def _read_news(self) -> None:
+        news = self._parts.wakeups.take_news()
+        # If nothing else is due, a job that was just added can be locked without a read.
+        alone = len(news) == 1 and not self._due
+        paused = time.monotonic() - self._last_start_at > _READS_LAST
+        self._due.update(news)
+        for name in self._due if paused else news:
+            self._sources[name].invalidate(news[name] if alone else None)
 
-    async def _fill_slots(self) -> bool:
-        """Say whether another round may find more."""
-        stocked, slots = self._stocks.names(), self._slots.free
-        rooms = self._slots.rooms(self._backlog.lines, stocked) if slots else {}
-        if not (names := [name for name, room in rooms.items() if room.now]):
-            return False
-        few = min(slots, sum(room.now for room in rooms.values())) <= _FEW
-        if few and self._locker.competes(len(names)) and self._all_plain(rooms):
-            await self._let_the_server_choose(names)
-            return True
-        sources = self._limited | dict.fromkeys(stocked, Source(self._stocks.offer, refills=True))
-        chosen = await self._backlog.choose(rooms, slots, self._locker.obstacles.shunned, sources)
-        await self._lock_and_start(chosen, stocked)
-        return bool(chosen)
+    async def _choose(self) -> dict[str, int]:
+        """How many jobs to claim from each source that was chosen or has read jobs."""
+        slots, refilled = self._parts.slots.free, set[str]()
+        rooms = self._parts.slots.rooms(self._due) if slots else {}
+        while True:
+            offers = {name: self._sources[name].peek() for name in rooms}
+            counts, demand = choose(offers, rooms, slots)
+            if demand is None:
+                break
+            refilled.update(demand.names)
+            # A set, because sources that read together return the same awaitable.
+            _, error = await _together({self._sources[n].refill(demand) for n in demand.names})
+            if error:
+                raise error
+        if empty := [name for name, one in offers.items() if not (one.jobs or one.more_from)]:
+            self._due.difference_update(empty)
+            self.caught_up_at = time.monotonic()
+        return {name: count for name, count in counts.items() if count or name in refilled}
 
-    def _all_plain(self, names: Collection[str]) -> bool:
-        return self._batched.isdisjoint(names) and self._limited.keys().isdisjoint(names)
+    async def _start(self, counts: dict[str, int]) -> None:
+        locks = [lock for name, n in counts.items() for lock in self._sources[name].claim(n)]
+        if not locks:
+            return
+        results, error = await _together(locks)
+        claimed = [pair for result in results for pair in result]
+        if len(counts) > 1:
+            claimed.sort(key=itemgetter(0))
+        for job, execution in claimed:
+            if self._stopping or job.name not in self._specs:
+                self._parts.executor.give_back(execution)
+            else:
+                self._parts.executor.start(execution)
+        self.started += len(claimed)
+        self._last_start_at = time.monotonic()
+        self._parts.wakeups.wake()  # There may be more jobs, and a lock that missed left a slot.
+        if error:
+            raise error
 
-    async def _let_the_server_choose(self, names: list[str]) -> None:
-        self._backlog.note(names)  # What was read of them is out of date.
-        lines = {name: self._backlog.lines[name] for name in names}
-        if (won := await self._locker.lock_first(names)) == []:
-            self._backlog.drop(lines)
-        for run in self._hold(won or []):
-            self._start(run)
 
-    async def _lock_and_start(self, chosen: list[Candidate], stocked: set[str]) -> None:
-        ready = [(job, self._stocks.take(job)) for job in chosen if job.name in stocked]
-        unlocked = [job for job in chosen if job.name not in stocked]
-        steps = [*ready, *self._locker.send(unlocked, self._batched)]
-        failure = None
-        for first, step in sorted(steps, key=itemgetter(0)) if unlocked else ready:
-            if isinstance(step, Execution):
-                self._start(step)
-            elif step is not None:
-                try:
-                    won = await step
-                except SchedulerError as error:
-                    failure = error
-                    continue
-                for run in self._hold(won):
-                    self._start(run)
-                if first.name in self._batched:
-                    self._after_batch(first.name, bool(won))
-        if failure:
-            raise failure
-
-    def _after_batch(self, name: str, won: bool) -> None:
-        self._stocks.opened(name)
-        if not won:  # Another worker has probably taken the jobs that were read with these, too.
-            self._backlog.note([name])
-
-    def _hold(self, won: Won) -> list[Execution]:
-        # One whose name is a list is left: its lock expires, and the rescuer fails it.
-        return [
-            self._executor.hold(job, self._defined[job.name], at) for job, at in won if job.name
-        ]
-
-    def _start(self, run: Execution) -> None:
-        if self._stopping or run.job.name not in self._specs:
-            self._executor.give_back(run)
-        else:
-            self._executor.start(run)
+async def _together(calls: Collection[Awaitable[T]]) -> tuple[list[T], BaseException | None]:
+    """Await all calls at once. Return the results of those that worked, and the first error."""
+    if len(calls) == 1:  # This spares a task, which counts in a flood of tiny jobs.
+        return [await next(iter(calls))], None
+    outcomes = await asyncio.gather(*calls, return_exceptions=True)
+    results = [one for one in outcomes if not isinstance(one, BaseException)]
+    return results, next((one for one in outcomes if isinstance(one, BaseException)), None)

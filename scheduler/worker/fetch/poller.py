@@ -1,14 +1,14 @@
-"""Learns which names have due work. The poll is the guarantee; timers only make it sooner."""
+"""Asks the database at an interval which names have due jobs, and when the next ones are due."""
 
-import asyncio
-from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime, timedelta
+from collections.abc import Mapping
+from datetime import timedelta
 
 from scheduler.model.registry import Spec
 from scheduler.store import fetch
 from scheduler.store.store import Store
-
-_MAX_TIMERS = 1000
+from scheduler.worker.fetch.slots import Pauses
+from scheduler.worker.fetch.sources import Sources
+from scheduler.worker.fetch.wakeups import Wakeups
 
 
 class Poller:
@@ -17,37 +17,41 @@ class Poller:
         store: Store,
         specs: Mapping[str, Spec],
         interval: timedelta,
-        note_due: Callable[[Iterable[str]], None],
+        pauses: Pauses,
+        sources: Sources,
+        wakeups: Wakeups,
     ) -> None:
         self._store = store
         self._specs = specs
         self._interval = interval
-        self._note_due = note_due
-        self._timers: dict[tuple[str, datetime], asyncio.TimerHandle] = {}
+        self._pauses = pauses
+        self._sources = sources
+        self._wakeups = wakeups
 
     async def poll(self) -> None:
-        now = self._store.clock.now()
-        self._note_due(await fetch.due_names(self._store, now))
-        for job in await fetch.upcoming(self._store, list(self._specs), now, now + self._interval):
-            self.expect(job.name, job.due_at)
+        await self._pauses.refresh()
+        await self._report_due()
 
-    def expect(self, name: str, at: datetime) -> None:
-        """Look at `name` when `at` comes, unless a poll comes first."""
-        wait = at - self._store.clock.now()
-        if wait <= timedelta(0):
-            self._note_due([name])
-        elif (
-            wait <= self._interval * 2
-            and (name, at) not in self._timers
-            and len(self._timers) < _MAX_TIMERS
-        ):
-            loop = asyncio.get_running_loop()
-            self._timers[name, at] = loop.call_later(wait.total_seconds(), self._ring, name, at)
+    async def startable(self, within: float | None) -> list[str]:
+        """The names that are not paused, and whose limits may allow a start `within` seconds."""
+        await self._pauses.refresh()
+        return [
+            name
+            for name in list(self._specs)
+            if name not in self._pauses
+            and (within is None or not await self._sources[name].waits_longer_than(within))
+        ]
 
-    def close(self) -> None:
-        for timer in self._timers.values():
-            timer.cancel()
+    async def finds_due(self, names: list[str]) -> bool:
+        """Whether any job of these names is due. If so, the dispatcher is told."""
+        if found := await fetch.any_due(self._store, names):
+            await self._report_due()
+        return found
 
-    def _ring(self, name: str, at: datetime) -> None:
-        del self._timers[name, at]
-        self.expect(name, at)
+    async def _report_due(self) -> None:
+        store, now = self._store, self._store.clock.now()
+        self._wakeups.due(await fetch.due_names(store, now))
+        for job in await fetch.upcoming(store, list(self._specs), now, now + self._interval):
+            self._wakeups.due_at(job.name, job.due_at)
+        for name in list(self._specs):
+            await self._sources[name].poll()

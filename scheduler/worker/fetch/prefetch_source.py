@@ -1,215 +1,190 @@
-"""Jobs of one `batch_lock` name that are locked ahead of a free slot.
+"""The source for `batch_lock`: it locks many jobs in one write, and before slots are free for them.
 
-A stock holds only as many jobs as have just run quickly, so a name with slow jobs has none.
+It prefetches only as many jobs as have just run quickly. So a name with slow jobs prefetches none,
+and leaves them to workers that have room. While nothing is prefetched, it is a queue source that
+locks the jobs for the free slots in one write.
 """
 
 import asyncio
 import time
-from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Iterable
 from datetime import timedelta
 from functools import partial
-from itertools import islice
-from operator import itemgetter
+from itertools import takewhile
 
 from bson import ObjectId
 
 from scheduler.model.registry import Spec
-from scheduler.store import fetch, renew
-from scheduler.store.fetch import FIRST, Candidate, candidate
+from scheduler.model.retry import UNSTOCKED_LOSSES
+from scheduler.store import renew
+from scheduler.store.fetch import Candidate
 from scheduler.store.release import Released
-from scheduler.store.store import Store
 from scheduler.worker.execute.execution import Execution
-from scheduler.worker.execute.executor import Executor
-from scheduler.worker.fetch.claimer import Locker, Won
-from scheduler.worker.fetch.contention import Contention
-from scheduler.worker.fetch.queue_source import Bookmark
-from scheduler.worker.fetch.slots import Slots
-from scheduler.worker.loops import Loops
+from scheduler.worker.fetch.choose import Demand, Offer
+from scheduler.worker.fetch.queue_source import QueueReader, QueueSource
+from scheduler.worker.fetch.source import Claimed, Parts, Source
 
-QUICK = 0.1
-"""Seconds: a run that counts as quick, and the window in which such runs are counted."""
-_FEWEST = 10
+QUICK = timedelta(seconds=0.1)
+"""A run that takes less than this is quick. Such runs are counted in windows of this length."""
+_MIN_BATCH = 10
 _MAX_BATCH = 5000
-_MAX_WAIT = 0.5
-# Before the next jobs start, the stock is checked for edits if it has stood still or not been
-# checked for this long.
-_PAUSE = 0.002
+MAX_WAIT = 0.5
+"""Seconds after which prefetched jobs that have not started are given back."""
+# Before the next jobs start, the prefetched ones are checked for edits: if no job has started for
+# the first of these times, or if the last check is older than the second.
+CHECK_AFTER_PAUSE = 0.002
 _CHECK_EVERY = 0.05
 
 
-class Stock:
-    def __init__(
-        self,
-        spec: Spec,
-        store: Store,
-        locker: Locker,
-        executor: Executor,
-        bookmark: Bookmark,
-        rivals: Contention,
-    ) -> None:
-        self._spec = spec
-        self._store = store
-        self._locker = locker
-        self._executor = executor
-        self._bookmark = bookmark
-        self._rivals = rivals
-        self.runs: deque[tuple[Candidate, Execution]] = deque()
-        self._sorted = True
-        self._overdue = False
-        self._quick = self._quick_before = 0
-        self._window = self._moved_at = self._checked_at = 0.0
+class PrefetchSource(Source):
+    def __init__(self, spec: Spec, parts: Parts, reader: QueueReader) -> None:
+        super().__init__(spec, parts)
+        self._queue = QueueSource(spec, parts, reader)
+        self._jobs: list[Candidate] = []
+        """The prefetched jobs, in order."""
+        self._executions: dict[ObjectId, Execution] = {}
+        self._quick_runs = _RecentCount(QUICK.total_seconds())
+        self._taken_at = self._checked_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
-        self.dry = False
-        """Whether the last filling fell short. Then jobs are locked only for free slots."""
+        self._prefetching = self._stopped = False
+        # What happened while a prefetch was under way, to be dealt with when it ends.
+        self._invalidated = self._gave_back = False
 
-    def ran_quickly(self) -> None:
-        self._quick += 1
+    @property
+    def busy(self) -> bool:
+        return self._prefetching
 
-    def wanted(self, locks_left: int) -> int:
-        """How many to lock now: none until a batch is worth its round trips."""
-        if (age := time.monotonic() - self._window) > QUICK:
-            self._quick_before, self._quick = self._quick if age < 3 * QUICK else 0, 0
-            self._window += age
-        target = min(self._quick + self._quick_before, self._spec.lock_limit)
-        # A quarter, so that one batch is locked while others run and have their outcomes stored.
-        wanted = min(target - len(self.runs), locks_left, self._spec.lock_limit // 4, _MAX_BATCH)
-        worthwhile = wanted >= max(min(target // 6, _MAX_BATCH), _FEWEST)
-        return wanted if worthwhile and not self.dry and self._locker.unhindered else 0
+    def invalidate(self, only: Candidate | None = None) -> None:
+        self._invalidated = self._prefetching
+        if not self._prefetching:
+            self._queue.invalidate(only)
 
-    async def fill(self, count: int) -> None:
-        self.dry, self._overdue = True, False
-        name, limit = self._spec.name, count + self._rivals.lead
-        found = await fetch.candidates(self._store, [name], limit, self._bookmark.floor())
-        named = [job for job in found if job.name == name]  # A hand-written name may be a list.
-        free, theirs = await self._rivals.share(named, {name: count}, count)
-        if ours := free[:count]:
-            self._bookmark.move(min([ours[-1], *theirs[:1]]))
-            self._add(won := await self._locker.lock_batch(ours, ahead=True))
-            if len(won) < len(ours) and await fetch.any_queued(self._store, [j.id for j in ours]):
-                return  # What was left out has to be locked for a free slot.
-            self._rivals.tally(len(ours), len(won))
-        self.dry = len(found) < limit or not named or self._overdue
+    def peek(self) -> Offer:
+        unlocked = self._queue.peek()
+        if not (self._jobs or self._prefetching):
+            return unlocked
+        more = self._prefetching or unlocked.jobs or unlocked.more_from
+        return Offer(self._jobs, self._queue.cursor.position if more else None, locked=True)
 
-    def _add(self, won: Won) -> None:
-        new = [
-            (candidate(job.document), self._executor.hold(job, self._spec, at)) for job, at in won
-        ]
-        if new and self.runs:
-            self._sorted &= self.runs[-1][0] < new[0][0]
-        elif new:
-            self._moved_at = self._checked_at = time.monotonic()
-        self.runs += new
-        self._watch()
+    def refill(self, demand: Demand) -> Awaitable[None]:
+        return self._queue.refill(demand)
 
-    async def offer(self, room: int) -> list[Candidate]:
-        if not self._sorted:
-            self.runs, self._sorted = deque(sorted(self.runs, key=itemgetter(0))), True
-        now = time.monotonic()
-        if self.runs and (now - self._moved_at > _PAUSE or now - self._checked_at > _CHECK_EVERY):
-            self._checked_at = now
-            await self._drop_edited()
-        return [job for job, _ in islice(self.runs, room)]
-
-    def take(self, job: Candidate) -> Execution | None:
-        if not self.runs or self.runs[0][0] is not job:
-            return None
-        self._moved_at = time.monotonic()
-        return self.runs.popleft()[1]
-
-    def give_back(self) -> None:
-        """All of it, and what a filling under way brings, so that no later job goes ahead."""
-        self._overdue = self.dry = True
-        self._bookmark.move(FIRST)
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
-        while self.runs:
-            self._executor.give_back(self.runs.popleft()[1])
-
-    async def _drop_edited(self) -> None:
-        """Give back the jobs that have changed: a cancel or a new time then takes effect."""
-        if revs := await renew.revisions(self._store.jobs, [run.job for _, run in self.runs]):
-            for job, run in list(self.runs):
-                if revs.get(job.id) not in (None, run.job.document.get("rev")):
-                    self.runs.remove((job, run))
-                    self._executor.give_back(run)
-
-    def _watch(self) -> None:
-        """Jobs that wait too long go back, for workers that have room."""
-        if self._timer:
-            self._timer.cancel()
-        self._timer = None
-        if self.runs:
-            left = min(run.lease.taken for _, run in self.runs) + _MAX_WAIT - time.monotonic()
-            if left > 0 and not self._overdue:
-                self._timer = asyncio.get_running_loop().call_later(left, self._watch)
-            else:
-                self.give_back()
-
-
-_QUICK = timedelta(seconds=QUICK)
-
-
-class Stocks:
-    def __init__(
-        self,
-        specs: Mapping[str, Spec],
-        slots: Slots,
-        loops: Loops,
-        make: Callable[[Spec], Stock],
-        filled: Callable[[list[str]], None],
-    ) -> None:
-        self._specs = specs
-        self._slots = slots
-        self._loops = loops
-        self._make = make
-        self._filled = filled
-        self._stocks: dict[str, Stock] = {}
-        self.filling: dict[str, asyncio.Task[bool]] = {}
-        self._stopped = False
-
-    def names(self) -> set[str]:
-        """Those whose next jobs come from a stock."""
-        return {name for name, stock in self._stocks.items() if stock.runs or name in self.filling}
-
-    async def offer(self, name: str, room: int, _: Collection[ObjectId]) -> list[Candidate]:
-        stock = self._stocks[name]
-        if not stock.runs and name in self.filling:
-            await asyncio.wait([self.filling[name]], timeout=QUICK)
-        return await stock.offer(room)
-
-    def take(self, job: Candidate) -> Execution | None:
-        return self._stocks[job.name].take(job)
-
-    def opened(self, name: str) -> None:
-        """Jobs of this name were locked for free slots, so there may be more."""
-        if name not in self._stocks and name in self._specs:
-            self._stocks[name] = self._make(self._specs[name])
-        if stock := self._stocks.get(name):
-            stock.dry = False
+    def claim(self, count: int) -> list[Awaitable[Claimed]]:
+        if not self._jobs:
+            return [self._then_prefetch(lock) for lock in self._queue.claim(count)]
+        taken = [(job, self._executions.pop(job.id)) for job in self._jobs[:count]]
+        del self._jobs[:count]
+        return [self._then_prefetch(self._without_edited(taken))]
 
     def released(self, released: Released) -> None:
-        stock, report = self._stocks.get(released.job.name), released.report
-        if stock and report.started_at and report.finished_at - report.started_at < _QUICK:
-            stock.ran_quickly()
-
-    def top_up(self) -> None:
-        for name, stock in self._stocks.items():
-            if name in self.filling or self._stopped:
-                continue
-            if count := stock.wanted(self._slots.locks_left(name)):
-                fill: Callable[[], Awaitable[None]] = partial(stock.fill, count)
-                self.filling[name] = task = asyncio.create_task(self._loops.attempt(fill))
-                task.add_done_callback(partial(self._done, name))
+        report = released.report
+        if report.started_at and report.finished_at - report.started_at < QUICK:
+            self._quick_runs.add()
 
     def stop(self) -> None:
         self._stopped = True
-        for stock in self._stocks.values():
-            stock.give_back()
+        self._give_back_all()
 
-    def _done(self, name: str, _: object) -> None:
-        del self.filling[name]
-        if self._stopped:
-            self.stop()
-        self._filled([name])
+    async def _without_edited(self, taken: Claimed) -> Claimed:
+        """Give back the jobs that were edited since their lock, so that the edit takes effect."""
+        now = time.monotonic()
+        paused, self._taken_at = now - self._taken_at > CHECK_AFTER_PAUSE, now
+        if not paused and now - self._checked_at < _CHECK_EVERY:
+            return taken
+        executions = [*(execution for _, execution in taken), *self._executions.values()]
+        edited = {job.id for job, _ in taken}  # If the check fails, these must not start.
+        try:
+            edited = await renew.edited(self._parts.store.jobs, [one.job for one in executions])
+        finally:
+            self._give_back(edited)
+            for job, execution in taken:
+                if job.id in edited:
+                    self._parts.executor.give_back(execution)
+        self._checked_at, self._taken_at = now, time.monotonic()
+        return [(job, execution) for job, execution in taken if job.id not in edited]
+
+    async def _then_prefetch(self, lock: Awaitable[Claimed]) -> Claimed:
+        claimed = await lock
+        unlocked = self._queue.peek()
+        may_begin = not (self._prefetching or self._stopped)
+        if may_begin and (unlocked.jobs or unlocked.more_from) and (count := self._wanted()):
+            self._prefetching, self._gave_back = True, False
+            self._parts.loops.once(partial(self._prefetch, count))
+        return claimed
+
+    def _wanted(self) -> int:
+        """How many jobs to prefetch now. It is 0 until a batch is worth its round trips."""
+        lock_limit = self._spec.lock_limit
+        target = min(self._quick_runs.total(), lock_limit)
+        locks_left = self._parts.slots.locks_left(self.name)
+        # A quarter of the limit, so that one batch is locked while others run and are stored.
+        wanted = min(target - len(self._jobs), locks_left, lock_limit // 4, _MAX_BATCH)
+        return wanted if wanted >= max(min(target // 6, _MAX_BATCH), _MIN_BATCH) else 0
+
+    async def _prefetch(self, count: int) -> None:
+        try:
+            known, more_from, _ = self._queue.peek()
+            if more_from and (missing := count - len(known)) > 0:
+                await self._queue.refill(Demand([self.name], missing, {self.name: missing}))
+            # A possible poison job is not prefetched: it could lose a lock without having run.
+            jobs = self._queue.peek().jobs[:count]
+            safe = list(takewhile(lambda job: job.losses < UNSTOCKED_LOSSES, jobs))
+            for lock in self._queue.claim(len(safe)):
+                self._add(await lock)
+        finally:
+            self._prefetching = False
+            if self._invalidated:
+                self.invalidate()
+            if self._gave_back:  # Or these later jobs would overtake those that went back.
+                self._give_back_all()
+            self._parts.wakeups.wake()
+
+    def _add(self, claimed: Claimed) -> None:
+        if not claimed:
+            return
+        if not self._jobs:
+            self._taken_at = self._checked_at = time.monotonic()
+        overtakes = self._jobs and claimed[0][0] < self._jobs[-1]
+        self._jobs += [job for job, _ in claimed]
+        self._executions.update((job.id, execution) for job, execution in claimed)
+        if overtakes:
+            self._jobs.sort()
+        if not self._timer:
+            self._check_wait()
+
+    def _check_wait(self) -> None:
+        self._timer = None
+        if self._executions:
+            oldest = next(iter(self._executions.values()))
+            if (left := oldest.lease.taken + MAX_WAIT - time.monotonic()) > 0:
+                self._timer = asyncio.get_running_loop().call_later(left, self._check_wait)
+            else:
+                self._give_back_all()
+
+    def _give_back_all(self) -> None:
+        self._gave_back = True
+        self._give_back(list(self._executions))
+
+    def _give_back(self, ids: Iterable[ObjectId]) -> None:
+        if executions := [self._executions.pop(id) for id in ids if id in self._executions]:
+            self._jobs = [job for job in self._jobs if job.id in self._executions]
+            for execution in executions:
+                self._parts.executor.give_back(execution)
+
+
+class _RecentCount:
+    """Counts events in the current window of time and in the one before it."""
+
+    def __init__(self, window: float) -> None:
+        self._window = window
+        self._began_at = 0.0
+        self._current = self._before = 0
+
+    def add(self) -> None:
+        self._current += 1
+
+    def total(self) -> int:
+        if (age := time.monotonic() - self._began_at) > self._window:
+            self._before = self._current if age < 3 * self._window else 0
+            self._began_at, self._current = self._began_at + age, 0
+        return self._current + self._before

@@ -1,205 +1,128 @@
-"""The due jobs that a worker has seen, and which of them come next."""
+"""The usual source: a name's first due jobs, each locked by its own `findAndModify`.
 
-import heapq
-import time
-from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+A `findAndModify` that sorts would find the next job by itself, but several at once collide on the
+first job. So the ids are read first and then locked all at once, and the writes share one flush of
+the server's journal.
+"""
 
-from bson import ObjectId
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Sequence
 
+from scheduler.model.registry import Spec
 from scheduler.store import fetch
-from scheduler.store.fetch import FIRST, Candidate
+from scheduler.store.fetch import FIRST, Candidate, Cursor
 from scheduler.store.query import chunks
 from scheduler.store.store import Store
+from scheduler.worker.fetch.choose import Demand, Offer
 from scheduler.worker.fetch.contention import Contention
-from scheduler.worker.fetch.slots import Room
-
-
-class Bookmark:
-    """It lapses regularly, because a job can turn up ahead of it."""
-
-    def __init__(self, lifetime: float) -> None:
-        self._lifetime = lifetime
-        self._place = FIRST
-        self._until = 0.0
-
-    def floor(self) -> Candidate:
-        if (now := time.monotonic()) >= self._until:
-            self._place, self._until = FIRST, now + self._lifetime
-        return self._place
-
-    def move(self, place: Candidate) -> None:
-        self._place = place
-
+from scheduler.worker.fetch.source import Claimed, Parts, Source
 
 _MAX_READ_AHEAD = 500
-# Only a flood is served from what was read before. After a pause, the worker looks again.
-_FRESH_FOR = 0.05
 
 
-class Source(NamedTuple):
-    """Where a name's next jobs come from, if not from the head of the queue."""
+class QueueSource(Source):
+    def __init__(self, spec: Spec, parts: Parts, reader: "QueueReader") -> None:
+        super().__init__(spec, parts)
+        self._reader = reader
+        self.cursor = Cursor()
+        self.offer = Offer([], FIRST)
 
-    offer: Callable[[str, int, Collection[ObjectId]], Awaitable[list[Candidate]]]
-    """Up to so many of a name's jobs, but for some ids. An offer is good for one round."""
-    refills: bool
-    """Whether more may follow in a moment, when it offers too few."""
+    def invalidate(self, only: Candidate | None = None) -> None:
+        self.cursor.reset()
+        self.offer = Offer([only], None) if only else Offer([], FIRST)
+
+    def peek(self) -> Offer:
+        return self.offer
+
+    def refill(self, demand: Demand) -> Awaitable[None]:
+        return self._reader.read(self, demand)
+
+    def claim(self, count: int) -> list[Awaitable[Claimed]]:
+        jobs, more_from, _ = self.offer
+        self.offer = Offer(jobs[count:], more_from)
+        self._reader.claimed += count
+        if self._reader.contention.active:  # Other workers will lock the rest first.
+            self._read_again()
+        elif count == len(jobs) and more_from is None:  # More may have been added meanwhile.
+            self.invalidate()
+        size = max(count, 1) if self._spec.batch_lock else 1
+        return [self._lock_and_count(some) for some in chunks(jobs[:count], size)]
+
+    async def _lock_and_count(self, jobs: Sequence[Candidate]) -> Claimed:
+        won: Claimed = []
+        try:
+            won = await self._lock(jobs)
+        finally:
+            if len(won) < len(jobs):
+                self._read_again()
+        self._reader.contention.count(len(jobs), len(won))
+        return won
+
+    def _read_again(self) -> None:
+        self.offer = Offer([], self.cursor.position)
 
 
-class Line:
-    """One name's due jobs, as far as they have been read."""
+class QueueReader:
+    """Reads for all the sources that ask in one round together, so many names cost few queries."""
 
-    __slots__ = ("complete", "horizon", "passed", "seen")
-
-    def __init__(self) -> None:
-        self.seen: deque[Candidate] = deque()
-        self.horizon = FIRST
-        """Any job of this name that is not in `seen` comes after this one."""
-        self.complete = False
-        self.passed: Candidate | None = None
-        """The first that was left to a rival. The next round looks whether it was taken."""
-
-    @property
-    def unread(self) -> bool:
-        return not self.seen and not self.complete
-
-    def forget(self) -> None:
-        """Keep only its place in the order."""
-        if self.seen:
-            self.horizon, self.complete = self.seen[0]._replace(ticket=None), False
-            self.seen.clear()
-        if self.passed:
-            self.horizon, self.complete, self.passed = min(self.horizon, self.passed), False, None
-
-    def place(self) -> tuple[Candidate, bool]:
-        return (self.seen[0], False) if self.seen else (self.horizon, True)
-
-
-class Backlog:
-    def __init__(self, store: Store, rivals: Contention) -> None:
+    def __init__(self, store: Store, contention: Contention) -> None:
         self._store = store
-        self._rivals = rivals
-        self.lines: dict[str, Line] = {}
-        """The names that may have due work."""
-        self.ran_dry_at = 0.0
-        self._taken = 0
-        self._last_used = 0.0
+        self._asking: list[QueueSource] = []
+        self._reading: Awaitable[None]
+        self.contention = contention
+        self.claimed = 0
+        """How many jobs were claimed since the last read."""
 
-    def note(self, names: Iterable[str]) -> None:
-        """Have these names read afresh. A read in flight keeps its old lines, so none is lost."""
-        for name in names:
-            self.lines[name] = Line()
+    def read(self, source: QueueSource, demand: Demand) -> Awaitable[None]:
+        """Replace the source's offer. The query is sent once the caller awaits."""
+        if not self._asking:
+            self._reading = asyncio.create_task(self._read_all(demand))
+        self._asking.append(source)
+        return self._reading
 
-    def note_job(self, job: Candidate) -> None:
-        """A job was just added. If no other work is known, it can be locked without a read."""
-        alone = not self.lines
-        self.note([job.name])
-        if alone:
-            self.lines[job.name].seen.append(job)
-            self.lines[job.name].complete = True
-            self._taken, self._last_used = 0, time.monotonic()
+    async def _read_all(self, demand: Demand) -> None:
+        asking, self._asking = self._asking, []
+        # The reads double while their jobs are used up, so a flood needs few, and a trickle none
+        # that are wasted. Under contention, other workers would lock the jobs first.
+        ahead = 0 if self.contention.active else min(2 * self.claimed, _MAX_READ_AHEAD)
+        self.claimed = 0
+        for some in chunks(asking):
+            await self._read({source.name: source for source in some}, demand, ahead)
 
-    def drop(self, lines: dict[str, Line]) -> None:
-        """Forget names that have nothing due, unless they were noted again since."""
-        for name, line in lines.items():
-            if self.lines.get(name) is line:
-                del self.lines[name]
-                self.ran_dry_at = time.monotonic()
-
-    async def choose(
-        self,
-        rooms: dict[str, Room],
-        slots: int,
-        shunned: Collection[ObjectId],
-        sources: Mapping[str, Source],
-    ) -> list[Candidate]:
-        """The best `slots` jobs in order, with no more of a name than it has room for.
-
-        A name that waits only for a write keeps its slots free of the jobs that come after it.
-        """
-        if time.monotonic() - self._last_used > _FRESH_FOR:
-            self.note(list(self.lines))
-            self._taken = 0
-        lines = {name: self.lines[name] for name in rooms}
-        contested = self._rivals.present
-        for name, line in lines.items():
-            # What was read is soon a rival's. A lone job is quicker to try than to reserve.
-            lone = len(line.seen) <= 1 and line.complete
-            if name in sources or line.passed or (contested and not lone):
-                line.forget()
-        chosen: list[Candidate] = []
-        heap = [(line.place(), name) for name, line in lines.items()]
-        heapq.heapify(heap)
-        while heap and len(chosen) < slots:
-            name = heap[0][1]
-            line, room, source = lines[name], rooms[name], sources.get(name)
-            if line.complete and not line.seen:
-                slots -= room.soon if source and source.refills else 0
-                heapq.heappop(heap)
-            elif not room.now:
-                slots -= room.soon
-                heapq.heappop(heap)
-            elif line.seen:
-                chosen.append(line.seen.popleft())
-                room.now -= 1
-                room.soon -= 1
-                if line.complete and not line.seen:
-                    self.note([name])  # More may have come meanwhile: look once more, next round.
-                else:
-                    heapq.heapreplace(heap, (line.place(), name))
-            elif source:
-                line.seen += await source.offer(name, min(room.now, slots - len(chosen)), shunned)
-                line.complete = True
-                if line.seen:
-                    heapq.heapreplace(heap, (line.place(), name))
-                elif not source.refills:
-                    self.drop({name: line})
-            else:
-                unread = [
-                    n for _, n in heap if lines[n].unread and rooms[n].now and n not in sources
-                ]
-                skip = {*shunned, *(job.id for job in chosen)}
-                left = slots - len(chosen)
-                for some in chunks(unread):
-                    # Reserve no more than these names get for sure, or rivals would skip in vain.
-                    sure = left - sum(rooms[n].soon for n in {n for _, n in heap}.difference(some))
-                    await self._read({name: lines[name] for name in some}, rooms, left, sure, skip)
-                heap = [(lines[name].place(), name) for _, name in heap]
-                heapq.heapify(heap)
-        self._taken += len(chosen)
-        self._last_used = time.monotonic()
-        return chosen
-
-    async def _read(
-        self,
-        lines: dict[str, Line],
-        rooms: dict[str, Room],
-        slots: int,
-        sure: int,
-        skip: set[ObjectId],
-    ) -> None:
-        room = {name: rooms[name].now for name in lines}
-        slots = min(slots, sum(room.values()))
-        if self._rivals.present:
-            limit = slots + 1 + self._rivals.lead + len(skip)
-        else:
-            limit = max(slots + 1, min(self._taken, _MAX_READ_AHEAD)) + len(skip)
-        floor = min(line.horizon for line in lines.values())
+    async def _read(self, sources: dict[str, QueueSource], demand: Demand, ahead: int) -> None:
+        # The demand comes on top of the jobs that are on offer, and those are read again.
+        offered = sum(len(source.offer.jobs) for source in sources.values())
+        rooms = {name: demand.rooms[name] + len(one.offer.jobs) for name, one in sources.items()}
+        wanted = min(demand.slots + offered, sum(rooms.values()))
+        # Reserve only jobs that are sure to get a slot, or other workers would skip them in vain.
+        others = sum(room for name, room in demand.rooms.items() if name not in sources)
+        certain = min(wanted, demand.slots + offered - others)
+        held = self._store.skip_locked.skipped
+        # One more than is wanted shows whether the queue ends there.
+        limit = max(wanted + 1 + self.contention.reserved, ahead) + len(held)
+        start = min(source.cursor.position for source in sources.values())
         while True:
-            found: Sequence[Candidate] = await fetch.candidates(
-                self._store, list(lines), limit, floor
-            )
-            usable = [job for job in found if job.id not in skip and job.name in lines]
-            usable, theirs = await self._rivals.share(usable, room, min(slots, sure))
-            if usable or len(found) < limit:
+            rows = await fetch.first_due(self._store, list(sources), limit, start)
+            found = [fetch.candidate(row) for row in rows]
+            # A hand-written document may have a list as its name.
+            ours = [job for job in found if job.name in sources and job.id not in held]
+            free = await self.contention.reserve(ours, rooms, certain)
+            if len(free) > offered or len(found) < limit:
                 break
-            limit *= 2  # Rivals' jobs, or hand-written ones whose name is a list, filled the page.
-        for job in usable:
-            lines[job.name].seen.append(job)
-        for job in theirs:
-            lines[job.name].passed = lines[job.name].passed or job
-        for line in lines.values():
-            line.complete = len(found) < limit
-            line.horizon = found[-1] if found else FIRST
-        self.drop({name: line for name, line in lines.items() if line.complete and not line.seen})
+            limit *= 2
+        _hand_out(sources, found, free, is_all=len(found) < limit)
+
+
+def _hand_out(
+    sources: dict[str, QueueSource], found: list[Candidate], free: list[Candidate], is_all: bool
+) -> None:
+    last = found[-1] if found else FIRST
+    # A cursor stays at its name's first job, also if that was left to another worker.
+    firsts = {job.name: job for job in reversed(found)}
+    by_name: defaultdict[str, list[Candidate]] = defaultdict(list)
+    for job in free:
+        by_name[job.name].append(job)
+    for name, source in sources.items():
+        source.cursor.position = firsts.get(name, last)
+        source.offer = Offer(by_name[name], None if is_all else last)

@@ -6,6 +6,7 @@ from bson import ObjectId
 
 from scheduler import current_job
 from scheduler.store import fetch, reservations
+from scheduler.store.mongo.driver import step
 from scheduler.worker.fetch.contention import Contention
 from tests.support.waiting import drain, until
 
@@ -13,14 +14,19 @@ from tests.support.waiting import drain, until
 @pytest.fixture
 def contested(monkeypatch):
     """Workers reserve in every round, and no reservation lapses."""
-    monkeypatch.setattr(reservations, "_LIFETIME_MS", 60_000)
-    monkeypatch.setattr(Contention, "present", True)
-    monkeypatch.setattr("scheduler.worker.fetch.dispatcher._FEW", 0)
+    monkeypatch.setattr(reservations, "LIFETIME_MS", 60_000)
+    monkeypatch.setattr(Contention, "active", True)
+
+
+def reserve_for_another(store, positions):
+    jobs = [fetch.candidate(row) for row in step(fetch.first_due(store, ["note"], 600))]
+    theirs = [jobs[n] for n in positions]
+    step(reservations.reserve(store, "other", "", theirs, {"note": len(theirs)}, len(theirs)))
 
 
 @pytest.mark.parametrize("batch_lock", [False, True])
-async def test_a_worker_goes_past_a_rivals_jobs_until_the_reservation_ends(
-    app, db, contested, batch_lock
+async def test_a_worker_goes_past_another_workers_jobs_until_the_reservation_ends(
+    app, db, store, contested, batch_lock
 ):
     started = []
 
@@ -29,9 +35,7 @@ async def test_a_worker_goes_past_a_rivals_jobs_until_the_reservation_ends(
         started.append(n)
 
     await note.push({"n": n} for n in range(600))
-    store = await app._runtime.connections.store(blocking=False)
-    jobs = await fetch.candidates(store, ["note"], 600)
-    await reservations.reserve(store, "rival", "", jobs[:25] + jobs[500:505], {"note": 30}, 30)
+    reserve_for_another(store, [*range(25), *range(500, 505)])
     async with app.worker() as worker:
         await until(lambda: len(started) >= 570)
         assert started == [*range(25, 500), *range(505, 600)]
@@ -60,7 +64,9 @@ async def test_a_worker_alone_reserves_nothing(app, db):
     assert "jobs_reservations" not in db.list_collection_names()
 
 
-async def test_a_job_that_a_rival_did_not_take_comes_next_with_no_poll(make_app, db, contested):
+async def test_a_job_that_another_worker_did_not_take_comes_next_with_no_poll(
+    make_app, db, store, contested
+):
     app, started, gate = make_app(process_every="1 hour"), [], asyncio.Semaphore(0)
 
     @app.job(concurrency=2)
@@ -69,9 +75,7 @@ async def test_a_job_that_a_rival_did_not_take_comes_next_with_no_poll(make_app,
         await gate.acquire()
 
     await note.push({"n": n} for n in range(50))
-    store = await app._runtime.connections.store(blocking=False)
-    jobs = await fetch.candidates(store, ["note"], 2)
-    await reservations.reserve(store, "rival", "", jobs, {"note": 2}, 2)
+    reserve_for_another(store, range(2))
     async with app.worker():
         await until(lambda: len(started) == 2)
         db.jobs_reservations.delete_many({})

@@ -244,25 +244,42 @@ async def test_a_permit_that_came_too_late_is_not_wasted(app, monkeypatch):
     assert delays == []
 
 
-async def test_a_ledger_that_cannot_be_written_is_reported(app, db, caplog):
-    db.create_collection("jobs_rates", validator={"never": True})
+async def test_a_token_bucket_that_cannot_be_written_is_reported(app, db, caplog):
     app.job("fetch", rate_limit=Rate(1, 1))(lambda: None)
-    job = await app.now("fetch")
     async with app.worker():
+        db.create_collection("jobs_rates", validator={"never": True})
+        job = await app.now("fetch")
         await until(lambda: "MongoDB refused" in caplog.text)
         db.command("collMod", "jobs_rates", validator={})
         await reaches(app, job, "succeeded")
 
 
-async def test_a_job_goes_back_if_an_earlier_one_of_its_key_turns_up(app, held, monkeypatch):
+@pytest.mark.parametrize("older", [0, 50])
+async def test_a_job_goes_back_if_an_earlier_one_of_its_key_turns_up(
+    app, db, held, monkeypatch, older
+):
+    others = await held.push({"n": -1, "account": 100 + n} for n in range(older))
+    held.gates[-1].set()
     first, _ = await held.now(0), await held.now(1)
+    for id in others:
+        await app.disable(id=id)
     await app.disable(id=first.id)
     lock = locks.lock_one
 
     async def overtaken(*args):
-        await app.enable(id=first.id)
+        db.jobs.update_many({}, {"$unset": {"disabled": 1}})
         return await lock(*args)
 
     monkeypatch.setattr(locks, "lock_one", overtaken)
     async with app.worker():
-        assert await until(lambda: held.started) == [0]
+        assert await until(lambda: [n for n in held.started if n >= 0]) == [0]
+
+
+@pytest.mark.parametrize("limit", [1, Limit(2, per="key")], ids=str)
+async def test_a_job_that_a_transaction_holds_takes_no_place_under_a_limit(app, mongo, limit):
+    work = app.job("work", global_limit=limit)(lambda key: None)
+    first, *_ = await work.push([{"key": 1}] * 4)
+    with mongo.start_session() as session, session.start_transaction():
+        app.sync.disable(id=first, session=session)
+        async with app.worker():
+            await until(lambda: app.sync.count(state="succeeded") == 3)

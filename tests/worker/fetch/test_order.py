@@ -56,10 +56,9 @@ async def test_a_high_priority_job_takes_the_next_slot_of_a_full_worker(make_app
         started.append("urgent")
 
     await bulk.push([{}] * 50)
-    async with app.worker() as worker:
+    async with app.worker():
         await until(lambda: len(started) == 2)
-        await make_app().now("urgent")
-        await until(lambda: "urgent" in worker._launcher.dispatcher._backlog.lines)  # One poll.
+        await urgent.now()
         gate.release()
         await until(lambda: len(started) > 2)
     assert started[2] == "urgent"

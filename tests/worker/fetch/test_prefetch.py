@@ -1,5 +1,6 @@
 import asyncio
 import signal
+from datetime import timedelta
 
 import pytest
 
@@ -44,37 +45,44 @@ async def test_competing_workers_run_each_job_of_a_flood_once(app):
     assert sorted(ran) == list(range(3000))
 
 
+def prefetched(worker):
+    return [one.job for one in worker.held if one not in worker.runs and one.report is None]
+
+
 @pytest.fixture
 async def stalled(make_app):
-    """A worker with one slot, whose flood has stopped at a job with others stocked behind it."""
+    """A worker with one slot, whose flood has stopped at a job with others prefetched behind it."""
     app, ran, gate = make_app(max_concurrency=1), [], asyncio.Event()
 
     @app.job(batch_lock=True, lock_limit=40)
     async def tiny(n: int):
         ran.append(n)
-        runs = worker._launcher._stocks._stocks["tiny"].runs
-        if not gate.is_set() and len(runs) > 2:
-            stocked.set_result([run.job for _, run in runs])
+        if not gate.is_set() and len(jobs := prefetched(worker)) > 2:
+            prefetched_jobs.set_result(jobs)
             await gate.wait()
 
     app.job("urgent", priority="high")(lambda: ran.append("urgent"))
-    stocked = asyncio.get_running_loop().create_future()
+    prefetched_jobs = asyncio.get_running_loop().create_future()
     await tiny.push({"n": n} for n in range(1500))
     async with app.worker() as worker:
-        yield app, worker, ran, gate, await stocked
+        yield app, worker, ran, gate, await prefetched_jobs
 
 
 @pytest.mark.parametrize("edit", ["cancel", "disable", "remove"])
-async def test_a_job_that_is_edited_while_it_is_stocked_does_not_start(stalled, edit, monkeypatch):
+async def test_a_job_that_is_edited_while_it_is_prefetched_does_not_start(
+    stalled, edit, monkeypatch
+):
     app, worker, ran, gate, (job, *_) = stalled
-    monkeypatch.setattr(prefetch_source, "_PAUSE", 0)  # An edit can take less than the usual pause.
+    monkeypatch.setattr(
+        prefetch_source, "CHECK_AFTER_PAUSE", 0
+    )  # An edit can take less than the usual pause.
     assert await getattr(app, edit)(id=job.id) == 1
     gate.set()
     await worker.drain()
     assert ran == [n for n in range(1500) if n != job.data["n"]]
 
 
-async def test_stocked_jobs_go_back_when_they_wait_and_keep_their_place(stalled):
+async def test_prefetched_jobs_go_back_when_they_wait_and_keep_their_place(stalled):
     app, worker, _, _, (job, *_) = stalled
     assert len(worker.held) <= 40
     back = await reaches(app, job, "queued")
@@ -82,7 +90,7 @@ async def test_stocked_jobs_go_back_when_they_wait_and_keep_their_place(stalled)
     await until(lambda: app.sync.count(state="running") == 1)
 
 
-async def test_an_urgent_job_takes_the_next_slot_ahead_of_a_stock(stalled):
+async def test_an_urgent_job_takes_the_next_slot_ahead_of_prefetched_jobs(stalled):
     app, worker, ran, gate, _ = stalled
     position = len(ran)
     await app.now("urgent")
@@ -91,15 +99,50 @@ async def test_an_urgent_job_takes_the_next_slot_ahead_of_a_stock(stalled):
     assert ran[position] == "urgent"
 
 
-async def test_slow_jobs_are_not_locked_ahead(app):
-    @app.job(batch_lock=True, concurrency=3)
-    async def slow():
-        await asyncio.Event().wait()
+@pytest.mark.parametrize(("seconds", "prefetches"), [(0, True), (0.11, False)])
+async def test_only_quick_jobs_are_prefetched(app, seconds, prefetches):
+    seen = []
 
-    await slow.push([{}] * 100)
+    @app.job(batch_lock=True, concurrency=20)
+    async def work():
+        app.clock.advance(timedelta(seconds=seconds))
+        seen.append(bool(prefetched(worker)))
+
+    await work.push([{}] * 1000)
     async with app.worker() as worker:
-        await until(lambda: len(worker.runs) == 3)
-        assert await app.count(state="running") == 3
+        await worker.drain()
+    assert any(seen) == prefetches
+
+
+async def test_a_possible_poison_job_is_not_prefetched(app, db):
+    ahead = set()
+
+    @app.job(batch_lock=True)
+    async def work(n: int):
+        ahead.update(job.data["n"] for job in prefetched(worker))
+
+    await work.push({"n": n} for n in range(1500))
+    db.jobs.update_one({"data.n": 700}, {"$set": {"losses": 2}})
+    async with app.worker() as worker:
+        await worker.drain()
+    assert max(ahead) > 700 not in ahead
+    assert await app.count(state="succeeded") == 1500
+
+
+async def test_an_urgent_job_does_not_wait_for_a_poll_in_a_flood_of_its_own_name(make_app):
+    app, ran = make_app(process_every="1 hour"), []
+
+    @app.job(batch_lock=True, lock_limit=200)
+    async def work(n: int):
+        ran.append(n)
+        if n == 500:
+            await work.options(priority="high").now(-1)
+            ran.append("added")
+
+    await work.push({"n": n} for n in range(3000))
+    async with app.worker():
+        await until(lambda: -1 in ran)
+    assert ran.index(-1) - ran.index("added") <= 200
 
 
 async def test_a_batch_goes_past_a_job_that_an_open_transaction_holds(app, mongo):

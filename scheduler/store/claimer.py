@@ -1,0 +1,83 @@
+"""Locks jobs for a worker or a task list, and deals with a lock whose reply is lost.
+
+Each lock write carries a new token. If the write fails, the server may still have applied it, so
+the claimer asks which jobs have that token. If it cannot ask either, the lock is *unconfirmed*.
+Its jobs are given back once MongoDB answers again. If the process dies first, the lock expires.
+"""
+
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+from operator import attrgetter
+
+from bson import ObjectId
+
+from scheduler.errors import SchedulerError
+from scheduler.model.locked_job import LockedJob
+from scheduler.store import lock
+from scheduler.store.fetch import Candidate
+from scheduler.store.lock import Claim
+from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT
+from scheduler.store.store import Store
+
+
+class Claimer:
+    def __init__(self, store: Store, holder: str, lifetime: timedelta) -> None:
+        self._store = store
+        self._claim = Claim(holder, lifetime, WRITE_TIMEOUT)
+        self.unconfirmed: list[ObjectId] = []
+        """The tokens of locks that may have been taken. Call `recover` until there are none."""
+
+    async def claim(self, jobs: Sequence[Candidate]) -> list[LockedJob]:
+        """Lock those of one name's `jobs` that are still due, in one write.
+
+        A job that an open transaction holds is left out, and is then in `skip_locked.skipped`.
+        """
+        won: list[LockedJob] = []
+
+        async def write(some: list[Candidate]) -> None:
+            won.extend(await self._lock(some))
+
+        try:
+            await self._store.skip_locked.write(jobs, attrgetter("id"), write)
+        except SchedulerError:
+            if not won:  # Otherwise the caller must get its jobs. The next call meets the error.
+                raise
+        return won
+
+    async def recover(self) -> list[LockedJob]:
+        """The jobs that one unconfirmed lock has taken. The caller must give them back."""
+        return await self._confirm(self.unconfirmed.pop())
+
+    async def _lock(self, jobs: list[Candidate]) -> list[LockedJob]:
+        token, sent_at = ObjectId(), time.monotonic()
+        try:
+            if len(jobs) == 1:
+                return _sent(await lock.lock_one(self._store, jobs[0], token, self._claim), sent_at)
+            return _sent(await lock.lock_many(self._store, jobs, token, self._claim), sent_at)
+        except SchedulerError:
+            won = await self._confirm(token)
+            if not won:
+                raise
+            if len(won) == len(jobs):  # Only the reply was late, so this server needs more time.
+                timeout = min(self._claim.timeout * 2, self._store.driver.timeout / 2)
+                self._claim = self._claim._replace(timeout=timeout)
+            return won
+        except BaseException:  # The caller was cancelled, and the write may still be applied.
+            self.unconfirmed.append(token)
+            raise
+
+    async def _confirm(self, token: ObjectId) -> list[LockedJob]:
+        """The jobs that have this token. If that cannot be found out, it stays unconfirmed."""
+        sent_at = time.monotonic()
+        try:
+            return _sent(await lock.confirm(self._store, token, self._claim), sent_at)
+        except BaseException:
+            self.unconfirmed.append(token)
+            raise
+
+
+def _sent(jobs: list[LockedJob], sent_at: float) -> list[LockedJob]:
+    for job in jobs:
+        job.lock_sent_at = sent_at
+    return jobs
