@@ -1,4 +1,4 @@
-"""A change to one job's document, decided before it is written."""
+"""Describes a change to one job's document, so that it can be decided without I/O."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -12,7 +12,7 @@ from scheduler.store.mongo.driver import Document, Filter
 
 MAX_RUNS = 10
 
-# What belongs to one run of a schedule and its retries, and not to the next.
+# Removes the fields that belong to one run and its retries, before the job's next run.
 RUN_FIELDS = dict.fromkeys(
     ("attempts", "losses", "scheduledAt", "extra", "checkpoint", "progress", "progressMessage")
 )
@@ -20,6 +20,8 @@ RUN_FIELDS = dict.fromkeys(
 
 @dataclass(slots=True)
 class Change:
+    """An update or a deletion of one job."""
+
     fields: dict[str, Any] = field(default_factory=dict)
     """New values; None removes a field."""
     run: Document | None = None
@@ -27,6 +29,7 @@ class Change:
     delete: bool = False
 
     def operation(self, guard: Filter) -> UpdateOne | DeleteOne:
+        """The write, which takes effect only if the document matches `guard`."""
         if self.delete:
             return DeleteOne(guard)
         return UpdateOne(guard, self.update(), hint="_id_")
@@ -43,6 +46,7 @@ class Change:
         return update
 
     def applied_to(self, document: Document) -> Document:
+        """The document as it is after the update, without reading it again."""
         after = present(document | self.fields)
         if self.run:
             after["runs"] = [*after.get("runs", ()), self.run][-MAX_RUNS:]
@@ -50,27 +54,28 @@ class Change:
 
 
 def present(fields: Document) -> Document:
-    """Unset fields are left out of a document."""
+    """The fields that are not None. A document leaves out the others."""
     return {key: value for key, value in fields.items() if value is not None}
 
 
 def end_fields(job: Document, state: State, now: datetime, keep: timedelta | None) -> Document:
-    """What makes a job an ended one, whoever ends it."""
+    """The fields that end a job. All code that ends a job uses these."""
     fields: Document = {"state": state.value, "lastFinishedAt": now}
-    if keep is not None and state is not State.FAILED and not _remembered(job, state):
+    if keep is not None and state is not State.FAILED and not _must_never_expire(job, state):
         fields["expiresAt"] = later(now, keep)
     if job.get("awaited"):
         fields["tendAt"] = now
     if job.get("type") == "single":
         fields |= {"triggeredAt": None, "tickDueAt": None}
     if job.get("keyScope") in ("unique", "debounce"):
-        # A scope of its own frees the key. It sorts below those in use, and by age.
+        # A scope that no other job has frees the key in the unique index. The "-" sorts it before
+        # the scopes in use, and the id sorts it by age, which `query.newest` relies on.
         fields["keyScope"] = f"-{job['_id']}-{job['keyScope']}"
     return fields
 
 
 def removal(job: Document, now: datetime) -> Change:
-    """A parent is deleted only once its children have been told."""
+    """Delete the job. A parent is only marked, and deleted after its children are resolved."""
     if not job.get("awaited"):
         return Change(delete=True)
     ended = end_fields(job, State.CANCELLED, now, None) if job["state"] in UNFINISHED else {}
@@ -83,8 +88,8 @@ def scope_to_retake(job: Document) -> str | None:
     return scope.rpartition("-")[2] if scope.startswith("-") else None
 
 
-def _remembered(job: Document, state: State) -> bool:
-    """Whether it is a task or schedule that the next call to add it would wrongly start again."""
+def _must_never_expire(job: Document, state: State) -> bool:
+    """Whether this is a task or schedule that a repeated call would start again if it were gone."""
     if job.get("type") == "task":
         return True
     if job.get("retired"):

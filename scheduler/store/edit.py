@@ -1,4 +1,9 @@
-"""Changes jobs that others may be changing too: read, decide, and write unless they moved."""
+"""Changes jobs without locking them, while other processes may be changing them too.
+
+An edit reads a job, decides on a change, and writes it only if the job is still as it was read.
+For example, `cancel` reads a queued job and decides to end it, but a worker locks the job first.
+The write then matches nothing. The edit reads the job again, and this time asks the run to stop.
+"""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -17,8 +22,10 @@ Decide = Callable[[Document], Change | None]
 LIGHT = dict.fromkeys(
     ("data", "shapes", "meta", "result", "checkpoint", "logs", "runs", "parents"), 0
 )
+"""A projection that leaves out the fields that can be large."""
+# If any of these fields differs from what was read, the job has changed.
 _GUARDED = ("_id", "name", "state", "rev", "lockToken", "nextRunAt", "lastRunAt")
-_PAGE = 1000
+_PAGE_SIZE = 1000
 
 
 async def edit(
@@ -27,9 +34,12 @@ async def edit(
     states: Sequence[State],
     decide: Decide,
     only: Filter | None = None,
-    sift: Callable[[Store, list[Document]], Awaitable[list[Document]]] | None = None,
+    narrow: Callable[[Store, list[Document]], Awaitable[list[Document]]] | None = None,
 ) -> int:
-    """Apply `decide` to each selected job in one of `states` that matches `only`, and count."""
+    """Apply `decide` to each selected job that is in one of `states` and matches `only`.
+
+    `narrow` may drop jobs from each page first. Return how many jobs were changed.
+    """
     wanted = tuple(state for state in selector.state or states if state in states)
     if not wanted:
         return 0
@@ -37,8 +47,8 @@ async def edit(
     if only:
         selector = replace(selector, where={"$and": [selector.where or {}, only]})
     changed = 0
-    async for page in query.pages(store, selector, _PAGE, fields=LIGHT):
-        chosen = await sift(store, page) if sift else page
+    async for page in query.pages(store, selector, _PAGE_SIZE, fields=LIGHT):
+        chosen = await narrow(store, page) if narrow else page
         changed += await edit_documents(store, chosen, decide, query.matching(selector), LIGHT)
     return changed
 
@@ -50,28 +60,28 @@ async def edit_documents(
     still: Filter | None = None,
     fields: Filter | None = None,
 ) -> int:
-    """A job that moved since it was read is read again, and decided again if `still` matches."""
+    """Edit jobs that were already read. A job that has changed is retried if `still` matches."""
     rev, changed = ObjectId(), 0
     while True:
         matched, ids = await try_edits(store, documents, decide, rev)
         changed += matched
         if not ids:
             return changed
-        moved = {**(still or {}), "_id": {"$in": ids}, "rev": {"$ne": rev}}
-        documents = await store.jobs.find(moved, fields)
+        missed = {**(still or {}), "_id": {"$in": ids}, "rev": {"$ne": rev}}
+        documents = await store.jobs.find(missed, fields)
 
 
 async def try_edits(
     store: Store, documents: Sequence[Document], decide: Decide, rev: ObjectId
 ) -> tuple[int, list[ObjectId]]:
-    """Write once. Return how many changed and, if any had moved, the ids that may have."""
+    """Try each edit once. Return how many were written, and the ids of those that may not be."""
     operations, ids = [], []
     for document in documents:
-        # To an edit, a job that a limit holds back is a queued one. It will be parked anew.
-        unparked = {"state": "queued", "lane": None} if "lane" in document else {}
-        if change := decide(document | unparked):
-            # A lock holder's release is guarded by `rev`, so it cannot miss an edit.
-            change.fields = unparked | change.fields | {"rev": rev}
+        # An edit unblocks a blocked job. A worker blocks it again if its key is still at its limit.
+        unblocked = {"state": "queued", "lane": None} if "lane" in document else {}
+        if change := decide(document | unblocked):
+            # A release checks `rev`, so the worker that holds the lock always notices the edit.
+            change.fields = unblocked | change.fields | {"rev": rev}
             guard = {field: {"$eq": document.get(field)} for field in _GUARDED}
             operations.append(change.operation(guard))
             ids.append(document["_id"])

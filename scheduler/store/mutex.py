@@ -1,4 +1,4 @@
-"""Named locks. Each is one document, which exists from its taking to its release."""
+"""The locks of `app.lock`. Each is one document, which exists while the lock is held."""
 
 from datetime import timedelta
 
@@ -13,7 +13,7 @@ HELPER = "locks"
 async def take(
     store: Store, name: object, token: ObjectId, holder: str, lifetime: timedelta
 ) -> bool:
-    """Whether `token` holds the lock now. After a lost reply, call again with the same token."""
+    """Try to take the lock for `token`. After a lost reply, call again with the same token."""
     now = store.clock.now()
     free = {"_id": name, "$or": [{"lockToken": token}, {"lockExpiresAt": {"$not": {"$gt": now}}}]}
     change = {
@@ -23,7 +23,7 @@ async def take(
     }
     try:
         await store.helper(HELPER).update(free, change, upsert=True)
-    except Duplicate:
+    except Duplicate:  # Another token holds the lock, so the upsert tried to insert.
         return False
     return True
 

@@ -20,14 +20,17 @@ from scheduler.store.store import Store
 T = TypeVar("T")
 
 MAX_SCAN = 20_000
+"""The most documents that `one_page` examines for a filter that no index serves."""
 
 _DATA = {"$cond": [{"$eq": [{"$type": "$data"}, "object"]}, "$data", {}]}
+# The projection for a list of jobs: the small fields, and `data` only if it is small.
 _BRIEF = dict.fromkeys(LISTED, 1) | {
     "data": {"$cond": [{"$lt": [{"$bsonSize": _DATA}, 2000]}, "$data", "$$REMOVE"]}
 }
 
 
 def matching(selector: Selector) -> Document:
+    """The MongoDB filter for a selector."""
     parts: list[Filter] = [selector.where] if selector.where else []
     for field, value in (("_id", selector.id), ("name", selector.name), ("key", selector.key)):
         if value is not None:
@@ -57,7 +60,7 @@ async def _ranges(store: Store, selector: Selector) -> list[tuple[Document, dict
     if selector.key is not None:
         return [({"name": {"$in": names}}, {})]
     states = selector.state or tuple(State)
-    # A transaction may have begun before the index existed.
+    # No hint in a session: its transaction may have begun before the index existed.
     how = {"hint": index or "listing"} if store.driver.session is None else {}
     return [
         ({"name": {"$in": some}, "state": {"$in": states}}, how)
@@ -108,7 +111,11 @@ async def pages(
 async def one_page(
     store: Store, selector: Selector, size: int, after: ObjectId | None, reverse: bool, brief: bool
 ) -> tuple[list[Document], ObjectId | None]:
-    """Some jobs and the id to go on from, having read at most `MAX_SCAN` documents."""
+    """A page of jobs, and the id after which the next page starts, or None at the end.
+
+    It takes up to `MAX_SCAN` ids from an index, and applies the rest of the selector to those jobs
+    alone. So a page can be short, or empty, although more jobs match.
+    """
     indexed = replace(
         selector,
         data={},
@@ -139,7 +146,7 @@ async def by_ids(
 
 
 async def newest(store: Store, selector: Selector) -> Document | None:
-    """The job with that id, or that holds a name's key, or else that held it last."""
+    """The job with the selector's id. For a key, the job that has the key, or had it last."""
     order = {"_id": 1} if selector.id else {"keyScope": -1}
     found = await store.jobs.find(matching(selector), sort=order, limit=1)
     return found[0] if found else None

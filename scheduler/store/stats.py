@@ -1,4 +1,4 @@
-"""Counts by name and state, read from the indexes."""
+"""Counts of jobs by name and state, counts of runs by minute, and each name's last success."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,9 +12,13 @@ from scheduler.store import fetch, manage
 from scheduler.store.mongo.indexes import LOCK_ORDER
 from scheduler.store.store import Store
 
+HELPER = "history"
+"""The helper collection with one document of run counts for each minute."""
+KEPT = timedelta(days=7)
+
 
 async def by_name(store: Store, *, ended: bool) -> dict[str, Stats]:
-    # Each count is a plain walk along the index, many times faster than one `$group`.
+    # Each count reads only a range of the index. That is many times faster than one `$group`.
     counts: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for state in State if ended else UNFINISHED:
         for name in await store.jobs.distinct("name", {"name": {"$gte": ""}, "state": state}):
@@ -38,7 +42,7 @@ async def by_name(store: Store, *, ended: bool) -> dict[str, Stats]:
 
 
 async def _oldest_due(store: Store, name: str, now: datetime) -> datetime | None:
-    """One seek for each priority in use, however long the backlog."""
+    """When the oldest due job became due. It reads one job for each priority that is in use."""
     heads: list[fetch.Candidate] = []
     while True:
         below = -heads[-1].rank if heads else float("inf")
@@ -49,16 +53,12 @@ async def _oldest_due(store: Store, name: str, now: datetime) -> datetime | None
         heads.append(fetch.candidate(row))
 
 
-HELPER = "history"
-KEPT = timedelta(days=7)
-
-
-async def record(store: Store, writer: str, minutes: Mapping[datetime, Sequence[int]]) -> None:
-    """Each writer sets its own totals, so that a repeated write counts nothing twice."""
+async def record(store: Store, token: str, minutes: Mapping[datetime, Sequence[int]]) -> None:
+    """Set one worker's totals, under its `token`. A repeated write counts nothing twice."""
     operations = [
         UpdateOne(
             {"_id": minute},
-            {"$set": {f"counts.{writer}": list(counts), "expiresAt": minute + KEPT}},
+            {"$set": {f"counts.{token}": list(counts), "expiresAt": minute + KEPT}},
             upsert=True,
         )
         for minute, counts in minutes.items()
@@ -78,6 +78,7 @@ async def last_successes(store: Store) -> dict[str, datetime | None]:
 
 
 async def tallies(store: Store, start: datetime, step: timedelta, count: int) -> list[Tally]:
+    """The succeeded and failed runs of all workers, in `count` periods of length `step`."""
     sums = [[0, 0] for _ in range(count)]
     which = {"_id": {"$gte": start, "$lt": start + step * count}}
     for row in await store.helper(HELPER).find(which):

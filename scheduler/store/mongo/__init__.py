@@ -1,1 +1,1 @@
-"""What is particular to MongoDB and its drivers, whatever is stored."""
+"""The code that is particular to MongoDB and its drivers, and not to any one transition."""

@@ -1,4 +1,8 @@
-"""Opens and closes clients: a blocking one for each process, an async one for each event loop."""
+"""Opens and closes clients: a blocking one for each process, an async one for each event loop.
+
+It also checks the databases and sessions that callers pass. A write in a caller's transaction goes
+through that session's own client.
+"""
 
 import asyncio
 import os
@@ -24,105 +28,24 @@ from scheduler.store.mongo.driver import Driver
 from scheduler.store.mongo.ownership import ensure_expiry, uuid_of
 from scheduler.store.store import Store
 
-
-async def join(store: Store, session: Any, *, own_client_only: bool) -> Store:
-    """The same collections as `store`, in `session`."""
-    ours, client = store.driver, session.client
-    driver = Driver(
-        client[ours.database.name],
-        blocking=ours.blocking,
-        timeout=ours.timeout,
-        write_concern=ours.write_concern,
-    )
-    joined = Store(driver, store.jobs.name, store.clock)
-    checked: weakref.WeakValueDictionary[int, Any]
-    checked = store.shared("clients", weakref.WeakValueDictionary)
-    if client is not ours.database.client and id(client) not in checked:
-        if own_client_only:
-            raise InvalidArguments(
-                "This session is from another client than the scheduler's database. "
-                "Start it from that database's client."
-            )
-        await ensure_expiry(store, "workers")  # Both clients must find this very collection.
-        workers = store.helper("workers").name
-        if await uuid_of(store, workers) != await uuid_of(joined, workers):
-            raise InvalidArguments(
-                "This session is from a client of another MongoDB than mongo_url, "
-                "so no worker would see its jobs."
-            )
-        checked[id(client)] = client
-    driver.session = session
-    return joined
-
-
-async def must_create_inside(store: Store, session: Any) -> bool:
-    """Whether the jobs collection has to be created in the caller's transaction.
-
-    One that is under way cannot commit to a collection that was created outside it meanwhile.
-    """
-    return may_create_collections(session) and await uuid_of(store, store.jobs.name) is None
-
-
-def is_motor(value: object, kind: str) -> bool:
-    # Whoever has a Motor object has imported Motor, so nobody else pays for the import.
-    motor = sys.modules.get("motor.motor_asyncio")
-    return motor is not None and isinstance(value, getattr(motor, f"AsyncIOMotor{kind}"))
-
-
-def database_blocks(database: object) -> bool:
-    if isinstance(database, Database | AsyncDatabase) or is_motor(database, "Database"):
-        return isinstance(database, Database)
-    raise InvalidSettings(
-        "Scheduler takes a MongoDB URL, or a database of pymongo or Motor such as "
-        f'client["shop"], not a {type(database).__name__}.'
-    )
-
-
-def check_session(session: object, *, blocking: bool) -> None:
-    if not (
-        isinstance(session, ClientSession | AsyncClientSession)
-        or is_motor(session, "ClientSession")
-    ):
-        raise InvalidArguments(
-            f"session must be a session of pymongo or Motor, not a {type(session).__name__}."
-        )
-    if isinstance(session, ClientSession) != blocking:
-        call = "await app.now(...)" if blocking else "app.sync.now(...)"
-        kind = "async" if blocking else "blocking"
-        raise InvalidArguments(f"This session is {kind}, so it needs a call like {call}.")
-    if getattr(session, "has_ended", False):
-        raise InvalidArguments("This session has ended.")
-
-
-def may_create_collections(session: Any) -> bool:
-    """Whether a transaction is under way, with the read concern that allows it."""
-    if not session.in_transaction:
-        return False
-    # pymongo has no public way to ask either.
-    transaction = (session.delegate if is_motor(session, "ClientSession") else session)._transaction
-    level = transaction.opts.read_concern.level
-    return not transaction.starting() and level in (None, "local")
-
-
 DURABLE = pymongo.WriteConcern(w="majority", j=True)
 
 
-def hasten_exit() -> None:
-    """For a process that lives a moment, whose exit would wait 0.5 s for the driver's threads."""
-    pymongo.common.MIN_HEARTBEAT_INTERVAL = 0.03
-    pymongo.common.SERVER_MONITORING_MODE = "poll"
-
-
 class Connections:
+    """Gives each call a store on the right client, which it opens when first needed."""
+
     def __init__(self, settings: Settings, clock: Clock, database: Any = None) -> None:
-        """`database` is the caller's own. It serves the calls of its kind, and is never closed."""
+        """`database` is the caller's own, and is never closed here.
+
+        A blocking database serves the blocking calls, and an async one serves the async calls.
+        """
         self._database = database
         self._database_blocks = None if database is None else database_blocks(database)
         self._settings = settings
         self._clock = clock
-        self._forget()
+        self._reset()
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._blocking: Store | None = None
@@ -130,12 +53,12 @@ class Connections:
         self._by_loop: dict[asyncio.AbstractEventLoop, tuple[Store, AsyncGenerator[None]]] = {}
 
     def fresh(self) -> "Connections":
-        """Connections to the same database, which close on their own."""
+        """New connections to the same database, which can be closed separately from these."""
         return Connections(self._settings, self._clock, self._database)
 
     async def store(self, *, blocking: bool) -> Store:
-        if self._pid != os.getpid():  # No client survives a fork.
-            self._forget()
+        if self._pid != os.getpid():  # A client cannot be used after a fork.
+            self._reset()
         if blocking is self._database_blocks:
             self._given = self._given or self._store_on(self._database, blocking, DURABLE)
             return self._given
@@ -155,7 +78,7 @@ class Connections:
         return self._by_loop[loop][0]
 
     async def for_heartbeat(self) -> Store:
-        """A blocking store wherever there is one, so that a busy event loop costs no lock."""
+        """A blocking store if possible, so that locks are renewed while the event loop is busy."""
         if is_motor(self._database, "Database"):
             given = await self.store(blocking=False)
             delegate = self._database.delegate
@@ -163,7 +86,7 @@ class Connections:
         return await self.store(blocking=self._database_blocks is not False or self._has_url)
 
     async def in_session(self, store: Store, session: Any) -> Store:
-        return await join(store, session, own_client_only=store is self._given)
+        return await _join_session(store, session, own_client_only=store is self._given)
 
     @property
     def _has_url(self) -> bool:
@@ -172,7 +95,7 @@ class Connections:
     async def close(self, *, blocking: bool) -> None:
         """Close the blocking client and, from async code, this loop's client too."""
         if self._pid != os.getpid():
-            self._forget()
+            self._reset()
         store, self._blocking = self._blocking, None
         if store:
             with pymongo.timeout(1):
@@ -183,7 +106,7 @@ class Connections:
     async def _until_loop_ends(
         self, loop: asyncio.AbstractEventLoop, store: Store
     ) -> AsyncGenerator[None]:
-        """A loop finalizes its generators before it closes: the last chance to close its client."""
+        """Close the client when its loop ends. A loop finalizes its generators before it closes."""
         pid = os.getpid()
         try:
             yield
@@ -215,5 +138,92 @@ class Connections:
 
 
 def _write_concern(in_url: dict[str, Any]) -> pymongo.WriteConcern:
-    """Majority and journaled, but for what the URL spells out."""
+    """Majority and journaled, unless the URL sets those options."""
     return pymongo.WriteConcern(**DURABLE.document | in_url)
+
+
+async def _join_session(store: Store, session: Any, *, own_client_only: bool) -> Store:
+    """A store for the same collections as `store`, whose operations run in `session`."""
+    ours, client = store.driver, session.client
+    driver = Driver(
+        client[ours.database.name],
+        blocking=ours.blocking,
+        timeout=ours.timeout,
+        write_concern=ours.write_concern,
+    )
+    joined = Store(driver, store.jobs.name, store.clock)
+    checked: weakref.WeakValueDictionary[int, Any]
+    checked = store.shared("clients", weakref.WeakValueDictionary)
+    if client is not ours.database.client and id(client) not in checked:
+        if own_client_only:
+            raise InvalidArguments(
+                "This session is from another client than the scheduler's database. "
+                "Start it from that database's client."
+            )
+        # Create a collection. Two clients of the same MongoDB see the same UUID for it.
+        await ensure_expiry(store, "workers")
+        workers = store.helper("workers").name
+        if await uuid_of(store, workers) != await uuid_of(joined, workers):
+            raise InvalidArguments(
+                "This session is from a client of another MongoDB than mongo_url, "
+                "so no worker would see its jobs."
+            )
+        checked[id(client)] = client
+    driver.session = session
+    return joined
+
+
+async def must_create_inside(store: Store, session: Any) -> bool:
+    """Whether the jobs collection has to be created in the caller's transaction.
+
+    A transaction cannot write to a collection that was created outside it after it began.
+    """
+    return may_create_collections(session) and await uuid_of(store, store.jobs.name) is None
+
+
+def is_motor(value: object, kind: str) -> bool:
+    # Check the class, because a Motor object returns a value for any attribute. Do not import
+    # Motor: a caller that has a Motor object has already imported it.
+    motor = sys.modules.get("motor.motor_asyncio")
+    return motor is not None and isinstance(value, getattr(motor, f"AsyncIOMotor{kind}"))
+
+
+def database_blocks(database: object) -> bool:
+    if isinstance(database, Database | AsyncDatabase) or is_motor(database, "Database"):
+        return isinstance(database, Database)
+    raise InvalidSettings(
+        "Scheduler takes a MongoDB URL, or a database of pymongo or Motor such as "
+        f'client["shop"], not a {type(database).__name__}.'
+    )
+
+
+def check_session(session: object, *, blocking: bool) -> None:
+    if not (
+        isinstance(session, ClientSession | AsyncClientSession)
+        or is_motor(session, "ClientSession")
+    ):
+        raise InvalidArguments(
+            f"session must be a session of pymongo or Motor, not a {type(session).__name__}."
+        )
+    if isinstance(session, ClientSession) != blocking:
+        call = "await app.now(...)" if blocking else "app.sync.now(...)"
+        kind = "async" if blocking else "blocking"
+        raise InvalidArguments(f"This session is {kind}, so it needs a call like {call}.")
+    if getattr(session, "has_ended", False):
+        raise InvalidArguments("This session has ended.")
+
+
+def may_create_collections(session: Any) -> bool:
+    """Whether a transaction has begun, with a read concern that allows creating collections."""
+    if not session.in_transaction:
+        return False
+    # pymongo has no public way to read a transaction's state or its read concern.
+    transaction = (session.delegate if is_motor(session, "ClientSession") else session)._transaction
+    level = transaction.opts.read_concern.level
+    return not transaction.starting() and level in (None, "local")
+
+
+def hasten_exit() -> None:
+    """Keep a short-lived process from waiting 0.5 s for the driver's threads when it exits."""
+    pymongo.common.MIN_HEARTBEAT_INTERVAL = 0.03
+    pymongo.common.SERVER_MONITORING_MODE = "poll"

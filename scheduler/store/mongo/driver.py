@@ -1,7 +1,7 @@
 """One awaitable interface over pymongo's two clients and Motor.
 
-With the blocking client no coroutine here ever suspends, so the same store code can be stepped
-by hand, with no event loop.
+With the blocking client, no coroutine here ever suspends. So `step` can run the same store code
+without an event loop, and each call is written only once.
 """
 
 import asyncio
@@ -26,10 +26,10 @@ T = TypeVar("T")
 
 DUPLICATE_KEY = 11000
 _TIME_LIMIT = 50
-# The codes of a server that is shutting down, stepping down or out of a router's reach.
-_PASSING = {6, 7, 89, 91, 133, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
-# A shard is too busy to move a name, is moving another, or has cut a write short for a move.
-_PASSING |= {24, 117, 175}
+# The error codes of a server that is shutting down, is stepping down or cannot be reached.
+_TRANSIENT_CODES = {6, 7, 89, 91, 133, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
+# A shard is too busy to move a name, is moving another, or has interrupted a write for a move.
+_TRANSIENT_CODES |= {24, 117, 175}
 
 
 def step(call: Coroutine[Any, Any, T]) -> T:
@@ -48,7 +48,7 @@ class Duplicate(Refused):
 
 
 class Slow(Unavailable):
-    """The server was reached, but took too long, as it does behind an open transaction."""
+    """The server was reached, but took too long, as when an open transaction holds a job."""
 
 
 class Written(NamedTuple):
@@ -67,7 +67,7 @@ class Written(NamedTuple):
 
 
 class Driver:
-    """A database of any of the three kinds, with the store's own options and errors."""
+    """Wraps a database of pymongo or Motor, with the store's options, timeout and error types."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class Driver:
             await asyncio.sleep(seconds)
 
     def within(self, seconds: float) -> AbstractContextManager[None]:
-        """Give the calls in a `with` block less than the usual time."""
+        """Give the calls in a `with` block a shorter timeout than usual."""
         return pymongo.timeout(seconds)
 
     async def call(self, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -120,9 +120,9 @@ class Driver:
             raise self._translate(error) from None
 
     async def write_once(self, command: Document, server_seconds: float) -> Document:
-        """Send a write that the server gives up after `server_seconds`, and that nobody repeats.
+        """Send a write that the server aborts after `server_seconds`, with no automatic retry.
 
-        That spares a replica set the two extra writes that make a `findAndModify` retryable.
+        A retryable `findAndModify` would cost a replica set two extra writes.
         """
         command["writeConcern"] = self.write_concern.document
         command["maxTimeMS"] = int(server_seconds * 1000)
@@ -142,7 +142,7 @@ class Driver:
         return reply
 
     async def changes(self, name: str, stages: Sequence[Filter]) -> AsyncGenerator[Document | None]:
-        """A collection's change stream: None once it is open, and after each quiet second."""
+        """A collection's change stream. Yields None when it opens, and after each idle second."""
         try:
             opening = self.database[name].watch(stages, max_await_time_ms=1000)
             async with await opening if inspect.isawaitable(opening) else opening as stream:
@@ -157,26 +157,26 @@ class Driver:
             return error  # The caller's `with_transaction` looks for this label.
         if isinstance(error, errors.BulkWriteError):
             first: Document = next(iter(error.details["writeErrors"]), {})
-            error = _passing_fault(error) or errors.WriteError(first["errmsg"], first["code"])
+            error = _transient_error(error) or errors.WriteError(first["errmsg"], first["code"])
         # pymongo appends the whole topology or reply, which may hold users' data.
         cause = redact(str(error))
-        for noise in (" (configured timeouts", ", Timeout:", ", full error"):
-            cause = cause.partition(noise)[0]
+        for appendix in (" (configured timeouts", ", Timeout:", ", full error"):
+            cause = cause.partition(appendix)[0]
         code = getattr(error, "code", None)
         if code == DUPLICATE_KEY:
             return Duplicate(cause)
         if isinstance(error, errors.ExecutionTimeout | errors.NetworkTimeout):
             return self._unavailable(cause, Slow)
         if isinstance(error, errors.ConfigurationError):
-            # A failed DNS look-up for mongodb+srv:// may pass. It has the resolver's error as its
-            # cause. A missing package, or an option that does not suit the server, never passes.
+            # A failed DNS look-up for mongodb+srv:// is transient, and has the resolver's error as
+            # its cause. A missing package, or an option that the server rejects, is permanent.
             if error.__cause__ and not isinstance(error.__cause__, ImportError):
                 return self._unavailable(cause)
             return InvalidSettings(f"mongo_url cannot be used: {cause}")
         if (
             error.timeout
             or isinstance(error, errors.ConnectionFailure | errors.WriteConcernError)
-            or code in _PASSING
+            or code in _TRANSIENT_CODES
         ):
             return self._unavailable(cause)
         return Refused(f"MongoDB refused: {cause}")
@@ -188,13 +188,15 @@ class Driver:
 
 
 class Collection:
+    """The operations that the store uses on one collection, for any kind of driver."""
+
     def __init__(self, driver: Driver, name: str) -> None:
         self.name = name
         self._driver = driver
         self._raw = driver.database[name]
 
     async def find(self, query: Filter, fields: Filter | None = None, **how: Any) -> list[Document]:
-        # One batch where the driver's first would hold 101 documents.
+        # Ask for all documents in one reply. By default, the first reply holds only 101.
         batch = how.get("limit", 100_000) + 1
         return await self._driver.rows(self._raw.find, query, fields, batch_size=batch, **how)
 
@@ -244,7 +246,7 @@ class Collection:
         return int((await self._driver.call(self._raw.delete_many, query)).deleted_count)
 
     async def bulk(self, operations: Sequence[Any]) -> Written:
-        """Write in any order. An operation that the server refuses holds up no other."""
+        """Write in any order. If the server refuses one operation, the others still run."""
         reply = await self._driver.call(self._bulk, operations)
         return Written(
             reply["nMatched"] + reply["nRemoved"],
@@ -267,18 +269,18 @@ class Collection:
             result = self._raw.bulk_write(operations, ordered=False, session=session)
             return (result if self._driver.blocking else await result).bulk_api_result
         except errors.BulkWriteError as error:
-            if _passing_fault(error):
+            if _transient_error(error):
                 raise
             return error.details
 
 
-def _passing_fault(error: errors.BulkWriteError) -> errors.OperationFailure | None:
-    """The part of a bulk write's failure that is the server's state, and not an operation's."""
+def _transient_error(error: errors.BulkWriteError) -> errors.OperationFailure | None:
+    """The error in a bulk write's reply that the server's state caused, and not one operation."""
     for fault in error.details["writeConcernErrors"]:
         return errors.WriteConcernError(fault["errmsg"], fault["code"])
     for fault in error.details["writeErrors"]:
         if fault["code"] == _TIME_LIMIT:
             return errors.ExecutionTimeout(fault["errmsg"], _TIME_LIMIT)
-        if fault["code"] in _PASSING:
+        if fault["code"] in _TRANSIENT_CODES:
             return errors.OperationFailure(fault["errmsg"], fault["code"])
     return None

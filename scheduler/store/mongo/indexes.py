@@ -1,10 +1,10 @@
-"""The indexes, and the filters that let a query use the partial ones."""
+"""The indexes, and the filters that a query needs in order to use the partial ones."""
 
 from pymongo import ASCENDING, DESCENDING, IndexModel
 
 from scheduler.store.store import Store
 
-# A query that leaves out any part of this cannot use the lock index, and scans.
+# A query must include the whole filter. Otherwise MongoDB cannot use the partial index.
 LOCKABLE = {"state": "queued", "disabled": None, "lockedAt": None}
 BLOCKED = {"state": "waiting", "disabled": None, "awaits": None}
 LOCK_ORDER = {"priority": DESCENDING, "nextRunAt": ASCENDING, "_id": ASCENDING}
@@ -21,7 +21,7 @@ LOCK_INDEX = IndexModel(
 )
 HELPER_EXPIRY = IndexModel("expiresAt", name="expiry", expireAfterSeconds=0)
 
-# Each one slows every write. Unique ones start with `name`, so that the collection can shard.
+# Each index slows every write. A unique index starts with `name`, so that sharding is possible.
 JOB_INDEXES = [
     LOCK_INDEX,
     IndexModel(
@@ -38,7 +38,7 @@ JOB_INDEXES = [
         partialFilterExpression={"state": {"$in": ["succeeded", "cancelled"]}, "awaited": None},
     ),
     IndexModel(_LISTING, name="listing"),
-    # Most jobs are in none of these.
+    # Most jobs are in none of the following indexes.
     IndexModel(_LISTING, name="schedules", partialFilterExpression={"type": "single"}),
     IndexModel(_LISTING, name="failing", partialFilterExpression={"failReason": {"$exists": True}}),
     IndexModel(
@@ -58,12 +58,12 @@ JOB_INDEXES = [
 
 
 async def ensure_indexes(store: Store) -> None:
-    """Call it only once `ownership` has found that the collection is the scheduler's to use."""
+    """Call this only after ownership.py has checked the collection."""
     await store.jobs.create_indexes(JOB_INDEXES)
 
 
 async def missing_indexes(store: Store) -> list[str] | None:
-    """None if the collection does not exist yet."""
+    """The names of the missing indexes, or None if the collection does not exist yet."""
     present = await store.jobs.index_names()
     wanted = [index.document["name"] for index in JOB_INDEXES]
     return [name for name in wanted if name not in present] if present else None

@@ -1,7 +1,7 @@
-"""Tells the scheduler's collections from other programs' collections of the same name.
+"""Checks that the scheduler's collections are not another program's collections of the same name.
 
-This must be known before the first index is built: a TTL index also deletes the documents that
-were there before it, and a unique index takes its collection's collation.
+The check must come before the first index is built. A TTL index also deletes documents that are
+older than the index, and a unique index uses its collection's collation.
 """
 
 import logging
@@ -19,23 +19,23 @@ SAMPLE = 25
 """How many documents are read from each end of a collection, whatever its size."""
 
 
-class _Shape(NamedTuple):
-    """What every document that the scheduler writes to a collection has."""
+class _Signature(NamedTuple):
+    """The id type and the fields of every document that the scheduler writes to a collection."""
 
     id_type: str
     fields: tuple[str, ...]
 
 
-_JOB = _Shape("objectId", ("v", "name", "type", "state", "priority", "createdAt"))
+_JOB = _Signature("objectId", ("v", "name", "type", "state", "priority", "createdAt"))
 _HELPERS = {
-    "definitions": _Shape("string", ("priority", "keep", "limits")),
-    "history": _Shape("date", ("counts", "expiresAt")),
-    "imports": _Shape("objectId", ("name", "print")),
-    "locks": _Shape("string", ("lockToken", "lockedBy", "lockExpiresAt")),
-    "pauses": _Shape("string", ("pausedAt",)),
-    "rates": _Shape("string", ("entries", "rev", "expiresAt")),
-    "reservations": _Shape("int", ("entries",)),
-    "workers": _Shape("string", ("pid", "names", "seenAt", "expiresAt")),
+    "definitions": _Signature("string", ("priority", "keep", "limits")),
+    "history": _Signature("date", ("counts", "expiresAt")),
+    "imports": _Signature("objectId", ("name", "print")),
+    "locks": _Signature("string", ("lockToken", "lockedBy", "lockExpiresAt")),
+    "pauses": _Signature("string", ("pausedAt",)),
+    "rates": _Signature("string", ("entries", "rev", "expiresAt")),
+    "reservations": _Signature("int", ("entries",)),
+    "workers": _Signature("string", ("pid", "names", "seenAt", "expiresAt")),
 }
 
 _AGENDA_INDEX = "findAndLockNextJobIndex"
@@ -49,13 +49,13 @@ _HARMFUL_OPTIONS = {
 
 class _Verdict(NamedTuple):
     ours: bool
-    """Whether the scheduler has used the collection. It then opens, whatever else it holds."""
-    objection: str | None
-    """What speaks against using the collection, as the end of a sentence about it."""
+    """Whether the scheduler has used the collection. If so, a problem is only a warning."""
+    problem: str | None
+    """Why the collection should not be used, such as "is a view"."""
 
 
 class Ownership:
-    """What one process has found out about its collections. A refusal is not remembered."""
+    """Remembers which checks have passed in this process. A failed check is made again."""
 
     def __init__(self) -> None:
         self.checked = False
@@ -63,7 +63,7 @@ class Ownership:
         self._warned: set[str] = set()
 
     async def check(self, store: Store, *, with_helpers: bool = False) -> None:
-        """As `examine`, but it logs each warning, once."""
+        """Call `examine`, and log each of its warnings once."""
         for warning in await examine(store, with_helpers=with_helpers):
             if warning not in self._warned:
                 self._warned.add(warning)
@@ -81,37 +81,37 @@ class Ownership:
 async def examine(store: Store, *, with_helpers: bool) -> list[str]:
     """Raise `InvalidSettings` unless the scheduler may use its collections, and return warnings.
 
-    Beside a jobs collection that is in use, the helper collections can only cause warnings, so
-    they are examined only `with_helpers`.
+    Once the scheduler has used the jobs collection, the helper collections can only cause
+    warnings. They are then examined only if `with_helpers` is set.
     """
     name = store.jobs.name
     entry = (await _describe(store, [name])).get(name)
-    ours, objection = await _judge_jobs(store, entry) if entry else (False, None)
-    if objection and not ours:
-        raise _refusal(store, name, objection)
-    objections = {name: objection} if objection else {}
+    ours, problem = await _judge_jobs(store, entry) if entry else (False, None)
+    if problem and not ours:
+        raise _refusal(store, name, problem)
+    problems = {name: problem} if problem else {}
     if with_helpers or not ours:
-        objections |= await _foreign_helpers(store, _HELPERS)
-    if objections and not ours:
-        raise _refusal(store, *objections.popitem())
-    return [_warning(store, name, objection) for name, objection in objections.items()]
+        problems |= await _foreign_helpers(store, _HELPERS)
+    if problems and not ours:
+        raise _refusal(store, *problems.popitem())
+    return [_warning(store, name, problem) for name, problem in problems.items()]
 
 
 async def ensure_expiry(store: Store, helper: str) -> None:
-    """Have the server delete what is past its `expiresAt`, unless the collection is not ours."""
+    """Create a helper collection's TTL index, unless the collection is another program's."""
     if not await _foreign_helpers(store, [helper]):
         await store.helper(helper).create_indexes([HELPER_EXPIRY])
 
 
 async def uuid_of(store: Store, name: str) -> object:
-    """What identifies a collection on any connection. None if there is no such collection."""
+    """The collection's UUID, which is the same on any connection. None if it does not exist."""
     entry = (await _describe(store, [name])).get(name, {})
     return entry.get("info", {}).get("uuid")
 
 
 async def _judge_jobs(store: Store, entry: Document) -> _Verdict:
-    if objection := _wrong_kind(entry):
-        return _Verdict(False, objection)
+    if problem := _wrong_kind(entry):
+        return _Verdict(False, problem)
     indexes = await _indexes(store, store.jobs)
     sample = await _sample(store.jobs, (*_JOB.fields, "nextRunAt"))
     foreign = [types for types in sample if not _fits(types, _JOB)]
@@ -122,27 +122,27 @@ async def _judge_jobs(store: Store, entry: Document) -> _Verdict:
         return _Verdict(ours, _AGENDA)
     if foreign:
         return _Verdict(ours, "holds documents that are not the scheduler's jobs")
-    objection = _harmful_option(entry)
-    return _Verdict(ours, objection if ours else objection or _set_up_by_another(entry, indexes))
+    problem = _harmful_option(entry)
+    return _Verdict(ours, problem if ours else problem or _set_up_by_another(entry, indexes))
 
 
 async def _foreign_helpers(store: Store, helpers: Names[str]) -> dict[str, str]:
-    """The objection to each of these helper collections that has one, by the collection's name."""
-    shapes = {store.helper(helper).name: _HELPERS[helper] for helper in helpers}
+    """The problem of each of these helper collections that has one, by the collection's name."""
+    signatures = {store.helper(helper).name: _HELPERS[helper] for helper in helpers}
     return {
-        name: objection
-        for name, entry in (await _describe(store, shapes)).items()
-        if (objection := await _objection_to_helper(store, entry, shapes[name]))
+        name: problem
+        for name, entry in (await _describe(store, signatures)).items()
+        if (problem := await _problem_with_helper(store, entry, signatures[name]))
     }
 
 
-async def _objection_to_helper(store: Store, entry: Document, shape: _Shape) -> str | None:
-    if objection := _wrong_kind(entry) or _harmful_option(entry):
-        return objection
+async def _problem_with_helper(store: Store, entry: Document, signature: _Signature) -> str | None:
+    if problem := _wrong_kind(entry) or _harmful_option(entry):
+        return problem
     collection = Collection(store.driver, entry["name"])
-    if not (sample := await _sample(collection, shape.fields)):
+    if not (sample := await _sample(collection, signature.fields)):
         return _set_up_by_another(entry, await _indexes(store, collection))
-    if all(_fits(types, shape) for types in sample):
+    if all(_fits(types, signature) for types in sample):
         return None
     return "holds documents that are not the scheduler's"
 
@@ -157,7 +157,7 @@ def _harmful_option(entry: Document) -> str | None:
 
 
 def _set_up_by_another(entry: Document, indexes: dict[str, Document]) -> str | None:
-    """An empty collection shows by its validator or its indexes that a program is to fill it."""
+    """The validator or index which shows that an empty collection belongs to another program."""
     if entry["options"].get("validator"):
         return "has another program's validator"
     known = {"_id_", *(index.document["name"] for index in JOB_INDEXES)}
@@ -168,8 +168,9 @@ def _set_up_by_another(entry: Document, indexes: dict[str, Document]) -> str | N
     return None
 
 
-def _fits(types: Document, shape: _Shape) -> bool:
-    return types["_id"] == shape.id_type and all(types[one] != "missing" for one in shape.fields)
+def _fits(types: Document, signature: _Signature) -> bool:
+    has_fields = all(types[field] != "missing" for field in signature.fields)
+    return has_fields and types["_id"] == signature.id_type
 
 
 def _is_agenda_job(types: Document) -> bool:
@@ -196,7 +197,7 @@ async def _indexes(store: Store, collection: Collection) -> dict[str, Document]:
 async def _sample(collection: Collection, fields: tuple[str, ...]) -> list[Document]:
     """The BSON types of these fields, in the documents with the lowest and the highest ids.
 
-    Types and not values, which in another program's documents may be large or hard to decode.
+    It reads no values, because another program's values may be large or hard to decode.
     """
     types = {"$project": {field: {"$type": f"${field}"} for field in ("_id", *fields)}}
 
@@ -207,26 +208,26 @@ async def _sample(collection: Collection, fields: tuple[str, ...]) -> list[Docum
     return await collection.aggregate(both)
 
 
-def _warning(store: Store, name: str, objection: str) -> str:
+def _warning(store: Store, name: str, problem: str) -> str:
     return (
         f"The scheduler uses the collection {store.driver.database.name}.{name}, which "
-        f"{objection}. To move the scheduler, let its jobs end, then "
-        f"{_way_out(store, name, objection)}"
+        f"{problem}. To move the scheduler, let its jobs end, then "
+        f"{_advice(store, name, problem)}"
     )
 
 
-def _refusal(store: Store, name: str, objection: str) -> InvalidSettings:
+def _refusal(store: Store, name: str, problem: str) -> InvalidSettings:
     return InvalidSettings(
         f"The scheduler cannot use the collection {store.driver.database.name}.{name}, which "
-        f"{objection}. To give it its own, {_way_out(store, name, objection)}"
+        f"{problem}. To give it its own, {_advice(store, name, problem)}"
     )
 
 
-def _way_out(store: Store, name: str, objection: str) -> str:
+def _advice(store: Store, name: str, problem: str) -> str:
     advice = (
         "change the collection setting, which also names the helper collections, as in "
         f"SCHEDULER_COLLECTION=scheduler_{store.jobs.name}."
     )
-    if objection == _AGENDA:
+    if problem == _AGENDA:
         advice += f" Then copy Agenda's jobs: scheduler import-agenda --from {name}"
     return advice

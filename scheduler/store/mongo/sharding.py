@@ -8,26 +8,30 @@ from scheduler.store.mongo.indexes import SHARD_KEY, ensure_indexes
 from scheduler.store.mongo.ownership import Ownership
 from scheduler.store.store import Store
 
-# Building an index or moving a name takes as long as there are jobs.
-_PATIENCE = 3600.0
-_TRIES = 20
+# In seconds. The time to build an index or to move a name grows with the number of jobs.
+_LONG_TIMEOUT = 3600.0
+_MOVE_TRIES = 20
 
 
 async def shard(store: Store, ownership: Ownership, place: Mapping[str, str]) -> bool:
-    """Say whether the collection is newly sharded. What is refused here changes nothing."""
+    """Shard the collection, and move each name in `place` to its shard.
+
+    Return False if the collection was already sharded. All checks come before the first change.
+    """
     await store.align_clock()
     if store.topology != "sharded":
         raise Refused(
             f"Sharding needs a sharded cluster, and this MongoDB is a {store.topology}. "
             "Set mongo_url to the cluster's mongos."
         )
-    own, admin = _patient(store, store.driver.database.name), _patient(store, "admin")
+    own = _long_timeout_driver(store, store.driver.database.name)
+    admin = _long_timeout_driver(store, "admin")
     namespace = f"{own.database.name}.{store.jobs.name}"
     sharded = await _is_sharded(store, namespace)
     await ownership.check(store)
     if place:
         await _check_shards(admin, set(place.values()))
-    # First, so that the listing index serves the shard key and the server adds none of its own.
+    # Indexes first: the listing index then serves the shard key, and MongoDB adds no other index.
     await ensure_indexes(Store(own, store.jobs.name, store.clock))
     if not sharded:
         await admin.call(admin.database.command, "shardCollection", namespace, key=SHARD_KEY)
@@ -39,30 +43,30 @@ async def shard(store: Store, ownership: Ownership, place: Mapping[str, str]) ->
 async def _move(admin: Driver, namespace: str, name: str, target: str) -> None:
     # No text sorts between these two, so the range holds this name alone.
     how = {"min": {"name": name}, "max": {"name": name + "\0"}, "toShard": target}
-    for tries in range(1, _TRIES + 1):
+    for tries in range(1, _MOVE_TRIES + 1):
         try:
             await admin.call(admin.database.command, "moveRange", namespace, **how)
             return
-        except Unavailable as error:  # A busy shard gives a move up within milliseconds.
-            if isinstance(error, Slow) or tries == _TRIES:
+        except Unavailable as error:  # A busy shard refuses a move within milliseconds.
+            if isinstance(error, Slow) or tries == _MOVE_TRIES:
                 raise
             await admin.sleep(tries / 10)
 
 
-def _patient(store: Store, database: str) -> Driver:
+def _long_timeout_driver(store: Store, database: str) -> Driver:
     ours = store.driver
     return Driver(
         ours.database.client[database],
         blocking=ours.blocking,
-        timeout=_PATIENCE,
+        timeout=_LONG_TIMEOUT,
         write_concern=ours.write_concern,
     )
 
 
 async def _is_sharded(store: Store, namespace: str) -> bool:
-    # 8.0 also lists an unsharded collection that has been moved, as unsplittable.
+    # MongoDB 8.0 also lists an unsharded collection that has been moved, as unsplittable.
     which = {"_id": namespace, "unsplittable": {"$ne": True}}
-    entry = await Collection(_patient(store, "config"), "collections").find_one(which)
+    entry = await Collection(_long_timeout_driver(store, "config"), "collections").find_one(which)
     if entry and entry["key"] != SHARD_KEY:
         raise Refused(
             f"{namespace} is sharded on {entry['key']}, and the scheduler needs {SHARD_KEY}. "

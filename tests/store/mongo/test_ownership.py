@@ -12,6 +12,7 @@ from bson import DatetimeMS, ObjectId
 from scheduler import Debounce, InvalidSettings, Rate, Scheduler
 from scheduler.agenda import import_agenda
 from scheduler.store import reservations
+from scheduler.store.mongo.connections import Connections
 from scheduler.store.mongo.indexes import LOCK_INDEX
 from scheduler.store.mongo.ownership import SAMPLE
 from tests.support.waiting import drain
@@ -198,7 +199,8 @@ async def test_all_that_the_scheduler_stores_opens_without_its_indexes(make_app,
     await app.throttle("crm", Rate(1, 60))
     await app.pause("mail")
     await drain(app)
-    await reservations.reserve(await app._read_store(), "worker", "a", [], {}, 1)
+    store = await Connections(app.settings, app.clock).store(blocking=False)
+    await reservations.reserve(store, "worker", "a", [], {}, 1)
     async with app.worker(), app.lock("held"):
         assert all(db[f"jobs_{helper}"].find_one() for helper in HELPERS.split())
         for name in db.list_collection_names():
