@@ -5,7 +5,7 @@ from typing import Any, Unpack
 from scheduler.model.checks import check_name
 from scheduler.model.selector import Selection, Selector, read_strict_selector
 from scheduler.runtime import Calls
-from scheduler.store import definitions, manage
+from scheduler.store import definitions, manage, recurring
 from scheduler.store.store import Store
 from scheduler.when import Moment, parse_moment
 
@@ -48,7 +48,7 @@ class Managing(Calls):
 
     async def trigger(self, **target: Unpack[Target]) -> int:
         """Give schedules one extra run now. Their ticks stay."""
-        return await manage.trigger(*await self._select(target))
+        return await recurring.trigger(*await self._select(target))
 
     async def remove(self, **target: Unpack[Target]) -> int:
         """Delete jobs. A running job is interrupted, and deleted once it has stopped."""

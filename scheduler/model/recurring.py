@@ -1,7 +1,13 @@
-"""One call of `every`, checked: a schedule as its caller wrote it."""
+"""The rules about a schedule's ticks, and the checks of a call to `every`.
+
+A tick is a time at which a schedule is meant to run. `Timing` is a schedule as its caller wrote
+it. `Repeat` is the same schedule with fixed dates: it says which ticks exist and which of them run.
+The rules about a schedule's document are in store/recurring_rules.py.
+"""
 
 import hashlib
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time, timedelta
 from functools import cached_property
@@ -10,6 +16,7 @@ from typing import Any, Literal, TypedDict, get_args
 from scheduler.errors import InvalidSchedule
 from scheduler.model.arguments import Payload
 from scheduler.model.checks import Key, check_count, check_flag
+from scheduler.model.clock import later
 from scheduler.model.options import CommonOptions, Options, read_options
 from scheduler.when import (
     Duration,
@@ -25,14 +32,17 @@ from scheduler.when import (
 Every = str | timedelta | int | float
 Missed = Literal["once", "all", "skip"]
 
-_INSTANT = timedelta(milliseconds=1)
+_MILLISECOND = timedelta(milliseconds=1)
+# With missed="skip", a tick that is later than this does not run.
 _TOO_LATE = timedelta(minutes=1)
-# After this many skipped days in a row, a schedule is taken to have only such days.
+# After this many skipped days in a row, assume that all of the schedule's days are skipped.
 _MAX_SKIPS = 400
 
 
 @dataclass(frozen=True, slots=True)
 class Repeat:
+    """A schedule's ticks: its timetable, limited by its bounds and its skipped days."""
+
     timetable: Timetable
     start: datetime | None = None
     end: datetime | None = None
@@ -46,34 +56,46 @@ class Repeat:
         """Whether the tick is within the bounds, once the schedule has run `runs` times."""
         return (self.end is None or tick <= self.end) and (self.times is None or runs < self.times)
 
+    def due_at(self, tick: datetime) -> datetime:
+        """When the run for this tick is due."""
+        return later(tick, self.offset)
+
     def after(self, moment: datetime, runs: int = 0) -> datetime | None:
-        """The first tick after `moment`, if the schedule has one."""
+        """The first tick after `moment`, or None if the schedule has no more ticks."""
         if self.start and moment < self.start:
             on_start = self.timetable.is_interval
-            tick = self.start if on_start else self.timetable.after(self.start - _INSTANT)
+            tick = self.start if on_start else self.timetable.after(self.start - _MILLISECOND)
         else:
             tick = self.timetable.after(moment)
-        for _ in range(_MAX_SKIPS):
-            if tick is None or not self.allows(tick, runs):
-                break
-            if not self._on_skipped_day(tick):
-                return tick
-            tick = self.timetable.after(max(tick, self._midnight(tick, days=1) - _INSTANT))
+        with suppress(OverflowError):  # The tick's day is outside the years 1 to 9999.
+            for _ in range(_MAX_SKIPS):
+                if tick is None or not self.allows(tick, runs):
+                    break
+                if not self._on_skipped_day(tick):
+                    return tick
+                tick = self.timetable.after(max(tick, self._midnight(tick, days=1) - _MILLISECOND))
         return None
 
-    def tick_to_run(self, tick: datetime, now: datetime) -> datetime:
-        """The tick that a run starting `now` stands for, when `tick` is the oldest one owed."""
+    def tick_to_run(self, oldest: datetime, now: datetime) -> datetime:
+        """The tick that a run starting `now` stands for, given the oldest tick that has not run.
+
+        An hourly schedule whose 9:00 tick has not run by 11:30 runs the 11:00 tick. With
+        missed="all" it runs the 9:00 tick.
+        """
         if self.missed == "all":
-            return tick
+            return oldest
         bound = min(now - self.offset, self.end or now)
-        while (latest := self.timetable.latest(tick, bound)) > tick:
+        for _ in range(_MAX_SKIPS):
+            if (latest := self.timetable.latest(oldest, bound)) <= oldest:
+                break
             if not self._on_skipped_day(latest):
                 return latest
-            bound = min(latest, self._midnight(latest)) - _INSTANT
-        return tick
+            bound = min(latest, self._midnight(latest)) - _MILLISECOND
+        return oldest
 
-    def drops(self, due: datetime, now: datetime) -> bool:
-        return self.missed == "skip" and now - due > _TOO_LATE
+    def is_too_late(self, tick: datetime, job_due_at: datetime, now: datetime) -> bool:
+        """Whether missed="skip" drops the tick. A job that was moved counts from its new time."""
+        return self.missed == "skip" and now - max(self.due_at(tick), job_due_at) > _TOO_LATE
 
     def _on_skipped_day(self, tick: datetime) -> bool:
         if not self.skip_days:
@@ -87,7 +109,7 @@ class Repeat:
 
 
 class RepeatOptions(TypedDict, total=False):
-    """What shapes a schedule's ticks."""
+    """The options that decide which ticks a schedule has, and which of them run."""
 
     run_now: bool
     missed: Missed
@@ -99,20 +121,24 @@ class RepeatOptions(TypedDict, total=False):
 
 
 class ScheduleOptions(CommonOptions, RepeatOptions, total=False):
-    """What `every_many` takes."""
+    """The options of `every_many`."""
 
     session: Any
 
 
 class EveryOptions(ScheduleOptions, total=False):
-    """What `every` takes."""
+    """The options of `every`."""
 
     key: Key | None
 
 
 @dataclass(frozen=True)
 class Timing:
-    """`start` and `end` stay as written, so that "in 1 hour" is the same call tomorrow."""
+    """When a schedule runs, as its caller wrote it.
+
+    `start` and `end` stay as written, so that a call with "in 1 hour" is still the same call
+    tomorrow. The fingerprints are stored, and show what a later call has changed.
+    """
 
     text: str
     timezone: str
@@ -125,22 +151,22 @@ class Timing:
     run_now: bool
 
     @cached_property
-    def ticks_print(self) -> str:
-        """Changes when the ticks move."""
+    def ticks_fingerprint(self) -> str:
+        """Covers the options that decide the times of the ticks."""
         days = sorted(self.skip_days)
         return _fingerprint(self.text, self.timezone.encode(), self.start, days)
 
     @cached_property
-    def bounds_print(self) -> str:
-        """Changes when the ticks stay, but others of them run."""
+    def bounds_fingerprint(self) -> str:
+        """Covers the options that keep the ticks, but change which of them run, or how late."""
         return _fingerprint(self.end, self.times, self.missed, self.spread)
 
     @cached_property
-    def end_print(self) -> str:
+    def end_fingerprint(self) -> str:
         return _fingerprint(self.end)
 
     def repeat(self, now: datetime) -> Repeat:
-        """The schedule, if it is declared `now`."""
+        """The schedule with fixed dates, for a call that is made `now`."""
         start, end = (
             None if moment is None else parse_moment(moment, now=now, timezone=self.timezone)
             for moment in (self.start, self.end)
@@ -151,6 +177,8 @@ class Timing:
 
 @dataclass(frozen=True, slots=True)
 class Declaration:
+    """One checked call of `every`, or the `every=` of a definition."""
+
     name: str
     key: str
     payload: Payload
@@ -169,6 +197,7 @@ class Declaration:
 def read_declaration(
     when: Every, name: str, payload: Payload, given: Mapping[str, Any], timezone: str
 ) -> Declaration:
+    """Check the options in `given`. `timezone` applies unless they name a zone."""
     options = read_options(given, EveryOptions.__optional_keys__)
     given = {word: value for word, value in given.items() if value is not None}
     timing = Timing(
@@ -191,7 +220,8 @@ def _check(timing: Timing) -> None:
         raise InvalidSchedule(f'missed is "once", "all" or "skip", not {timing.missed!r:.80}.')
     now = datetime.now(UTC)
     repeat = timing.repeat(now)
-    # Only what is wrong on any day: a worker that restarts must be able to import its jobs.
+    # Refuse only what is wrong on every date. An `end` in the past is allowed, because a worker
+    # that restarts after that date must still be able to import its jobs.
     by_calendar = not repeat.timetable.is_interval or len(timing.skip_days) == 7
     if by_calendar and replace(repeat, start=None, end=None).after(now) is None:
         raise InvalidSchedule(
@@ -201,11 +231,11 @@ def _check(timing: Timing) -> None:
 
 
 def _fingerprint(*parts: object) -> str:
-    return hashlib.blake2b("\0".join(map(_spelt, parts)).encode(), digest_size=8).hexdigest()
+    return hashlib.blake2b("\0".join(map(_as_text, parts)).encode(), digest_size=8).hexdigest()
 
 
-def _spelt(part: object) -> str:
-    """Fingerprints are stored, so a change here moves every schedule's next tick."""
+def _as_text(part: object) -> str:
+    """Do not change this: fingerprints are stored, so every schedule's next tick would move."""
     match part:
         case datetime():
             return part.astimezone(UTC).isoformat()

@@ -1,7 +1,7 @@
-"""Reads the job document. docs/internals/storage.md describes its fields.
+"""Reads job documents and makes their ids. docs/internals/storage.md describes the fields.
 
-Anyone can write to a collection, so nothing here trusts a field's type: a snapshot leaves a wrong
-field out, and a locked job names it in `fault`.
+Anyone can write to a collection, so `read_job` and `read_locked` accept any value. The first leaves
+out a field of the wrong type. The second describes the problem in `fault`, which fails the job.
 """
 
 import os
@@ -16,7 +16,7 @@ from typing import Any
 from bson import ObjectId
 
 from scheduler.model.arguments import FORMAT
-from scheduler.model.clock import EPOCH, Clock, later
+from scheduler.model.clock import EPOCH, Clock
 from scheduler.model.job import Job, Run, State
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.recurring import Repeat
@@ -27,43 +27,11 @@ from scheduler.when import Timetable, parse_duration
 LOWEST_ID = ObjectId(bytes(12))
 
 
-class _Sequence:
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self.lock = threading.Lock()
-        self.process = secrets.randbits(44)
-        self.last = 0
-
-
-_sequence = _Sequence()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_sequence.reset)
-
-
-def new_id(clock: Clock) -> ObjectId:
-    return next(new_ids(clock, 1))
-
-
-def new_ids(clock: Clock, count: int) -> Iterator[ObjectId]:
-    with _sequence.lock:
-        first = max(int(clock.seconds() * 1_000_000), _sequence.last + 1)
-        _sequence.last = first + count - 1
-    for moment in range(first, first + count):
-        seconds, micros = divmod(moment, 1_000_000)
-        yield ObjectId((seconds << 64 | micros << 44 | _sequence.process).to_bytes(12))
-
-
-def same_process(one: ObjectId, other: ObjectId) -> bool:
-    return not (int.from_bytes(one.binary) ^ int.from_bytes(other.binary)) % 2**44
-
-
 KNOWN_FORMAT = {"v": {"$not": {"$gt": FORMAT}}}
-"""A filter. A job of a newer format is left for a newer worker."""
+"""Selects the jobs that this version can run. A job of a newer format waits for a newer worker."""
 
 _NUMBER = (int, float)
-_FIELDS: dict[str, type | tuple[type, ...]] = {
+_FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
     "v": int,
     "name": str,
     "state": str,
@@ -78,6 +46,9 @@ _FIELDS: dict[str, type | tuple[type, ...]] = {
     "tickAt": datetime,
     "tickDueAt": datetime,
     "lastTickAt": datetime,
+    "failedTickAt": datetime,
+    "calledAt": datetime,
+    "burstAt": datetime,
     "lockedAt": datetime,
     "lockedBy": str,
     "lastFinishedAt": datetime,
@@ -101,16 +72,17 @@ _FIELDS: dict[str, type | tuple[type, ...]] = {
     "movedTo": datetime,
     "parents": list,
 }
-LISTED = (_FIELDS.keys() | {"disabled"}) - {"shapes", "meta", "logs", "runs", "parents"}
+LISTED = (_FIELD_TYPES.keys() | {"disabled"}) - {"shapes", "meta", "logs", "runs", "parents"}
 """The fields that are small enough for a list of jobs."""
 _COUNTS = ("attempts", "losses", "failCount", "runCount")
+_WEEKDAYS = frozenset(range(1, 8))
 _STATES = {state.value: state for state in State}
 
 
 def validated(document: Document) -> tuple[Document, list[str]]:
-    """The document without its fields of a wrong type, and the names of those."""
-    # Every job passes through here, so the loop is left to C.
-    right = map(isinstance, document.values(), map(_FIELDS.get, document, repeat(object)))
+    """The document without the fields that have a wrong type, and the names of those fields."""
+    # This runs for every job. `map` and `compress` are faster than a loop in Python.
+    right = map(isinstance, document.values(), map(_FIELD_TYPES.get, document, repeat(object)))
     wrong = list(compress(document, map(not_, right)))
     for key in _COUNTS:
         if key in document and key not in wrong and not 0 <= document[key] < 2**62:
@@ -121,6 +93,15 @@ def validated(document: Document) -> tuple[Document, list[str]]:
     return kept, [key for key in wrong if document[key] is not None]
 
 
+def has_been_tried(document: Document) -> bool:
+    """Whether the job's current run was started before, as when it waits for a retry.
+
+    Such a run keeps the time that it stands for, in `scheduledAt`. A schedule's extra run gets that
+    time when it is requested, so it also counts as tried.
+    """
+    return "scheduledAt" in document
+
+
 def newer_format(document: Document) -> float | None:
     """The job's format, if this version cannot run it."""
     version = document.get("v")
@@ -128,6 +109,7 @@ def newer_format(document: Document) -> float | None:
 
 
 def read_job(document: Document, *, created: bool = False) -> Job:
+    """The public snapshot of a job."""
     get = validated(document)[0].get
     state = _STATES.get(get("state", ""))
     error = get("failReason") or get("noResult")
@@ -175,6 +157,7 @@ def _read_run(run: Document) -> Run:
 
 
 def read_locked(stored: Document) -> LockedJob:
+    """What a worker needs to run the job, and to decide what follows the run."""
     document, wrong = validated(stored)
     get = document.get
     due_at = get("nextRunAt", EPOCH)
@@ -204,7 +187,7 @@ def read_locked(stored: Document) -> LockedJob:
             job.timeout = parse_duration(document["timeout"]) if "timeout" in document else None
             if "repeatInterval" in document:
                 _read_schedule(document, job)
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
+        except Exception as error:  # One bad document must not stop the batch that it is in.
             job.repeat, job.fault = None, f"The job's options or schedule cannot be read: {error}"
     return job
 
@@ -216,21 +199,60 @@ def _read_schedule(document: Document, job: LockedJob) -> None:
     job.tick_due_at = document.get("tickDueAt")
     job.run_count = document.get("runCount", 0)
     job.triggered_at = document.get("triggeredAt")
-    if "scheduledAt" not in document:
+    if not has_been_tried(document):
         locked_at = document.get("lockedAt", job.due_at)
         job.scheduled_at = job.repeat.tick_to_run(job.tick or job.due_at, locked_at)
-        due = max(later(job.scheduled_at, job.repeat.offset), job.due_at)
-        job.skipped = job.repeat.drops(due, locked_at)
+        job.skipped = job.repeat.is_too_late(job.scheduled_at, job.due_at, locked_at)
 
 
 def read_repeat(document: Document) -> Repeat:
+    """The stored schedule. Raises if one of its values is wrong."""
     stored: dict[str, Any] = document["repeat"]
+    if not (skip_days := frozenset(stored.get("skipDays", ()))) <= _WEEKDAYS:
+        raise ValueError("repeat.skipDays must hold only the numbers 1 to 7.")
     return Repeat(
         Timetable(document["repeatInterval"], document["repeatTimezone"], stored["anchor"]),
         start=stored["start"].astimezone(UTC) if "start" in stored else None,
         end=stored["end"].astimezone(UTC) if "end" in stored else None,
         times=int(stored["times"]) if "times" in stored else None,
-        skip_days=frozenset(stored.get("skipDays", ())),
+        skip_days=skip_days,
         missed=stored.get("missed", "once"),
         offset=parse_duration(stored.get("offset", 0)),
     )
+
+
+class _IdSequence:
+    """What keeps this process's ids in order, and different from other processes' ids."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+        self.process = secrets.randbits(44)
+        self.last = 0
+
+
+_sequence = _IdSequence()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_sequence.reset)
+
+
+def new_ids(clock: Clock, count: int) -> Iterator[ObjectId]:
+    """Job ids that sort in the order in which the jobs were added.
+
+    The driver's own ObjectIds do not: their counter wraps around, and within one second they sort
+    by process. These ids hold the database's time in seconds (32 bits) and microseconds (20 bits),
+    and a random number for the process (44 bits).
+    """
+    with _sequence.lock:
+        first = max(int(clock.seconds() * 1_000_000), _sequence.last + 1)
+        _sequence.last = first + count - 1
+    for moment in range(first, first + count):
+        seconds, micros = divmod(moment, 1_000_000)
+        yield ObjectId((seconds << 64 | micros << 44 | _sequence.process).to_bytes(12))
+
+
+def same_process(one: ObjectId, other: ObjectId) -> bool:
+    """Whether one process made both ids."""
+    return not (int.from_bytes(one.binary) ^ int.from_bytes(other.binary)) % 2**44

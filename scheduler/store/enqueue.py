@@ -1,4 +1,4 @@
-"""Adds one-off jobs."""
+"""Adds one-off jobs: plain ones, those with a unique key, and debounced ones."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,20 +13,29 @@ from scheduler.model.job import State
 from scheduler.model.options import Debounce, Options
 from scheduler.model.retry import Retry
 from scheduler.model.selector import Selector
-from scheduler.store import query
+from scheduler.store import definitions, query
 from scheduler.store.change import RUN_FIELDS, Change, present
-from scheduler.store.documents import new_ids, same_process
+from scheduler.store.documents import has_been_tried, new_ids, same_process, validated
 from scheduler.store.edit import try_edits
 from scheduler.store.mongo.driver import Document, Duplicate
 from scheduler.store.store import Store
 
+# The fields in which a debounced call replaces the earlier calls.
+_FROM_THE_CALL = (
+    *("v", "data", "shapes", "meta", "priority", "priorityPending", "retry", "timeout"),
+    *("calledAt", "call"),
+)
+
 
 def option_fields(options: Options, default_priority: int | None) -> Document:
-    """A job stores only its caller's own options, and a priority, which the lock sorts by."""
+    """The options that the caller passed. The worker takes the others from the definition.
+
+    The priority is always stored, because the lock index sorts by it.
+    """
     priority = default_priority if options.priority is None else options.priority
     return {
         "priority": priority or 0,
-        # No worker has defined this name yet. The first one that does sets the priority.
+        # No worker has defined this name yet. definitions.py says who sets the priority.
         "priorityPending": True if priority is None else None,
         "meta": options.meta,
         "retry": options.retry and _retry_fields(options.retry),
@@ -47,7 +56,7 @@ def _retry_fields(retry: Retry) -> Document:
 def template(
     name: str, options: Options, default_priority: int | None, now: datetime, at: datetime
 ) -> Document:
-    """What the jobs of one call have in common."""
+    """The fields that all the jobs of one call share."""
     return {
         "v": 1,
         "name": name,
@@ -57,11 +66,11 @@ def template(
         "nextRunAt": at,
         **present(option_fields(options, default_priority)),
         **({"key": options.key, "keyScope": options.key_scope} if options.key else {}),
-        **(_awaiting(options.after, now) if options.after else {}),
+        **(_dependency_fields(options.after, now) if options.after else {}),
     }
 
 
-def _awaiting(parents: list[ObjectId], now: datetime) -> Document:
+def _dependency_fields(parents: list[ObjectId], now: datetime) -> Document:
     return {"state": "waiting", "parents": parents, "awaits": parents[-1], "tendAt": now}
 
 
@@ -76,7 +85,7 @@ def new_jobs(store: Store, common: Document, payloads: Sequence[Payload]) -> lis
 
 
 def as_stored(document: Document) -> Document:
-    """What a read of a new job would give. Only users' values change on the way."""
+    """The new job as a read would return it. Storing converts only `data` and `meta`."""
     return document | {key: as_read(document[key]) for key in ("data", "meta") if key in document}
 
 
@@ -87,11 +96,11 @@ async def add(store: Store, document: Document) -> None:
 async def add_once(store: Store, document: Document) -> Document:
     """Add the job unless its key is taken, and return the job that has the key.
 
-    By an upsert, because a duplicate-key error would abort the caller's transaction.
+    This is an upsert, because a duplicate-key error would abort the caller's transaction.
     """
     identity = {field: document[field] for field in ("name", "key", "keyScope")}
     while True:
-        with suppress(Duplicate):  # Two upserts raced.
+        with suppress(Duplicate):  # A concurrent upsert won. The next try finds its job.
             if stored := await store.jobs.update(identity, {"$setOnInsert": document}, upsert=True):
                 return stored
 
@@ -100,64 +109,62 @@ async def add_many(store: Store, documents: Sequence[Document]) -> None:
     await store.jobs.insert_many(documents)
 
 
-_FROM_THE_CALL = (
-    "v",
-    "data",
-    "shapes",
-    "meta",
-    "priority",
-    "priorityPending",
-    "retry",
-    "timeout",
-    "calledAt",
-    "call",
-)
-
-
 async def add_debounced(store: Store, new: Document, debounce: Debounce) -> Document:
+    """Add the job, or merge the call into the unfinished job that has its key. Return that job.
+
+    One document serves a key until the job ends, so the runs of one key never overlap.
+    """
     now, not_before = new["createdAt"], new["nextRunAt"]
     new = new | {"calledAt": now, "burstAt": now, "call": new["_id"]}
     if not (debounce.leading and await _was_quiet(store, new, debounce)):
         new["nextRunAt"] = max(not_before, debounce.due(now, now))
 
     def decide(job: Document) -> Change:
-        return Change(_absorb(job, new, debounce, not_before))
+        return Change(_merge_call(validated(job)[0], new, debounce, not_before))
 
     while True:
         stored = await add_once(store, new)
-        if stored["_id"] == new["_id"] or _overtaken(new, stored):
+        if stored["_id"] == new["_id"] or _has_later_call(stored, new):
             return stored
         if (await try_edits(store, [stored], decide, ObjectId()))[0]:
+            if "priorityPending" in new:
+                await definitions.recheck_priority(store, new["name"], [stored])
             return await store.jobs.find_one({"_id": stored["_id"]}) or stored
 
 
-def _overtaken(new: Document, stored: Document) -> bool:
-    """Whether a later call has landed first. Only one process's ids are sure to be in order."""
+def _has_later_call(stored: Document, new: Document) -> bool:
+    """Whether a later call was stored first. Only ids from the same process show the order."""
     call = stored.get("call")
     return isinstance(call, ObjectId) and same_process(call, new["_id"]) and call > new["_id"]
 
 
 async def _was_quiet(store: Store, new: Document, debounce: Debounce) -> bool:
+    """Whether no call with this key came during the last `debounce.wait`."""
     last = await query.newest(store, Selector(name=new["name"], key=new["key"]))
-    called_at = last and last.get("calledAt")
+    called_at = last and validated(last)[0].get("calledAt")
     return not called_at or later(called_at, debounce.wait) <= new["calledAt"]
 
 
-def _absorb(job: Document, new: Document, debounce: Debounce, not_before: datetime) -> Document:
+def _merge_call(job: Document, new: Document, debounce: Debounce, not_before: datetime) -> Document:
+    """The fields that a debounced call changes in the job that has its key.
+
+    A burst is the calls that one run serves, and `max_wait` counts from its first call. A running
+    job keeps the time of its next run in `movedTo`.
+    """
     now = new["calledAt"]
     fields = {field: new.get(field) for field in _FROM_THE_CALL}
     running = job["state"] == State.RUNNING
     pending = job.get("movedTo" if running else "nextRunAt")
-    # A run has taken the earlier calls, unless one has come since it began.
-    same_burst = "movedTo" in job if running else "scheduledAt" not in job
+    # The start of a run ends a burst. The first call after that begins the next burst.
+    same_burst = "movedTo" in job if running else not has_been_tried(job)
     fields["burstAt"] = first_call = (job.get("burstAt") or now) if same_burst else now
     due = max(not_before, debounce.due(first_call, now))
     if debounce.leading and same_burst and pending and pending <= now:
-        due = pending  # The leading run has not begun, and must not be put off.
+        due = pending  # The leading run has not started yet, and must not be delayed.
     elif debounce.leading and later(job.get("calledAt") or now, debounce.wait) <= now:
         due = not_before
     if running:
-        # This call is newer than a cancel that is still under way.
+        # If the job is being cancelled, its run still stops, but this newer call gets a run.
         stop = True if job.get("ending") or job.get("stop") else None
         return fields | {"movedTo": due, "renewed": True, "ending": None, "stop": stop}
     return fields | RUN_FIELDS | {"nextRunAt": due}

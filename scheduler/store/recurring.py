@@ -1,4 +1,7 @@
-"""Keeps one document for each schedule, however many processes declare it."""
+"""Writes and reads schedules. Each has one document, however many processes declare it.
+
+What each write changes is decided in recurring_rules.py.
+"""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -6,47 +9,68 @@ from typing import NamedTuple
 
 from pymongo import InsertOne
 
-from scheduler.model.job import UNFINISHED, State
+from scheduler.model.job import UNFINISHED
 from scheduler.model.outcome import Report, Skipped, Succeeded
 from scheduler.model.recurring import Declaration
-from scheduler.store.change import Change, end_fields
-from scheduler.store.documents import new_id, read_locked, validated
-from scheduler.store.edit import edit_documents
+from scheduler.model.selector import Selector
+from scheduler.store import definitions
+from scheduler.store import recurring_rules as rules
+from scheduler.store.change import Change
+from scheduler.store.documents import new_ids, read_locked, validated
+from scheduler.store.edit import edit, edit_documents
 from scheduler.store.enqueue import add_once
 from scheduler.store.mongo.driver import Document
-from scheduler.store.recurring_rules import SCOPE, code_print, new_schedule, no_run_left, redeclare
 from scheduler.store.release import Completion, plan_for
 from scheduler.store.store import Store
 
-_HISTORY = dict.fromkeys(("runs", "result", "checkpoint", "logs"), 0)
+_WITHOUT_HISTORY = dict.fromkeys(("runs", "result", "checkpoint", "logs"), 0)
 
 
 class Declared(NamedTuple):
+    """A schedule's document after `declare`, and what the call did to it."""
+
     document: Document
     created: bool = False
     replaced_data: bool = False
 
 
+class StoredSchedule(NamedTuple):
+    """What a worker compares with the `every=` of a definition."""
+
+    version: str | None
+    """The version of the code that declared the schedule. None if a call of `every` did."""
+    retired: bool
+    unfinished: bool
+    document: Document
+    """Only for `retire`, which must notice a change since this read."""
+
+
 async def declare(
     store: Store, schedule: Declaration, priority: int | None, *, in_code: bool = False
 ) -> Declared:
-    identity = {"name": schedule.name, "key": schedule.key, "keyScope": SCOPE}
+    """Create the schedule, or update it. `in_code` means that a definition declares it."""
+    identity = {"name": schedule.name, "key": schedule.key, "keyScope": rules.SCOPE}
 
     def decide(job: Document) -> Change | None:
-        return redeclare(job, schedule, priority, store.clock.now(), in_code=in_code)
+        return rules.redeclare(job, schedule, priority, store.clock.now(), in_code=in_code)
 
     while True:
-        if new := new_schedule(schedule, priority, store.clock.now()):
-            new["_id"] = new_id(store.clock)
+        if new := rules.new_schedule(schedule, priority, store.clock.now()):
+            new["_id"] = next(new_ids(store.clock, 1))
             if in_code:
-                new["inCode"] = code_print(schedule, priority)
+                new["inCode"] = rules.code_version(schedule, priority)
             stored = await add_once(store, new)
             if stored["_id"] == new["_id"]:
                 return Declared(stored, created=True)
+        elif existing := await store.jobs.find_one(identity):
+            stored = existing
         else:
-            stored = await store.jobs.find_one(identity) or _refuse_as_over(schedule)
+            raise rules.no_run_left(schedule)
         if not await edit_documents(store, [stored], decide):
             return Declared(stored)
+        if priority is None:
+            await definitions.recheck_priority(store, schedule.name, [stored])
+        # If the job was removed in the meantime, the loop creates it again.
         if edited := await store.jobs.find_one(identity):
             return Declared(edited, replaced_data=edited.get("data") != stored.get("data"))
 
@@ -57,52 +81,64 @@ async def declare_many(store: Store, schedules: Sequence[Declaration], priority:
     created = 0
 
     def decide(job: Document) -> Change | None:
-        return redeclare(job, by_key[job["key"]], priority, now, in_code=False)
+        return rules.redeclare(job, by_key[job["key"]], priority, now, in_code=False)
 
     while by_key:
         now = store.clock.now()
-        which = {"name": schedules[0].name, "key": {"$in": list(by_key)}, "keyScope": SCOPE}
-        stored = await store.jobs.find(which, _HISTORY)
+        which = {"name": schedules[0].name, "key": {"$in": list(by_key)}, "keyScope": rules.SCOPE}
+        stored = await store.jobs.find(which, _WITHOUT_HISTORY)
         found = {job["key"] for job in stored}
-        new: list[Document] = [
-            {"_id": new_id(store.clock)}
-            | (new_schedule(one, priority, now) or _refuse_as_over(one))
-            for key, one in by_key.items()
-            if key not in found
-        ]
-        await edit_documents(store, stored, decide, fields=_HISTORY)
+        missing = [one for key, one in by_key.items() if key not in found]
+        new: list[Document] = []
+        for id, one in zip(new_ids(store.clock, len(missing)), missing, strict=True):
+            if not (document := rules.new_schedule(one, priority, now)):
+                raise rules.no_run_left(one)
+            new.append({"_id": id} | document)
+        edited = await edit_documents(store, stored, decide, fields=_WITHOUT_HISTORY)
+        if edited and priority is None:
+            await definitions.recheck_priority(store, schedules[0].name, stored)
+        # Another process may insert some of these keys first. The next round edits those.
         raced = (await store.jobs.bulk([InsertOne(job) for job in new])).duplicates() if new else []
         created += len(new) - len(raced)
         by_key = {key: by_key[key] for key in (new[index]["key"] for index in raced)}
     return created
 
 
-async def keyless(store: Store, names: Sequence[str]) -> dict[str, Document]:
-    """The schedules without a key, which are the ones that code can declare."""
-    which = {"name": {"$in": names}, "key": "", "keyScope": SCOPE}
-    return {job["name"]: job for job in await store.jobs.find(which, _HISTORY | {"data": 0})}
-
-
-async def retire(store: Store, job: Document, keep: timedelta | None) -> None:
-    """End a schedule that the code no longer declares. A run in progress finishes first."""
+async def trigger(store: Store, selector: Selector) -> int:
+    """Give each selected schedule one extra run, and return how many schedules got one."""
 
     def decide(job: Document) -> Change | None:
-        if not job.get("inCode") or job.get("ending") or State(job["state"]).ended:
-            return None
-        if job["state"] == State.RUNNING:
-            return Change({"retired": True, "ending": "retire"})
-        ended = end_fields(job | {"retired": True}, State.CANCELLED, store.clock.now(), keep)
-        return Change({"retired": True, **ended})
+        now = store.clock.now()
+        fields = None if job.get("ending") else rules.extra_run(job, now, now)
+        return Change(fields) if fields else None
 
-    await edit_documents(store, [job], decide)
+    return await edit(store, selector, UNFINISHED, decide, {"type": "single"})
 
 
-def _refuse_as_over(schedule: Declaration) -> Document:
-    raise no_run_left(schedule)
+async def retire(store: Store, schedule: StoredSchedule, keep: timedelta | None) -> None:
+    now = store.clock.now()
+    await edit_documents(store, [schedule.document], lambda job: rules.retire(job, now, keep))
+
+
+async def keyless(store: Store, names: Sequence[str]) -> dict[str, StoredSchedule]:
+    """The schedules without a key, by name. A definition can only declare such a schedule."""
+    which = {"name": {"$in": names}, "key": "", "keyScope": rules.SCOPE}
+    return {
+        str(job["name"]): StoredSchedule(
+            version=str(job["inCode"]) if "inCode" in job else None,
+            retired=bool(job.get("retired")),
+            unfinished=job.get("state") in UNFINISHED,
+            document=job,
+        )
+        for job in await store.jobs.find(which, _WITHOUT_HISTORY | {"data": 0})
+    }
 
 
 def later_runs(document: Document, at: datetime) -> Iterator[datetime]:
-    """When the runs after the next or running one start, if all succeed at once."""
+    """The start times of the runs after the next or current one, if each run succeeds at once.
+
+    This applies the real release rules to a copy of the document, so it always agrees with them.
+    """
     document, first = validated(document)[0], True
     while document.get("state") in UNFINISHED:
         at = max(at, document.get("nextRunAt", at))

@@ -1,4 +1,9 @@
-"""What declaring a schedule again means for the document that it already has."""
+"""The rules about a schedule's document. They decide which fields change, and do no I/O.
+
+A schedule is one document that is queued again after each run. `tickAt` is its oldest tick that has
+not run. An extra run, such as one from `trigger`, uses up no tick: it sets `extra`, and `tickAt`
+still runs after it. The rules about the ticks themselves are in model/recurring.py.
+"""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -7,51 +12,50 @@ from functools import lru_cache
 from scheduler.errors import InvalidSchedule, Refused
 from scheduler.model.clock import later
 from scheduler.model.codec import as_bytes
-from scheduler.model.job import State
+from scheduler.model.job import UNFINISHED, State
 from scheduler.model.recurring import Declaration, Repeat, Timing
-from scheduler.store.change import RUN_FIELDS, Change, present
-from scheduler.store.documents import newer_format, read_locked, validated
+from scheduler.store.change import RUN_FIELDS, Change, end_fields, present
+from scheduler.store.documents import has_been_tried, newer_format, read_locked, validated
 from scheduler.store.enqueue import option_fields, payload_fields, template
 from scheduler.store.mongo.driver import Document
 
 SCOPE = "schedule"
+"""The `keyScope` of every schedule."""
 
-
-def code_print(schedule: Declaration, priority: int | None) -> str:
-    """Tells one version of the code's declaration from another."""
-    return f"{schedule.timing.ticks_print}-{schedule.timing.bounds_print}-{priority}"
+# A schedule that is declared again within this time of being retired was only missing during a
+# deploy, so the ticks that it missed still count.
+_LONGEST_DEPLOY = timedelta(hours=1)
 
 
 def new_schedule(schedule: Declaration, priority: int | None, now: datetime) -> Document | None:
-    """The document without its id, or None if the schedule has no run left."""
-    timing = schedule.timing
-    repeat, tick = beginning(timing, now)
+    """The document of a new schedule without its id, or None if the schedule has no run left."""
+    repeat, tick = _first_tick(schedule.timing, now)
     if tick is None:
         return None
-    document = template(
-        schedule.name, schedule.options, priority, now, later(tick, schedule.offset)
-    )
+    due_at = later(tick, schedule.offset)
+    document = template(schedule.name, schedule.options, priority, now, due_at)
     document |= {"type": "single", "key": schedule.key, "keyScope": SCOPE}
     document |= payload_fields(schedule.payload)
     document |= {**repeat_fields(schedule, repeat), "tickAt": tick}
-    if timing.run_now:
-        document |= {"nextRunAt": now, "scheduledAt": now, "extra": True, "runCount": 1}
+    if schedule.timing.run_now:
+        document |= {**_extra_run_now(now, now), "runCount": 1}
     return document
 
 
 @lru_cache(maxsize=256)
-def beginning(timing: Timing, now: datetime) -> tuple[Repeat, datetime | None]:
-    """Cached, because a bulk call asks the same for each key."""
+def _first_tick(timing: Timing, now: datetime) -> tuple[Repeat, datetime | None]:
+    """Cached, because `every_many` asks the same question for each key."""
     repeat = timing.repeat(now)
     return repeat, repeat.after(now)
 
 
 def repeat_fields(schedule: Declaration, repeat: Repeat) -> Document:
+    """The stored form of a schedule, which `documents.read_repeat` reads."""
     timing = schedule.timing
     stored = {
-        "ticks": timing.ticks_print,
-        "bounds": timing.bounds_print,
-        "endAs": timing.end_print if repeat.end else None,
+        "ticks": timing.ticks_fingerprint,
+        "bounds": timing.bounds_fingerprint,
+        "endAs": timing.end_fingerprint if repeat.end else None,
         "anchor": repeat.timetable.anchor,
         "start": repeat.start,
         "end": repeat.end,
@@ -73,89 +77,168 @@ def no_run_left(schedule: Declaration) -> InvalidSchedule:
     return InvalidSchedule(f'The schedule "{timing.text}" has no run {why}.')
 
 
-# A schedule that is back within this time was between two workers, and owes its ticks.
-_DEPLOY = timedelta(hours=1)
+def code_version(schedule: Declaration, priority: int | None) -> str:
+    """Identifies one version of a schedule that a definition declares. It is stored as `inCode`."""
+    return f"{schedule.timing.ticks_fingerprint}-{schedule.timing.bounds_fingerprint}-{priority}"
 
 
 def redeclare(
-    job: Document, schedule: Declaration, priority: int | None, now: datetime, *, in_code: bool
+    stored: Document, schedule: Declaration, priority: int | None, now: datetime, *, in_code: bool
 ) -> Change | None:
+    """What declaring an existing schedule changes, or None if it changes nothing.
+
+    `in_code` means that a worker declares it for a definition. That never undoes a user's cancel,
+    while a call of `every` does.
+    """
+    job = validated(stored)[0]
     retired = bool(job.get("retired"))
     cancelled = not retired and (bool(job.get("ending")) or job.get("state") == State.CANCELLED)
-    if in_code and (cancelled or newer_format(job)):
+    if in_code and (cancelled or newer_format(stored)):
         return None
-    if version := newer_format(job):
+    if version := newer_format(stored):
         raise Refused(
             f'The schedule of "{schedule.name}" is stored in format {version}, so only a newer '
             "version of the scheduler can declare it again."
         )
     wanted = {"shapes": None, **payload_fields(schedule.payload)}
     wanted |= option_fields(schedule.options, priority)
-    wanted["inCode"] = code_print(schedule, priority) if in_code else None
-    fields = {key: value for key, value in wanted.items() if _differ(job.get(key), value)}
-    timing, stored = schedule.timing, validated(job)[0].get("repeat", {})
-    if cancelled or job.get("state") == State.FAILED or stored.get("ticks") != timing.ticks_print:
-        fields |= _begin_afresh(job, schedule, now, in_code)
-    elif retired or stored.get("bounds") != timing.bounds_print:
-        fields |= _rebound(job, schedule, now)
+    wanted["inCode"] = code_version(schedule, priority) if in_code else None
+    fields = {key: value for key, value in wanted.items() if _differ(stored.get(key), value)}
+    timing, fingerprints = schedule.timing, job.get("repeat", {})
+    stopped = cancelled or job.get("state") == State.FAILED
+    if stopped or fingerprints.get("ticks") != timing.ticks_fingerprint:
+        fields |= _restart_ticks(job, schedule, now, in_code)
+    elif retired or fingerprints.get("bounds") != timing.bounds_fingerprint:
+        fields |= _change_bounds(job, schedule, now)
     return Change(fields) if fields else None
-
-
-def _begin_afresh(job: Document, schedule: Declaration, now: datetime, in_code: bool) -> Document:
-    repeat, tick = beginning(schedule.timing, now)
-    if tick is None and not in_code:
-        raise no_run_left(schedule)
-    fields = {**repeat_fields(schedule, repeat), "runCount": None}
-    if job.get("ending") in ("cancel", "remove"):
-        fields["stop"] = True  # The run stays cancelled.
-    if job.get("ending") == "remove":
-        fields["disabled"] = None
-    return fields | _move_tick(job, replace(repeat, offset=schedule.offset), tick, now)
-
-
-def _rebound(job: Document, schedule: Declaration, now: datetime) -> Document:
-    """The same ticks, with new bounds or after a retirement."""
-    current, asked = read_locked(job), schedule.timing.repeat(now)
-    old = current.repeat or asked
-    end = old.end if job["repeat"].get("endAs") == schedule.timing.end_print else asked.end
-    repeat = replace(old, end=end, times=asked.times, missed=asked.missed, offset=schedule.offset)
-    fields, tick, runs = repeat_fields(schedule, repeat), current.tick, current.run_count
-    allowed = tick is not None and repeat.allows(tick, runs)
-    if job["state"] == State.RUNNING and (tick or not current.extra):
-        # The run keeps the tick that it began with, whatever `missed` says now.
-        return fields | {"scheduledAt": current.scheduled_at, "ending": None, "retired": None}
-    if job["state"] == State.QUEUED and tick and allowed:
-        on_its_tick = "scheduledAt" not in job and current.due_at == later(tick, old.offset)
-        return fields | {"nextRunAt": later(tick, repeat.offset)} if on_its_tick else fields
-    if job.get("retired") and tick and allowed and now - job.get("lastFinishedAt", now) < _DEPLOY:
-        ran = job.get("lastTickAt")
-        following = repeat.after(ran, runs) if ran and ran >= tick else tick
-    else:
-        following = repeat.after(max(now, job.get("lastTickAt", now)), runs)
-    return fields | _move_tick(job, repeat, following, now, keep_due=False)
-
-
-def _move_tick(
-    job: Document, repeat: Repeat, tick: datetime | None, now: datetime, *, keep_due: bool = True
-) -> Document:
-    """A run that is under way or due still happens, beside the new ticks."""
-    current = read_locked({"lockedAt": now} | job)
-    due = keep_due and min(current.due_at, current.tick or now) <= now and not current.skipped
-    owed = job["state"] == State.RUNNING or (
-        job["state"] == State.QUEUED and (due or "scheduledAt" in job) and not job.get("disabled")
-    )
-    if tick and tick in (job.get("lastTickAt"), owed and current.scheduled_at):
-        tick = repeat.after(tick)  # It was rescheduled, and has run early.
-    fields: Document = dict.fromkeys(("ending", "movedTo", "tickDueAt", "retired", "expiresAt"))
-    fields["tickAt"] = tick
-    if owed:
-        return fields | {"extra": True, "scheduledAt": current.scheduled_at}
-    if tick is None:
-        return fields | RUN_FIELDS | {"state": "succeeded"}
-    return fields | RUN_FIELDS | {"state": "queued", "nextRunAt": later(tick, repeat.offset)}
 
 
 def _differ(stored: object, wanted: object) -> bool:
     if stored is None or wanted is None:
         return stored is not wanted
     return as_bytes(stored) != as_bytes(wanted)
+
+
+def _restart_ticks(job: Document, schedule: Declaration, now: datetime, in_code: bool) -> Document:
+    """Count the ticks and the runs from `now`, as for a new schedule."""
+    repeat, tick = _first_tick(schedule.timing, now)
+    if tick is None and not in_code:
+        raise no_run_left(schedule)
+    fields = {**repeat_fields(schedule, repeat), "runCount": None}
+    if job.get("ending") in ("cancel", "remove"):
+        fields["stop"] = True  # The schedule continues, but the cancelled run must still stop.
+    if job.get("ending") == "remove":
+        fields["disabled"] = None
+    return fields | _set_next_tick(job, replace(repeat, offset=schedule.offset), tick, now)
+
+
+def _change_bounds(job: Document, schedule: Declaration, now: datetime) -> Document:
+    """Apply a new `end`, `times`, `missed` or `spread`, or bring back a retired schedule.
+
+    The times of the ticks and the count of runs stay. A running job only gets the new values, and
+    its release chooses the next tick. A queued job keeps its tick if the new bounds allow that
+    tick. Any other schedule continues with its first tick after now, or ends if it has none. The
+    exception is a schedule that was retired during a deploy: it continues where it stopped.
+
+    For example, an hourly schedule with times=2 ran at 9:00 and 10:00, and has ended. At 12:30 it
+    is declared with times=3. It runs once more, at 13:00.
+    """
+    current, asked = read_locked(job), schedule.timing.repeat(now)
+    old = current.repeat or asked
+    # An unchanged relative end, such as "in 1 week", keeps the moment that it first meant.
+    end = old.end if job["repeat"].get("endAs") == schedule.timing.end_fingerprint else asked.end
+    repeat = replace(old, end=end, times=asked.times, missed=asked.missed, offset=schedule.offset)
+    fields, tick, runs = repeat_fields(schedule, repeat), current.tick, current.run_count
+    if job.get("state") == State.RUNNING and (tick or not current.extra):
+        # The run keeps the tick that it began with, even if `missed` has changed.
+        return fields | {"scheduledAt": current.scheduled_at, "ending": None, "retired": None}
+    allowed = tick is not None and repeat.allows(tick, runs)
+    if job.get("state") == State.QUEUED and tick and allowed:
+        # A new spread does not move a retry, or a job that the user has rescheduled.
+        on_its_tick = not has_been_tried(job) and current.due_at == old.due_at(tick)
+        return fields | {"nextRunAt": repeat.due_at(tick)} if on_its_tick else fields
+    last_tick = job.get("lastTickAt")
+    just_retired = job.get("retired") and now - job.get("lastFinishedAt", now) < _LONGEST_DEPLOY
+    if just_retired and tick and allowed:
+        following = repeat.after(last_tick, runs) if last_tick and last_tick >= tick else tick
+    else:
+        following = repeat.after(max(now, last_tick or now), runs)
+    return fields | _set_next_tick(job, repeat, following, now, keep_due_run=False)
+
+
+def _set_next_tick(
+    job: Document,
+    repeat: Repeat,
+    tick: datetime | None,
+    now: datetime,
+    *,
+    keep_due_run: bool = True,
+) -> Document:
+    """Make `tick` the schedule's next tick, without losing a pending run of the old schedule.
+
+    A run is pending if it is in progress, waits for a retry or, with `keep_due_run`, is due. It
+    becomes an extra run, and `tick` follows it. With no pending run, the job is queued for `tick`,
+    or ends if `tick` is None.
+
+    For example, a daily 9:00 schedule is changed to 17:00 at 9:05, before any worker has started
+    the 9:00 run. That run still happens, and the next one is at 17:00.
+    """
+    current, state = read_locked({"lockedAt": now} | job), job.get("state")
+    due = keep_due_run and min(current.due_at, current.tick or now) <= now and not current.skipped
+    pending = state == State.RUNNING or (
+        state == State.QUEUED and (due or has_been_tried(job)) and not job.get("disabled")
+    )
+    if tick and tick in (job.get("lastTickAt"), pending and current.scheduled_at):
+        tick = repeat.after(tick)  # The user moved this tick's run earlier. Do not run it twice.
+    fields: Document = dict.fromkeys(("ending", "movedTo", "tickDueAt", "retired", "expiresAt"))
+    fields["tickAt"] = tick
+    if pending:
+        return fields | {"extra": True, "scheduledAt": current.scheduled_at}
+    if tick is None:
+        return fields | RUN_FIELDS | {"state": "succeeded"}
+    return fields | RUN_FIELDS | {"state": "queued", "nextRunAt": repeat.due_at(tick)}
+
+
+def retire(job: Document, now: datetime, keep: timedelta | None) -> Change | None:
+    """End a schedule that the code does not declare any more. A run in progress finishes first."""
+    if not job.get("inCode") or job.get("ending") or job.get("state") not in UNFINISHED:
+        return None
+    if job["state"] == State.RUNNING:
+        return Change({"retired": True, "ending": "retire"})
+    ended = end_fields(job | {"retired": True}, State.CANCELLED, now, keep)
+    return Change({"retired": True, **ended})
+
+
+def extra_run(job: Document, stands_for: datetime, now: datetime) -> Document | None:
+    """Add a run that uses up no tick. None if such a run already waits for the current one."""
+    if "triggeredAt" in job:
+        return None
+    if job["state"] == State.RUNNING:
+        return {"triggeredAt": stands_for}
+    current = read_locked(job)
+    if has_been_tried(job) or current.due_at <= now:  # The pending run goes first.
+        return {"triggeredAt": stands_for, "nextRunAt": min(current.due_at, now)}
+    # The extra run takes over `nextRunAt`, so remember it if the user has rescheduled the tick.
+    usual = current.tick and current.repeat and current.repeat.due_at(current.tick)
+    moved_to = None if current.due_at == usual else current.due_at
+    return {**_extra_run_now(stands_for, now), "tickDueAt": moved_to}
+
+
+def _extra_run_now(stands_for: datetime, now: datetime) -> Document:
+    return {"nextRunAt": now, "scheduledAt": stands_for, "extra": True}
+
+
+def retry_schedule(job: Document, repeat: Repeat, now: datetime) -> Document | None:
+    """What `retry` changes: a stopped schedule resumes, and any other repeats its failed tick."""
+    job = validated(job)[0]
+    if job["state"] in (State.CANCELLED, State.FAILED):
+        tick = repeat.after(max(now, job.get("lastTickAt", now)), job.get("runCount", 0))
+        resumed = {**RUN_FIELDS, "state": "queued", "tickAt": tick, "retired": None}
+        return resumed | {"nextRunAt": repeat.due_at(tick)} if tick else None
+    if job["state"] == State.QUEUED and job.get("attempts"):  # It already waits for a retry.
+        return {"nextRunAt": now}
+    if (failed := job.get("failedTickAt")) is None:
+        return None
+    if job["state"] == State.SUCCEEDED:
+        return {**RUN_FIELDS, "state": "queued", "tickAt": None, **_extra_run_now(failed, now)}
+    return extra_run(job, failed, now)

@@ -1,5 +1,9 @@
-"""The list of live workers."""
+"""The list of live workers. Each entry expires unless its worker registers again in time."""
 
+import os
+import socket
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
 from scheduler.model.stats import WorkerInfo
@@ -7,21 +11,47 @@ from scheduler.store.mongo.driver import Document
 from scheduler.store.store import Store
 
 
-async def announce(store: Store, worker: str, facts: Document, lifetime: timedelta) -> None:
+async def register(
+    store: Store,
+    worker: str,
+    lifetime: timedelta,
+    *,
+    names: Iterable[str],
+    running: int,
+    max_concurrency: int,
+    schedule_versions: Mapping[str, str],
+) -> None:
+    """Add or renew the entry of a worker that runs in this process."""
     now = store.clock.now()
-    change = {
-        "$set": {**facts, "seenAt": now, "expiresAt": now + lifetime},
-        "$setOnInsert": {"startedAt": now},
+    fields = {
+        "host": socket.gethostname(),
+        "pid": os.getpid(),
+        "names": sorted(names),
+        "running": running,
+        "maxConcurrency": max_concurrency,
+        "schedules": list(schedule_versions.items()),
+        "seenAt": now,
+        "expiresAt": now + lifetime,
     }
+    change = {"$set": fields, "$setOnInsert": {"startedAt": now}}
     await store.helper("workers").update({"_id": worker}, change, upsert=True)
 
 
-async def withdraw(store: Store, worker: str) -> None:
+async def unregister(store: Store, worker: str) -> None:
     await store.helper("workers").delete({"_id": worker})
 
 
 async def live(store: Store) -> list[Document]:
     return await store.helper("workers").find({"expiresAt": {"$gt": store.clock.now()}})
+
+
+async def declared_versions(store: Store) -> defaultdict[str, set[str]]:
+    """For each name, the versions of its schedule that live workers declare."""
+    versions = defaultdict(set)
+    for worker in await live(store):
+        for name, version in worker.get("schedules", ()):
+            versions[name].add(version)
+    return versions
 
 
 def read_worker(row: Document) -> WorkerInfo:

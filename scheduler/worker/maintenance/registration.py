@@ -1,13 +1,11 @@
 """Tells the database that a worker is alive and what it defines."""
 
-import os
-import socket
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from scheduler.model.registry import Spec
 from scheduler.runtime import Runtime
-from scheduler.store import definitions, manage, stats, workers
+from scheduler.store import definitions, stats, workers
 from scheduler.store.mongo.indexes import ensure_indexes
 from scheduler.store.mongo.ownership import ensure_expiry
 from scheduler.store.store import Store
@@ -16,6 +14,11 @@ from scheduler.worker.maintenance.recurring import ScheduleUpdater
 
 
 class Registration:
+    """Keeps one worker's entry, its published definitions and its schedules up to date.
+
+    The worker calls `refresh` every `interval` seconds.
+    """
+
     def __init__(
         self, runtime: Runtime, store: Store, worker: str, specs: Mapping[str, Spec], slots: Slots
     ) -> None:
@@ -26,18 +29,20 @@ class Registration:
         self._specs = specs
         self._schedules = ScheduleUpdater(store, specs)
         self._published: set[str] = set()
+        # For each name that is new to the database: since when, and the next search for late jobs.
+        self._new_names: dict[str, tuple[datetime, datetime]] = {}
         self._lifetime = min(runtime.settings.lock_lifetime, timedelta(seconds=15))
         self.interval = self._lifetime.total_seconds() / 3
 
     async def enter(self, *, quickly: bool) -> None:
-        """With `quickly`, it finds out within two seconds that MongoDB is not there."""
+        """Register for the first time. With `quickly`, raise within 2 s if MongoDB is down."""
         if quickly:
             with self._store.driver.within(2):
                 await self._store.align_clock()
         await self.refresh(repair=True)
 
     async def refresh(self, *, repair: bool) -> None:
-        """With `repair`, it sets up afresh, as it must after someone has dropped the database."""
+        """With `repair`, also create the indexes and publish again, as after a dropped database."""
         if repair:
             await self._runtime.ownership.check(self._store, with_helpers=True)
             await ensure_indexes(self._store)
@@ -46,27 +51,38 @@ class Registration:
             self._runtime.indexed = True
             self._published.clear()
         await self._store.align_clock()
-        facts = {
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-            "names": sorted(self._specs),
-            "running": self._slots.running,
-            "maxConcurrency": self._runtime.settings.max_concurrency,
-            "schedules": self._schedules.claims(),
-        }
-        await workers.announce(self._store, self._worker, facts, self._lifetime)
-        if new := [spec for spec in self._specs.values() if spec.name not in self._published]:
+        await workers.register(
+            self._store,
+            self._worker,
+            self._lifetime,
+            names=self._specs,
+            running=self._slots.running,
+            max_concurrency=self._runtime.settings.max_concurrency,
+            schedule_versions=self._schedules.versions(),
+        )
+        if new := {name: spec for name, spec in self._specs.items() if name not in self._published}:
             await self._publish(new)
-        await self._schedules.follow_code()
+        await self._schedules.update()
+        await self._search_for_late_jobs()
 
     async def leave(self) -> None:
-        await workers.withdraw(self._store, self._worker)
+        await workers.unregister(self._store, self._worker)
 
-    async def _publish(self, specs: list[Spec]) -> None:
-        await definitions.publish(self._store, specs)
-        unsettled = await definitions.unsettled(self._store)
-        for spec in specs:
-            if spec.priority and spec.name in unsettled:
-                await manage.settle_priority(self._store, spec.name, spec.priority)
-        await definitions.mark_settled(self._store, [spec.name for spec in specs])
-        self._published.update(spec.name for spec in specs)
+    async def _publish(self, specs: Mapping[str, Spec]) -> None:
+        await definitions.publish(self._store, specs.values())
+        for name, since in (await definitions.set_pending_priorities(self._store, specs)).items():
+            self._new_names[name] = since, since
+        self._published.update(specs)
+
+    async def _search_for_late_jobs(self) -> None:
+        """Set the priority of jobs that were added while their name was first published.
+
+        The wait doubles after each search, so a new name costs about seven searches in all.
+        """
+        now = self._store.clock.now()
+        for name, (since, next_search) in list(self._new_names.items()):
+            if now >= next_search:
+                self._new_names[name] = since, now + (now - since)
+                spec = self._specs[name]
+                if await definitions.set_priority_of_late_jobs(self._store, spec, since):
+                    del self._new_names[name]

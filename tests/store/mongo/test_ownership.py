@@ -199,7 +199,8 @@ async def test_all_that_the_scheduler_stores_opens_without_its_indexes(make_app,
     await app.throttle("crm", Rate(1, 60))
     await app.pause("mail")
     await drain(app)
-    store = await Connections(app.settings, app.clock).store(blocking=False)
+    connections = Connections(app.settings, app.clock)
+    store = await connections.store(blocking=False)
     await reservations.reserve(store, "worker", "a", [], {}, 1)
     async with app.worker(), app.lock("held"):
         assert all(db[f"jobs_{helper}"].find_one() for helper in HELPERS.split())
