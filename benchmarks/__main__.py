@@ -26,11 +26,14 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=25_000)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--only", default="", help="the measures with this in their name")
+    parser.add_argument(
+        "--round-trip", type=float, default=0, metavar="MS", help="delay each call by this much"
+    )
     args = parser.parse_args()
     print(f"{'measure':<40}{'server':<14}{'ours/s':>10}{'baseline/s':>12}{'ratio':>8}")
     for kind in args.server or KINDS:
         for suite in args.suite or SUITES:
-            with server(kind) as url:
+            with server(kind, args.round_trip / 1000) as url:
                 for name, pair in SUITES[suite].measures(url, args.jobs).items():
                     if args.only not in name:
                         continue

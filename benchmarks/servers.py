@@ -3,11 +3,12 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import pymongo
 
+from benchmarks.proxy import at_a_distance
 from scheduler import Scheduler
 from scheduler.local import Mongod, initiate
 from scheduler.store.mongo.connections import DURABLE
@@ -21,8 +22,8 @@ SHARDED = "sharded"
 
 
 @contextmanager
-def server(kind: str) -> Iterator[str]:
-    """The URL of a new server."""
+def server(kind: str, round_trip: float = 0) -> Iterator[str]:
+    """The URL of a new server, to which each call takes `round_trip` seconds longer."""
     replica_set = "bench" if kind == "replica-set" else None
     with tempfile.TemporaryDirectory(prefix="scheduler-bench-") as directory:
         made = (
@@ -31,7 +32,9 @@ def server(kind: str) -> Iterator[str]:
         with made as mongod:
             if replica_set:
                 initiate(mongod)
-            yield mongod.url
+            url = mongod.url
+            with at_a_distance(url, round_trip) if round_trip else nullcontext(url) as reached_at:
+                yield reached_at
 
 
 def fresh_app(url: str, **settings: Any) -> Scheduler:

@@ -1,4 +1,4 @@
-"""Looks for due work without locking it."""
+"""Finds due jobs without locking them."""
 
 import math
 from collections.abc import AsyncGenerator, Sequence
@@ -15,6 +15,8 @@ from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER, LOCKABLE
 from scheduler.store.store import Store
 
 ORDER_FIELDS = {"name": 1, "priority": 1, "nextRunAt": 1}
+ONE_NAME = {"name.0": {"$exists": False}}
+"""A filter that leaves out a hand-written document whose name is a list. No lock takes one."""
 
 
 class Ticket(NamedTuple):
@@ -60,6 +62,7 @@ class Cursor:
 
 
 def due(now: datetime) -> Document:
+    """The filter for the jobs that may be locked."""
     return {**LOCKABLE, **KNOWN_FORMAT, "nextRunAt": {"$lte": now}}
 
 
@@ -126,16 +129,17 @@ async def any_running(store: Store, names: Sequence[str]) -> bool:
 
 
 async def any_due(store: Store, names: Sequence[str]) -> bool:
-    query = due_among(names, store.clock.now()) | {"name.0": {"$exists": False}}
-    held = {**BLOCKED, **KNOWN_FORMAT, "name": {"$in": names}, "lane": {"$gte": ""}}
+    """Whether any job of these names is due, counting those that are blocked behind a key."""
+    query = due_among(names, store.clock.now()) | ONE_NAME
+    blocked = {**BLOCKED, **KNOWN_FORMAT, "name": {"$in": names}, "lane": {"$gte": ""}}
     return bool(
         await store.jobs.find_one(query, {"_id": 1}, hint="lock")
-        or await store.jobs.find_one(held, {"_id": 1}, hint="lane")
+        or await store.jobs.find_one(blocked, {"_id": 1}, hint="lane")
     )
 
 
 async def job_names(store: Store) -> set[str]:
-    """The names whose due jobs need a worker, which task lists do not."""
+    """The names with due jobs that need a worker. The name of a task list needs none."""
     names = set()
     for name in await due_names(store, now := store.clock.now()):
         first = await store.jobs.find_one(due_among([name], now), {"type": 1}, hint="lock")
@@ -145,7 +149,10 @@ async def job_names(store: Store) -> set[str]:
 
 
 async def new_jobs(store: Store, names: Sequence[str]) -> AsyncGenerator[Candidate | None]:
-    """Each job that is added from the first None on. It needs a replica set."""
+    """Yield each job that is added, from a change stream. This needs a replica set.
+
+    It yields None once the stream is open, and again after each second with no job.
+    """
     new = {"fullDocument.name": {"$in": names}, "fullDocument.state": "queued"}
     fields = {f"fullDocument.{field}": 1 for field in ("_id", *ORDER_FIELDS)}
     usable = {

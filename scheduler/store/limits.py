@@ -22,7 +22,7 @@ from scheduler.model.locked_job import LockedJob
 from scheduler.model.registry import Spec
 from scheduler.model.token_bucket import Pace, Permit, TokenBucket
 from scheduler.store.documents import KNOWN_FORMAT
-from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate, due, first_due
+from scheduler.store.fetch import ONE_NAME, ORDER_FIELDS, Candidate, candidate, due, first_due
 from scheduler.store.mongo.driver import Document, Duplicate
 from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER
 from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT
@@ -30,9 +30,6 @@ from scheduler.store.store import Store
 
 HELPER = "rates"
 PAGE = 1000
-
-# A hand-written document may have a list as its name. No lock would ever take it.
-_ONE_NAME = {"name.0": {"$exists": False}}
 
 
 class LimitedJob(NamedTuple):
@@ -66,7 +63,7 @@ async def queued(
     store: Store, name: str, per: str | None, limit: int, unlike: Sequence[LimitedJob] = ()
 ) -> list[LimitedJob]:
     """A name's first queued jobs, but for those with the same `per` value as one in `unlike`."""
-    only: Document = dict(_ONE_NAME)
+    only: Document = dict(ONE_NAME)
     if per and unlike:
         values = {as_bytes(value := job.data.get(per)): value for job in unlike}
         only[f"data.{per}"] = {"$nin": list(values.values())}

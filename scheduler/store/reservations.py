@@ -1,6 +1,8 @@
-"""Where workers that compete say which jobs they are about to lock.
+"""Where competing workers say which jobs they are about to lock.
 
-A reservation only saves work. It never stops a lock, and one that is lost costs a few misses.
+All reservations are in one document, and one update reads the others' and adds the caller's own.
+So two workers never reserve the same job. A reservation only saves work: it never stops a lock,
+and if one is lost, a few locks miss.
 """
 
 import logging
@@ -31,23 +33,24 @@ async def reserve(
 ) -> set[ObjectId]:
     """Reserve the first `count` jobs that are free and that their name has room for.
 
-    That replaces the worker's last `entry` of that name. Returns the jobs that others have.
+    This replaces the worker's last reservation that had the same `entry`. It returns the ids of
+    the jobs that other workers have reserved.
     """
-    offered = {_place(job): job for job in jobs}
+    offered = {_sort_key(job): job for job in jobs}
     by_name: defaultdict[str, list[bytes]] = defaultdict(list)
-    for place, job in offered.items():
-        by_name[job.name].append(place)
+    for key, job in offered.items():
+        by_name[job.name].append(key)
     free = [
         {"$minN": {"n": rooms[name], "input": {"$setDifference": [{"$literal": some}, "$taken"]}}}
         for name, some in by_name.items()
     ]
-    me, key = {"$literal": worker}, {"$literal": [worker, entry]}
+    me, own_entry = {"$literal": worker}, {"$literal": [worker, entry]}
     new = {
-        "key": key,
+        "key": own_entry,
         "until": {"$add": ["$$NOW", LIFETIME_MS]},
         "jobs": {"$minN": {"n": count, "input": {"$concatArrays": free}}},
     }
-    stays = {"$and": [{"$gt": ["$$this.until", "$$NOW"]}, {"$ne": ["$$this.key", key]}]}
+    stays = {"$and": [{"$gt": ["$$this.until", "$$NOW"]}, {"$ne": ["$$this.key", own_entry]}]}
     theirs = {"$cond": [{"$eq": [{"$first": "$$this.key"}, me]}, [], "$$this.jobs"]}
     all_theirs = {
         "input": "$entries",
@@ -71,10 +74,10 @@ async def reserve(
     except (Refused, Slow) as error:
         log.debug("No reservation, so more locks may miss. %s", error)
         return set()
-    taken = (place for one in entries if one["key"][0] != worker for place in one["jobs"])
-    return {offered[place].id for place in taken if place in offered}
+    taken = (job for one in entries if one["key"][0] != worker for job in one["jobs"])
+    return {offered[job].id for job in taken if job in offered}
 
 
-def _place(job: Candidate) -> bytes:
-    """Sorts as the job does. Floats sort as their bytes do, once they are shifted above zero."""
+def _sort_key(job: Candidate) -> bytes:
+    """Bytes that sort as the job does. The numbers are shifted, as only positive ones sort so."""
     return struct.pack(">dd12s", job.rank + 1e6, job.due_at.timestamp() + 1e11, job.id.binary)

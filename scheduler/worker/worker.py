@@ -1,4 +1,4 @@
-"""A worker's life: start, work, and stop in stages."""
+"""`Worker`: starts a worker's parts once MongoDB answers, and stops them in stages."""
 
 import asyncio
 import logging
@@ -33,7 +33,12 @@ FLUSH_GRACE = 2.0
 
 
 class Worker:
-    """Runs jobs for as long as its `async with` block lasts."""
+    """Runs jobs on the caller's event loop for as long as its `async with` block lasts.
+
+    Make one with `app.worker()`. It runs once. If MongoDB does not answer at the start, the block
+    is entered all the same, and the worker waits for MongoDB in the background. Leaving the block
+    stops the worker as `stop` does, and waits until it has stopped.
+    """
 
     def __init__(
         self, runtime: Runtime, names: Iterable[str] | None, exclude: Iterable[str] | None
@@ -49,9 +54,9 @@ class Worker:
         self.on_overstay: Callable[[], None] = lambda: None
         """Called, on another thread, when a handler outlives its lock."""
         self.on_released: list[Callable[[Released], None]] = []
-        """Called after each lock that it ends: its own, or an expired one that it takes back."""
+        """Called after each lock that it ends: its own, or an expired one that it rescues."""
         self.on_lost: list[Callable[[LockedJob], None]] = []
-        """Called when a run's outcome does not count, because its lock had passed on."""
+        """Called when a run's outcome does not count, because the run had lost its lock."""
         self._publisher = EventPublisher(runtime.registry.listeners)
         self._launcher: Launcher | None = None
         self._main: asyncio.Task[None] | None = None
@@ -67,6 +72,7 @@ class Worker:
 
     @property
     def stopped(self) -> bool:
+        """Whether it has stopped."""
         return self._left.is_set()
 
     @property
@@ -76,16 +82,20 @@ class Worker:
 
     @property
     def runs(self) -> list[Execution]:
-        """The runs whose handler has not ended."""
+        """The executions whose handler has not ended."""
         return list(self._launcher.executor.running) if self._launcher else []
 
     @property
     def held(self) -> list[Execution]:
-        """The runs whose outcome is not stored."""
+        """The executions whose job it holds locked: prefetched, running or not yet stored."""
         return list(self._launcher.executor.held.values()) if self._launcher else []
 
     def process(self, name: str) -> None:
-        """Start running the jobs of a name or pattern too."""
+        """Start running the jobs of a name too, or of a pattern such as "send-*".
+
+        Raises:
+            InvalidArguments: No definition has such a name.
+        """
         added = self.runtime.registry.select([check_name(name)], ())
         self._specs |= added
         self._dropped -= added.keys()
@@ -93,7 +103,11 @@ class Worker:
             self._launcher.wakeups.due(added)
 
     def unprocess(self, name: str) -> None:
-        """Take no more jobs of a name or pattern. Those that are running finish."""
+        """Start no more jobs of a name or pattern. Those that are running finish.
+
+        Raises:
+            InvalidArguments: No definition has such a name.
+        """
         for dropped in self.runtime.registry.select([check_name(name)], ()):
             self._specs.pop(dropped, None)
             self._dropped.add(dropped)
@@ -111,7 +125,7 @@ class Worker:
         for warning in capped_concurrency(self._specs.values(), self.runtime.settings):
             log.warning("%s", warning)
         reset_forks()
-        self._main = asyncio.create_task(self._live(), name="scheduler-worker")
+        self._main = asyncio.create_task(self._run(), name="scheduler-worker")
         try:
             await self._entered.wait()
         except asyncio.CancelledError:
@@ -131,7 +145,14 @@ class Worker:
             raise
 
     def stop(self, *, now: bool = False) -> None:
-        """Begin to stop. Running jobs get `shutdown_timeout` to finish, or with `now` no time."""
+        """Begin to stop, and return at once. No more jobs are locked.
+
+        Running jobs get the setting `shutdown_timeout` to finish. The rest are then cancelled, and
+        are queued again with no attempt used.
+
+        Args:
+            now: Cancel the running jobs without that wait.
+        """
         wait = 0 if now else self.runtime.settings.shutdown_timeout.total_seconds()
         self._deadline = min(self._deadline, time.monotonic() + wait)
         self._stopping.set()
@@ -139,15 +160,21 @@ class Worker:
             self._launcher.dispatcher.stop()
 
     async def wait(self) -> None:
-        """Return once the worker has stopped, and raise what stopped it, if an error did."""
+        """Return once the worker has stopped. If an error stopped it, raise that error."""
         await self._left.wait()
         if self._main and self._main.done() and not self._main.cancelled():
             self._main.result()
 
     async def drain(self, *, patience: Duration | None = None) -> None:
-        """Return once nothing of its names is due or running, or the worker is stopping.
+        """Return once no job of its names is due or running on any worker, or it is stopping.
 
-        It leaves paused names, and the jobs that a rate holds back for longer than `patience`.
+        It does not wait for the jobs of a paused name.
+
+        Args:
+            patience: Do not wait for jobs that a rate holds back for longer than this.
+
+        Raises:
+            SchedulerError: The worker has not been started.
         """
         seconds = None if patience is None else parse_duration(patience).total_seconds()
         if self._main is None:
@@ -176,27 +203,27 @@ class Worker:
             or not _idle(launcher)
         )
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         try:
             async with AsyncExitStack() as stack:
                 for lifespan in self.runtime.registry.lifespans:
                     await stack.enter_async_context(lifespan())
                 stack.push_async_callback(self._publisher.close, STOP_GRACE)
-                launcher = await self._assemble(stack)
+                launcher = await self._build(stack)
                 if await self._connect(launcher):
-                    stack.push_async_callback(self._leave, launcher)
+                    stack.push_async_callback(self._close, launcher)
                     launcher.start()
                     self._launcher = launcher
                     log.info("Worker %s runs %s", self.id, ", ".join(self.names) or "no jobs")
                     self._entered.set()
                     await self._stopping.wait()
-                    await self._wind_down(launcher)
+                    await self._finish_jobs(launcher)
         finally:
             for event in (self._entered, self._stopping, self._left):
                 event.set()
 
-    async def _assemble(self, stack: AsyncExitStack) -> Launcher:
-        # Its own connections, so that it leaves none behind and never starves the application's.
+    async def _build(self, stack: AsyncExitStack) -> Launcher:
+        # It opens its own connections, so it can close them, and never uses up the application's.
         connections = self.runtime.connections.fresh()
         stack.push_async_callback(connections.close, blocking=False)
         stores = await connections.store(blocking=False), await connections.for_heartbeat()
@@ -209,7 +236,7 @@ class Worker:
 
     async def _connect(self, launcher: Launcher) -> bool:
         """Wait for MongoDB, unless the worker is stopped first."""
-        connecting = asyncio.create_task(self._enter(launcher))
+        connecting = asyncio.create_task(self._register(launcher))
         stopping = asyncio.create_task(self._stopping.wait())
         try:
             await asyncio.wait([connecting, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -221,7 +248,7 @@ class Worker:
             connecting.result()
         return not self._stopping.is_set()
 
-    async def _enter(self, launcher: Launcher) -> None:
+    async def _register(self, launcher: Launcher) -> None:
         while True:
             try:
                 return await launcher.registration.enter(quickly=launcher.loops.connected)
@@ -230,7 +257,7 @@ class Worker:
                 self._entered.set()  # The application around the worker need not wait with it.
                 await asyncio.sleep(0.25)
 
-    async def _wind_down(self, launcher: Launcher) -> None:
+    async def _finish_jobs(self, launcher: Launcher) -> None:
         running = launcher.executor.running
         if running:
             log.info("Stopping: waiting for %d running jobs", len(running))
@@ -250,7 +277,7 @@ class Worker:
             await _until(lambda: not running)
             await _until(lambda: _idle(launcher), FLUSH_GRACE)
 
-    async def _leave(self, launcher: Launcher) -> None:
+    async def _close(self, launcher: Launcher) -> None:
         launcher.dispatcher.stop()
         launcher.executor.stop_all(Stop.SHUTDOWN)
         if tasks := list(launcher.executor.running.values()):
