@@ -1,4 +1,4 @@
-"""Takes over the jobs of an Agenda 5 or 6 collection."""
+"""Copies the jobs of an Agenda 5 or 6 collection into the scheduler's."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -7,7 +7,7 @@ from typing import TypedDict, Unpack
 
 from scheduler.agenda.copier import Copier
 from scheduler.agenda.document import repeats
-from scheduler.agenda.report import Finding, ImportReport
+from scheduler.agenda.report import Finding, ImportReport, record_activity
 from scheduler.agenda.translate import Rules
 from scheduler.app import Scheduler
 from scheduler.errors import InvalidArguments
@@ -22,7 +22,23 @@ __all__ = ["Finding", "ImportOptions", "ImportReport", "import_agenda", "import_
 
 
 class ImportOptions(TypedDict, total=False):
-    """What `import_agenda` takes. docs/how-to/move-from-agenda.md describes each."""
+    """The keyword options of `import_agenda` and `import_agenda_sync`. All are optional.
+
+    Attributes:
+        database: The database of Agenda's collection. The default is the one in `url`, or else
+            the app's.
+        url: The URL of Agenda's MongoDB server. The default is the app's server.
+        names: Copy only the jobs with these names in Agenda. `*` matches any text.
+        exclude: Leave out the jobs with these names in Agenda. `*` matches any text.
+        rename: Maps a name in Agenda to the name of the copies. Other options take the old name.
+        keys: Maps a name to the field of `data` that becomes the `key` of its schedules.
+        wrap: The handler's argument that gets `data` when that is not an object.
+        timezone: The IANA zone of Agenda's server, for `repeatAt` and schedules that have no
+            zone. The default is the `timezone` setting.
+        dry_run: Only report what would be copied, and write nothing.
+        on_progress: Called after each page with how many documents have been read, and about
+            how many there are.
+    """
 
     database: str | None
     url: str | None
@@ -34,24 +50,47 @@ class ImportOptions(TypedDict, total=False):
     timezone: str | None
     dry_run: bool
     on_progress: Callable[[int, int], object] | None
-    """Called with how many documents have been read, and about how many there are."""
 
 
 async def import_agenda(
     app: Scheduler, source: str = "agendaJobs", **options: Unpack[ImportOptions]
 ) -> ImportReport:
-    """Copy the jobs of the Agenda collection `source` into the app's. Safe to repeat."""
+    """Copy the jobs of an Agenda 5 or 6 collection into the app's collection, with their ids.
+
+    Agenda's collection is only read, and the import is safe to repeat. Stop Agenda first, or jobs
+    may run on both sides. A job that cannot be copied raises nothing: the report lists it.
+
+    Args:
+        app: The scheduler that gets the jobs.
+        source: The name of Agenda's collection.
+        **options: Where the collection is (`database`, `url`), which jobs to copy (`names`,
+            `exclude`), how to translate them (`rename`, `keys`, `wrap`, `timezone`), `dry_run`
+            and `on_progress`. `ImportOptions` describes each.
+
+    Returns:
+        What was copied, what was not, and why.
+
+    Raises:
+        InvalidArguments: An option is unknown or wrong, or `source` does not exist or is the
+            scheduler's own collection.
+        InvalidSchedule: `timezone` is not an IANA zone.
+        InvalidSettings: The app's collection belongs to another program.
+        Unavailable: MongoDB did not answer in time. Repeat the import to finish it.
+        Refused: MongoDB refused a command, for example because of a missing role.
+    """
     return await _Import(app, options, blocking=False).run(source)
 
 
 def import_agenda_sync(
     app: Scheduler, source: str = "agendaJobs", **options: Unpack[ImportOptions]
 ) -> ImportReport:
-    """`import_agenda`, blocking."""
+    """The blocking form of `import_agenda`, with the same arguments, result and errors."""
     return step(_Import(app, options, blocking=True).run(source))
 
 
 class _Import(Calls):
+    """One import: checks the options, then reads Agenda's collection page by page."""
+
     def __init__(self, app: Scheduler, options: ImportOptions, *, blocking: bool) -> None:
         super().__init__(app._runtime, blocking=blocking)
         check_keywords(options, ImportOptions.__optional_keys__)
@@ -63,10 +102,11 @@ class _Import(Calls):
         self._zone = parse_zone(zone).key if (zone := options.get("timezone")) is not None else None
         self._report = ImportReport(check_flag(options.get("dry_run", False), "dry_run"))
         self._unmatched = {*(self._names or ()), *self._exclude, *self._rename, *self._keys}
-        self._alone: dict[str, bool] = {}
+        self._repeats_once: dict[str, bool] = {}
 
     async def run(self, collection: str) -> ImportReport:
-        if "://" in f"{collection} {self._options.get('database')}":  # It may hold a password.
+        # Later errors quote these two names, and a URL may hold a password.
+        if "://" in f"{collection} {self._options.get('database')}":
             raise InvalidArguments(
                 "A URL goes in --from-url (url= in Python). --from takes the collection's name, "
                 "and --from-database the database's."
@@ -85,16 +125,16 @@ class _Import(Calls):
                 return await self._rules(source, keep_of, document, copied_as)
 
             copier = Copier(store, runtime.registry.specs, rules_for, report)
-            tell, total = self._options.get("on_progress"), await source.size()
+            on_progress, total = self._options.get("on_progress"), await source.size()
             async for page in source.pages():
                 selected, now = list(filter(self._selects, page)), runtime.clock.now()
                 for document in selected:
-                    report.look_for_life(document, now)
+                    record_activity(report, document, now)
                 await copier.copy(selected)
                 report.read += len(page)
                 report.unselected += len(page) - len(selected)
-                if tell:
-                    tell(report.read, max(total, report.read))
+                if on_progress:
+                    on_progress(report.read, max(total, report.read))
         report.refused, report.refusals = copier.refusals.count, copier.refusals.listed()
         report.notes, report.warnings = copier.notes.listed(), self._warnings()
         return report
@@ -129,9 +169,9 @@ class _Import(Calls):
         keyless = False
         if repeats(document) and document.get("type") != "single" and not document.get("data"):
             spec = self._runtime.registry.specs.get(name)
-            if old not in self._alone:
-                self._alone[old] = await source.repeats_once(old)
-            keyless = self._alone[old] or bool(spec and spec.schedule)
+            if old not in self._repeats_once:
+                self._repeats_once[old] = await source.repeats_once(old)
+            keyless = self._repeats_once[old] or bool(spec and spec.schedule)
         return Rules(
             name,
             keep=keep_of(name),

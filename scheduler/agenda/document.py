@@ -1,4 +1,4 @@
-"""One Agenda document. It has no state: what happened is read from five times."""
+"""Reads one of Agenda's documents. It stores no state, so the state is derived from five times."""
 
 import hashlib
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ FIELDS = {
 
 @dataclass(frozen=True, slots=True)
 class AgendaJob:
+    """One of Agenda's documents, with its times checked."""
+
     document: Document
     due: datetime | None
     locked: datetime | None
@@ -38,13 +40,16 @@ class AgendaJob:
 
     @property
     def version(self) -> int | None:
-        """Each version saves a field of its own with every job, even when it is unset."""
+        """The major version of Agenda that saved the job, if the document shows it.
+
+        Each version saves a field of its own with every job, even when that field is unset.
+        """
         if "fork" in self.document:
             return 6
         return 5 if "shouldSaveResult" in self.document else None
 
     @property
-    def cut_short(self) -> bool:
+    def interrupted(self) -> bool:
         """Whether the latest run began and never ended."""
         ended = self.finished or self.failed_at
         return self.started is not None and (ended is None or ended < self.started)
@@ -52,7 +57,7 @@ class AgendaJob:
     @property
     def failed(self) -> bool:
         """Whether the latest run failed. `failedAt` stays after a later success."""
-        if self.failed_at is None or self.cut_short:
+        if self.failed_at is None or self.interrupted:
             return False
         # A handler that calls job.fail() and returns finishes later than it failed.
         during_run = self.started is not None and self.failed_at > self.started
@@ -64,7 +69,7 @@ def repeats(document: Document) -> bool:
 
 
 def fingerprint(document: Document) -> bytes:
-    """Changes when Agenda changes the job."""
+    """A hash that changes when Agenda changes the job."""
     kept = {
         field: value
         for field, value in sorted(document.items())

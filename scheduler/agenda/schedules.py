@@ -1,4 +1,9 @@
-"""The timing of one of Agenda's repeating jobs, as a schedule that goes on where Agenda stopped."""
+"""Translates the timing of Agenda's repeating jobs, so that each goes on where Agenda stopped.
+
+Agenda's parsers for `repeatInterval` and `repeatAt` never refuse text: "an hour" is zero, and "500
+milliseconds" is 500 seconds. So only the forms that mean the same to Agenda and to this scheduler
+are accepted.
+"""
 
 import re
 from contextlib import suppress
@@ -17,38 +22,56 @@ from scheduler.when.patterns import Days
 from scheduler.when.phrases import read_days
 from scheduler.when.text import MAX_LENGTH, tidy, with_digits
 
-_INSTANT = timedelta(milliseconds=1)
+_MILLISECOND = timedelta(milliseconds=1)
 _DAY = timedelta(days=1)
 _QUARTER_HOUR = timedelta(minutes=15)
 _WEEKDAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
 
+_DAYS = {"day": 1, "week": 7, "month": 30, "year": 365}
+_UNITS = {unit: timedelta(days) for unit, days in _DAYS.items()}
+_UNITS |= {unit: parse_duration(unit) for unit in ("second", "minute", "hour")}
+_TERM = re.compile(rf"(?:([0-9]+(?:\.[0-9]+)?) ?)?({'|'.join(_UNITS)})s?")
+_TERMS = re.compile(rf"{_TERM.pattern}(?:,? (?:and )?{_TERM.pattern})*")
+_CRON = re.compile(r"@[a-z]+|[0-9*]\S*(?: \S+){4,5}")
+_TIME_OF_DAY = re.compile(
+    r"(?:(?:every day|today|tomorrow|(?P<weekday>(?:sun|mon|tues|wednes|thurs|fri|satur)day)) )?"
+    r"(?:at )?(?P<time>noon|midnight|[0-9]{1,2}(?::[0-9]{2})? ?[ap]m|[0-9]{1,2}:[0-9]{2}"
+    r"|(?<=at )[0-9]{1,2})"
+)
+_read_cron = lru_cache(maxsize=4096)(read_cron)
+
 
 @dataclass(frozen=True, slots=True)
 class Recurrence:
+    """When a repeating job runs. `due` is Agenda's next run."""
+
     timing: Timing
     due: datetime | None
     origin: datetime
-    """Declared at this moment, the schedule has `due` as its first tick, if that is a tick."""
+    """The moment to declare the schedule at, so that `due` is its first tick if it is a tick."""
 
 
 def read_recurrence(
     job: AgendaJob, server_zone: str | None, default_zone: str, now: datetime, notes: list[str]
 ) -> Recurrence:
-    """`server_zone` is that of Agenda's process, if the user has said. No document holds it."""
+    """Read a repeating job's timing, and add to `notes` how the copy will differ.
+
+    `server_zone` is the zone of Agenda's process, if the user gave it. No document records it.
+    """
     get, due = job.document.get, job.due
     interval, own_zone = get("repeatInterval"), get("repeatTimezone") or None
     # Agenda reads repeatAt on the server's clock, whatever the job's zone.
     stated = (own_zone or server_zone) if interval else server_zone
     zone = parse_zone(stated or own_zone or default_zone).key
-    length, days = read_interval(interval, job.version) if interval else None, Days()
+    length, days = _read_interval(interval, job.version) if interval else None, Days()
     if length is not None:
-        text = interval_text(interval, length, zone)
+        text = _interval_text(interval, length, zone)
         if isinstance(interval, str) and text != interval.strip():
             notes.append(f"Agenda runs {interval!r:.80} every {text}, and so does the copy.")
     elif interval:
-        text, days = read_line(interval, job.version)
+        text, days = _read_cron_line(interval, job.version)
     else:
-        text, days = read_time_of_day(get("repeatAt"))
+        text, days = _read_time_of_day(get("repeatAt"))
         if due and job.started:  # Agenda leaves the milliseconds of the last run in it.
             due = due.replace(microsecond=0)
 
@@ -59,39 +82,42 @@ def read_recurrence(
             notes.append(f"Left out {', '.join(ignored)}, which Agenda 5 applies only to cron.")
     else:
         server = server_zone or default_zone
-        start, end = (_bound(job, field, server) for field in ("startDate", "endDate"))
+        start, end = (_read_date(job, field, server) for field in ("startDate", "endDate"))
         skip_days = _skip_days(get("skipDays"), length, days)
 
     if length is None and not (own_zone and interval):
-        held_to_start = due and start and not (due - start) % _DAY
-        if due and not held_to_start and _is_tick_elsewhere(due, text, zone):
-            doubt = f"Agenda's next run is not a time that {text!r:.80} gives in {zone}."
+        follows_start = due and start and not (due - start) % _DAY
+        if due and not follows_start and _is_tick_elsewhere(due, text, zone):
+            problem = f"Agenda's next run is not a time that {text!r:.80} gives in {zone}."
             if not stated:
-                raise InvalidSchedule(f"{doubt} Give the zone of Agenda's server with --timezone.")
-            notes.append(f"{doubt} Check that this was the zone of Agenda's server.")
+                raise InvalidSchedule(
+                    f"{problem} Give the zone of Agenda's server with --timezone."
+                )
+            notes.append(f"{problem} Check that this was the zone of Agenda's server.")
         elif not stated:
             notes.append(f"It ran in the zone of Agenda's server, which is taken to be {zone}.")
 
-    # An interval counts from its start, so it keeps one only if Agenda has yet to move there.
+    # Drop a start that has passed. An interval counts from its start, so also drop that once
+    # Agenda's next run is at or after it.
     if start and (start <= now or (length is not None and due and start <= due)):
         start = None
     options = {"timezone": zone, "start": start, "end": end, "skip_days": skip_days or None}
     timing = read_declaration(text, "", Payload({}), options, zone).timing
-    return Recurrence(timing, due, due - (length or _INSTANT) if due else now)
+    return Recurrence(timing, due, due - (length or _MILLISECOND) if due else now)
 
 
 def _is_tick(moment: datetime, text: str, zone: str) -> bool:
-    return Timetable(text, zone, EPOCH).after(moment - _INSTANT) == moment
+    return Timetable(text, zone, EPOCH).after(moment - _MILLISECOND) == moment
 
 
 def _is_tick_elsewhere(moment: datetime, text: str, zone: str) -> bool:
-    """Whether it is no tick in this zone, but one at some other offset from UTC."""
+    """Whether the moment is not a tick in this zone, but is one at another offset from UTC."""
     if moment.microsecond or _is_tick(moment, text, zone):
         return False
     return any(_is_tick(moment + n * _QUARTER_HOUR, text, "UTC") for n in range(-48, 57))
 
 
-def _bound(job: AgendaJob, field: str, server_zone: str) -> datetime | None:
+def _read_date(job: AgendaJob, field: str, server_zone: str) -> datetime | None:
     value = job.document.get(field)
     if not value:
         return None
@@ -134,21 +160,7 @@ def _skip_days(value: object, length: timedelta | None, days: Days) -> list[str]
     return [_WEEKDAYS[day] for day in sorted(skipped)]
 
 
-_DAYS = {"day": 1, "week": 7, "month": 30, "year": 365}
-_UNITS = {unit: timedelta(days) for unit, days in _DAYS.items()}
-_UNITS |= {unit: parse_duration(unit) for unit in ("second", "minute", "hour")}
-_TERM = re.compile(rf"(?:([0-9]+(?:\.[0-9]+)?) ?)?({'|'.join(_UNITS)})s?")
-_TERMS = re.compile(rf"{_TERM.pattern}(?:,? (?:and )?{_TERM.pattern})*")
-_CRON = re.compile(r"@[a-z]+|[0-9*]\S*(?: \S+){4,5}")
-_TIME_OF_DAY = re.compile(
-    r"(?:(?:every day|today|tomorrow|(?P<weekday>(?:sun|mon|tues|wednes|thurs|fri|satur)day)) )?"
-    r"(?:at )?(?P<time>noon|midnight|[0-9]{1,2}(?::[0-9]{2})? ?[ap]m|[0-9]{1,2}:[0-9]{2}"
-    r"|(?<=at )[0-9]{1,2})"
-)
-_read_cron = lru_cache(maxsize=4096)(read_cron)
-
-
-def read_interval(value: object, version: int | None) -> timedelta | None:
+def _read_interval(value: object, version: int | None) -> timedelta | None:
     """The fixed length that Agenda gives a `repeatInterval`, or None if it is no length."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return parse_duration(value / 1000)
@@ -157,7 +169,7 @@ def read_interval(value: object, version: int | None) -> timedelta | None:
     text = " ".join(value.split())
     if version != 5 and re.fullmatch("[0-9]{1,15}", text):
         return parse_duration(int(text) / 1000)
-    if version == 6:  # It finds the unit in "@monthly", and that wins over the cron line.
+    if version == 6:  # Agenda 6 finds the unit in "@monthly", and reads it as an interval.
         text = re.sub(r"^@([a-z]+)ly$", r"\1", text)
     if re.search("hundred|thousand", text) or not _TERMS.fullmatch(text := with_digits(text)):
         return None
@@ -165,8 +177,12 @@ def read_interval(value: object, version: int | None) -> timedelta | None:
     return parse_duration(sum(float(n or 1) * _UNITS[unit].total_seconds() for n, unit in terms))
 
 
-def interval_text(value: object, length: timedelta, zone: str) -> str:
-    """Agenda's own words where they mean that length here, so that code can declare the same."""
+def _interval_text(value: object, length: timedelta, zone: str) -> str:
+    """The text to store for an interval.
+
+    It is Agenda's own text if that means the same length here, so that the user's code can declare
+    the schedule with the same words.
+    """
     # Here a month follows the calendar, and a day follows the zone's clocks.
     by_calendar = "@|month|year" if zone == "UTC" else "@|month|year|day|week"
     if isinstance(value, str) and re.search("[a-z]", value) and not re.search(by_calendar, value):
@@ -176,7 +192,7 @@ def interval_text(value: object, length: timedelta, zone: str) -> str:
     return schedule_text(length)
 
 
-def read_line(value: object, version: int | None) -> tuple[str, Days]:
+def _read_cron_line(value: object, version: int | None) -> tuple[str, Days]:
     """A cron line, and the days on which it fires."""
     words = value.split() if isinstance(value, str) else []
     # Agenda counts weekdays as cron does, so a "?" does not make the line one of Quartz's.
@@ -188,13 +204,17 @@ def read_line(value: object, version: int | None) -> tuple[str, Days]:
             f"Its repeatInterval {value!r:.80} is not a cron line of 5 or 6 fields, nor an "
             "interval that Agenda reads as it is written. Declare it anew with every()."
         )
-    if len(words) > 1 and (doubt := _doubt(words[-3], words[-1], pattern.days, version)):
-        raise InvalidSchedule(f"Its cron line {text!r:.80} {doubt}. Declare it anew with every().")
+    if len(words) > 1 and (
+        problem := _cron_difference(words[-3], words[-1], pattern.days, version)
+    ):
+        raise InvalidSchedule(
+            f"Its cron line {text!r:.80} {problem}. Declare it anew with every()."
+        )
     return text, pattern.days
 
 
-def _doubt(monthday: str, weekday: str, days: Days, version: int | None) -> str | None:
-    """Why Agenda may fire this line on other days than we would."""
+def _cron_difference(monthday: str, weekday: str, days: Days, version: int | None) -> str | None:
+    """Why Agenda may fire this line on other days than this scheduler would."""
     both = not {monthday, weekday} & {"*", "?"}
     if both and not (
         days.either and not days.nth and len(days.monthdays) < 28 and len(days.weekdays) < 7
@@ -206,7 +226,7 @@ def _doubt(monthday: str, weekday: str, days: Days, version: int | None) -> str 
     gives_sunday = [term for term, values in weekdays.items() if 0 in values]
     if gives_sunday and all(re.match("[1-7][-/]", term) for term in gives_sunday):
         return "has a range of weekdays up to 7, in which Agenda 5 misses the Sunday"
-    # It takes a field for "*" by the length of its list, in which a day may stand twice.
+    # Agenda 5 treats a field as "*" if its list is long enough, even if a day is listed twice.
     listed = sum(len(_days(term, "*").monthdays) for term in monthday.split(","))
     if listed >= 28 and len(days.monthdays) < 31:
         return "lists so many days of the month that Agenda 5 runs it daily in some months"
@@ -221,7 +241,7 @@ def _days(monthday: str, weekday: str) -> Days:
     return pattern.days if pattern else Days()
 
 
-def read_time_of_day(value: object) -> tuple[str, Days]:
+def _read_time_of_day(value: object) -> tuple[str, Days]:
     """The phrase for a `repeatAt`, and the days on which it fires."""
     match = _TIME_OF_DAY.fullmatch(tidy(value)) if isinstance(value, str) else None
     if not match:

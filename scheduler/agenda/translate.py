@@ -1,4 +1,7 @@
-"""Turns one Agenda document into ours, with the builders that our own calls use. No I/O."""
+"""Turns one of Agenda's documents into a job document, with no I/O.
+
+It uses the same builders as `now` and `every`, so a copy looks like any other job.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -47,7 +50,10 @@ class Translated(NamedTuple):
 
 
 def translate(source: Document, rules: Rules, now: datetime) -> Translated:
-    """Raises InvalidArguments or InvalidSchedule, with the reason, if it cannot be carried over."""
+    """The job document for one of Agenda's, and notes on how the two differ.
+
+    Raises InvalidArguments or InvalidSchedule, with the reason, if the job cannot be copied.
+    """
     if "v" in source and "state" in source:
         raise InvalidArguments("It is one of this scheduler's own documents, not Agenda's.")
     if not isinstance(job_id := source["_id"], ObjectId):
@@ -67,22 +73,22 @@ def translate(source: Document, rules: Rules, now: datetime) -> Translated:
     document = {"_id": job_id} | _history(job, notes) | document
     document["createdAt"] = job_id.generation_time
     if (state := State(document["state"])).ended:
-        # `keep` counts from the import, so that the history does not vanish as it arrives.
+        # `keep` counts from the import, so that the history does not expire at once.
         ended = end_fields(document, state, now, rules.keep)
         document |= ended | {"lastFinishedAt": job.finished or job.failed_at or job.started}
     elif source.get("disabled") is True:
         document["disabled"] = True
-    if strange := source.keys() - FIELDS:
-        notes.append(f"Left out fields that are not Agenda's: {', '.join(sorted(strange)):.200}.")
+    if unknown := source.keys() - FIELDS:
+        notes.append(f"Left out fields that are not Agenda's: {', '.join(sorted(unknown)):.200}.")
     return Translated(present(document), notes)
 
 
 def _one_off(job: AgendaJob, notes: list[str]) -> Document:
     due, started = job.due, job.started
-    if job.cut_short and job.locked:  # Agenda would take it again once the lock expired.
+    if job.interrupted and job.locked:  # Agenda would take it again once the lock expired.
         notes.append(_RUNS_AGAIN)
         return {"nextRunAt": started}
-    if due and started and due <= started and not job.cut_short:
+    if due and started and due <= started and not job.interrupted:
         notes.append("Its nextRunAt is not after its last run, so it counts as finished.")
     elif due:
         if job.document.get("debounceStartedAt"):
@@ -91,7 +97,7 @@ def _one_off(job: AgendaJob, notes: list[str]) -> Document:
     ran = started or job.finished or job.failed_at
     if ran is None:
         raise InvalidSchedule("It has never run and has no nextRunAt, so Agenda would not run it.")
-    if job.cut_short:  # Agenda's stop() unlocks a running job, and nothing runs it again.
+    if job.interrupted:  # Agenda's stop() unlocks a running job, and nothing runs it again.
         reason = "Agenda stopped during the run, which may or may not have done its work."
         notes.append(f"{reason} It is failed, so that you can retry it.")
         return {"nextRunAt": ran, "state": "failed", "attempts": 1, "failReason": reason}
@@ -111,7 +117,7 @@ def _schedule(
     recurrence = read_recurrence(job, rules.server_zone, rules.default_zone, now, notes)
     timing, due, origin = recurrence.timing, recurrence.due, recurrence.origin
     schedule = Declaration(rules.name, _key(job, data, rules), Payload(data), options, timing)
-    # Without its end, because a schedule that is over is kept too.
+    # Build it without its end, because a schedule that has ended is also copied.
     document = new_schedule(replace(schedule, timing=replace(timing, end=None)), None, origin)
     if document is None:
         raise no_run_left(schedule)
@@ -122,10 +128,10 @@ def _schedule(
         document["failedTickAt"] = job.started
     if due and due != tick:
         notes.append("Its next run is off its ticks, as after schedule() or a retry, and is kept.")
-        return document | _beside_ticks(due) | {"tickAt": repeat.after(max(due, now))}
-    if job.cut_short and job.locked and job.started and (tick is None or tick > now):
+        return document | _extra_run(due) | {"tickAt": repeat.after(max(due, now))}
+    if job.interrupted and job.locked and job.started and (tick is None or tick > now):
         notes.append(_RUNS_AGAIN)
-        return document | _beside_ticks(job.started)
+        return document | _extra_run(job.started)
     if tick is None:
         over: Document = {"state": "succeeded"}
         if str(job.document.get("failReason")).startswith("failed to calculate nextRunAt"):
@@ -138,12 +144,12 @@ def _schedule(
     return document
 
 
-def _beside_ticks(at: datetime) -> Document:
+def _extra_run(at: datetime) -> Document:
     return {"nextRunAt": at, "scheduledAt": at, "extra": True}
 
 
 def _key(job: AgendaJob, data: dict[str, Any], rules: Rules) -> str:
-    """Agenda has one `single` job for each name, and any number of others that repeat."""
+    """A schedule's key. For each name, Agenda has one `single` job and any number of others."""
     if rules.key_field:
         return check_key(data.get(rules.key_field), f"The key, data.{rules.key_field},")
     if job.document.get("type") == "single" or (rules.keyless and not data):

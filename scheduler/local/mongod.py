@@ -1,4 +1,4 @@
-"""One `mongod` process on loopback."""
+"""Runs `mongod` processes on loopback, alone or as a replica set."""
 
 import os
 import random
@@ -18,24 +18,11 @@ from scheduler.local import binary
 from scheduler.local.binary import LocalMongoError, find_mongod, require_extra
 
 HOST = "127.0.0.1"
-_PATIENCE = 120  # seconds to start or to stop; recovery after a crash can be slow
+_START_STOP_TIMEOUT = 120  # Seconds. Recovery after a crash can be slow.
 _LISTENING = b"Waiting for connections"
 
-
-def free_port() -> int:
-    """Pick an unused loopback port.
-
-    It lies below the ports that systems give to outgoing connections, one of which could
-    otherwise take it while its server restarts.
-    """
-    for port in random.SystemRandom().sample(range(10_000, 27_000), 100):
-        with socket.socket() as probe:
-            try:
-                probe.bind((HOST, port))
-            except OSError:
-                continue
-        return port
-    raise LocalMongoError(f"Found no free port on {HOST}.")
+_ALREADY_INITIALIZED = 23
+_PRIMARY_TIMEOUT = 60  # seconds
 
 
 class Mongod:
@@ -75,7 +62,7 @@ class Mongod:
         if self.log.exists():
             self.log.replace(self.directory / "mongod.previous.log")
         with self.log.open("wb") as log:
-            # Its own session keeps Ctrl-C away: workers need the server in order to stop cleanly.
+            # In its own session, the server does not get Ctrl-C. Workers need it to stop cleanly.
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
@@ -95,7 +82,7 @@ class Mongod:
         if self._process:
             self._process.terminate()
             try:
-                self._process.wait(_PATIENCE)
+                self._process.wait(_START_STOP_TIMEOUT)
             except subprocess.TimeoutExpired:
                 self.kill()
 
@@ -119,35 +106,31 @@ class Mongod:
             command.append("--nounixsocket")
         if self.replica_set:
             command.append(f"--replSet={self.replica_set}")
-            # By default a member lingers for 15 seconds after SIGTERM.
+            # By default a member keeps running for 15 seconds after SIGTERM.
             command.append("--setParameter=shutdownTimeoutMillisForSignaledShutdown=100")
         return [*command, *self._args]
 
     def _wait_until_listening(self) -> None:
-        # The log tells, where a ping could be answered by another server on the same port.
-        deadline = time.monotonic() + _PATIENCE
+        # Read the log instead of sending a ping, which another server on this port could answer.
+        deadline = time.monotonic() + _START_STOP_TIMEOUT
         while _LISTENING not in self.log.read_bytes():
             if not self.pid or time.monotonic() > deadline:
                 raise LocalMongoError(
                     f"mongod did not start on {self.address}. Its log is {self.log}:\n"
-                    + self._complaint()
+                    + self._errors_in_log()
                 )
             time.sleep(0.05)
 
-    def _complaint(self) -> str:
+    def _errors_in_log(self) -> str:
         lines = self.log.read_text(encoding="utf-8", errors="replace").splitlines()
         errors = [line for line in lines if '"s":"E"' in line or '"s":"F"' in line]
         shown = (errors or lines[-3:])[:3]
-        if binary.kernel_rules_out_8() and binary.of_data(self.directory) == binary.NEWEST:
+        if binary.kernel_rules_out_8() and binary.version_of_data(self.directory) == binary.NEWEST:
             shown.append(
                 "This data needs MongoDB 8, which on this kernel needs glibc 2.35 or newer. "
                 f"To start afresh on MongoDB 7.0, move or delete {self.directory}."
             )
         return "\n".join(shown)
-
-
-_ALREADY_INITIALIZED = 23
-_ELECTION_WAIT = 60  # seconds
 
 
 def initiate(first: Mongod, *others: Mongod, election_timeout: float = 2) -> str:
@@ -167,7 +150,7 @@ def initiate(first: Mongod, *others: Mongod, election_timeout: float = 2) -> str
     except OperationFailure as error:
         if error.code != _ALREADY_INITIALIZED:
             raise LocalMongoError(f"Cannot form the replica set: {error}") from error
-    deadline = time.monotonic() + _ELECTION_WAIT
+    deadline = time.monotonic() + _PRIMARY_TIMEOUT
     while not any(map(_is_primary, members)):
         if time.monotonic() > deadline:
             raise LocalMongoError(f"The replica set elected no primary. See {first.log}.")
@@ -176,21 +159,11 @@ def initiate(first: Mongod, *others: Mongod, election_timeout: float = 2) -> str
     return f"mongodb://{hosts}/?replicaSet={first.replica_set}"
 
 
-def _is_primary(member: Mongod) -> bool:
-    try:
-        return bool(member.pid and _command(member, "hello")["isWritablePrimary"])
-    except AutoReconnect:  # a member drops connections as it changes state
-        return False
-
-
-def _command(member: Mongod, name: str, value: object = 1) -> dict[str, Any]:
-    client: MongoClient[dict[str, Any]] = MongoClient(member.url, directConnection=True)
-    with client:
-        return client.admin.command(name, value)
-
-
 def dev_server_for(url: str) -> Mongod | None:
-    """Return a server to start at `url`, or None if one is there or is not ours to provide."""
+    """The server that `scheduler dev` should start at `url`, or None if it should start none.
+
+    There is one only for a plain loopback URL at which nothing answers.
+    """
     if not url.startswith("mongodb://"):
         return None
     parts = parse_uri(url, validate=False)
@@ -207,6 +180,35 @@ def dev_server_for(url: str) -> Mongod | None:
     # A replica set remembers its address, so each port has its own data.
     directory = user_data_path("mongo-scheduler") / f"mongodb-{port}"
     return Mongod(directory, port=port, replica_set="dev", args=["--wiredTigerCacheSizeGB=1"])
+
+
+def free_port() -> int:
+    """Pick an unused loopback port.
+
+    It lies below the ports that systems give to outgoing connections, one of which could
+    otherwise take it while its server restarts.
+    """
+    for port in random.SystemRandom().sample(range(10_000, 27_000), 100):
+        with socket.socket() as probe:
+            try:
+                probe.bind((HOST, port))
+            except OSError:
+                continue
+        return port
+    raise LocalMongoError(f"Found no free port on {HOST}.")
+
+
+def _is_primary(member: Mongod) -> bool:
+    try:
+        return bool(member.pid and _command(member, "hello")["isWritablePrimary"])
+    except AutoReconnect:  # a member drops connections as it changes state
+        return False
+
+
+def _command(member: Mongod, name: str, value: object = 1) -> dict[str, Any]:
+    client: MongoClient[dict[str, Any]] = MongoClient(member.url, directConnection=True)
+    with client:
+        return client.admin.command(name, value)
 
 
 def _answers(host: str, port: int) -> bool:

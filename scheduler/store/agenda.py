@@ -1,7 +1,8 @@
-"""Reads an Agenda collection, and writes its jobs here, each at most once.
+"""Reads an Agenda collection, and writes its jobs to the scheduler's, each at most once.
 
-A job may expire or be removed, so the helper collection `imports` remembers what was copied. A copy
-is held back until it is remembered there: wherever an import dies, the next one repeats no run.
+A copied job may expire or be removed, so the helper collection `imports` records what was copied. A
+copy is written disabled, then recorded, and only then enabled. So wherever an import is
+interrupted, no job has run that the next import would copy again.
 """
 
 from collections.abc import AsyncIterator, Sequence
@@ -10,13 +11,15 @@ from typing import Any, NamedTuple
 
 from bson import ObjectId
 from bson.codec_options import TypeRegistry
+from pydantic import SecretStr
 from pymongo import InsertOne, ReplaceOne
 from pymongo.errors import InvalidName
 
-from scheduler.errors import InvalidArguments, InvalidSettings
+from scheduler.errors import InvalidArguments
 from scheduler.model.clock import Clock
 from scheduler.model.codec import BSON
-from scheduler.settings import Settings, load_settings
+from scheduler.settings import Settings
+from scheduler.settings.mongo_url import check_mongo_url
 from scheduler.store.mongo.connections import Connections
 from scheduler.store.mongo.driver import DUPLICATE_KEY, Collection, Document, Driver
 from scheduler.store.recurring_rules import SCOPE
@@ -25,8 +28,8 @@ from scheduler.store.store import Store
 HELPER = "imports"
 PAGE = 1000
 
-_HELD = "importing"
-# Whatever runs, edits or depends on a job here sets one of these.
+_IMPORTING = "importing"  # The value of `disabled` on a copy that is not yet recorded.
+# Running a job, editing it or depending on it sets one of these fields.
 _UNTOUCHED = dict.fromkeys(("rev", "runs", "lockToken", "awaited"))
 # Decimals stay as BSON has them, so that a document can be encoded again.
 _AS_STORED = BSON.with_options(type_registry=TypeRegistry())
@@ -34,12 +37,11 @@ _AS_STORED = BSON.with_options(type_registry=TypeRegistry())
 
 @asynccontextmanager
 async def connect(settings: Settings, url: str, *, blocking: bool) -> AsyncIterator[Store]:
-    """A connection to another server, in the URL's database or else one named as the app's."""
+    """Connect to another server. The database is the URL's, or else has the app's name for it."""
     try:
-        checked = load_settings(mongo_url=url).mongo_url  # Its errors quote no password.
-    except InvalidSettings as error:
-        fix = str(error).partition("): ")[2]  # The rest names the app's own setting.
-        raise InvalidArguments(f"The URL of Agenda's server cannot be used. {fix}") from None
+        checked = check_mongo_url(SecretStr(str(url)))  # Its errors quote no password.
+    except ValueError as error:
+        raise InvalidArguments(f"The URL of Agenda's server cannot be used. {error}") from None
     in_url = url.strip().partition("://")[2].partition("?")[0].partition("/")[2]
     where = {"mongo_url": checked, "database": None if in_url else settings.database_name}
     connections = Connections(settings.model_copy(update=where), Clock())
@@ -52,9 +54,9 @@ async def connect(settings: Settings, url: str, *, blocking: bool) -> AsyncItera
 class Source:
     """Agenda's collection. Nothing here writes to it."""
 
-    def __init__(self, beside: Store, database: str | None, collection: str) -> None:
-        """It is on the connection of `beside`, and by default in its database."""
-        driver = beside.driver
+    def __init__(self, store: Store, database: str | None, collection: str) -> None:
+        """Use the connection of `store`, and by default also its database."""
+        driver = store.driver
         try:
             self._driver = Driver(
                 driver.database if database is None else driver.database.client[database],
@@ -67,6 +69,7 @@ class Source:
             raise InvalidArguments(f"That cannot be where Agenda's jobs are: {error}.") from None
 
     async def check_against(self, target: Store) -> None:
+        """Refuse a collection that does not exist, or that is the scheduler's own."""
         identity = await _identity(self._jobs, self._driver)
         database = self._driver.database
         if identity is None:
@@ -78,7 +81,7 @@ class Source:
                 f"{', '.join(map(repr, sorted(names)[:20])) or 'none'}. "
                 "Say where Agenda's jobs are with --from, --from-database or --from-url."
             )
-        # By the collection's UUID, since one server has many URLs.
+        # Compare the collections' UUIDs, because one server can have many URLs.
         same_database = database.name == target.driver.database.name
         if same_database and identity == await _identity(target.jobs, target.driver):
             raise InvalidArguments(
@@ -117,46 +120,54 @@ async def _identity(collection: Collection, driver: Driver) -> Document | None:
     return {"uuid": rows[0].get("info", {}).get("uuid")} if rows else None
 
 
-class Earlier(NamedTuple):
-    """What is known here of one of Agenda's ids."""
+class PreviousCopy(NamedTuple):
+    """What an earlier import left for one of Agenda's ids."""
 
     name: str
     fingerprint: bytes | None
-    """Of Agenda's document when it was copied. None if that import died before noting it."""
+    """Of Agenda's document when it was copied. None if that import stopped before recording it."""
     replaceable: bool
-    held: bool
+    """Whether the copy exists, and has not been run, edited or depended on."""
+    importing: bool
+    """Whether the copy is still disabled by an import."""
 
 
 class Copy(NamedTuple):
+    """A job to write. It `replaces` a previous copy, or else is new."""
+
     document: Document
     fingerprint: bytes
     replaces: bool
 
 
-class Noted(NamedTuple):
+class ImportRecord(NamedTuple):
+    """A row of the `imports` collection. It `replaces` an earlier row, or else is new."""
+
     id: ObjectId
     name: str
     fingerprint: bytes
-    again: bool
+    replaces: bool
 
 
-async def earlier(store: Store, ids: Sequence[ObjectId]) -> dict[ObjectId, Earlier]:
+async def previous_copies(store: Store, ids: Sequence[ObjectId]) -> dict[ObjectId, PreviousCopy]:
     which = {"_id": {"$in": ids}}
-    noted = {row["_id"]: row for row in await store.helper(HELPER).find(which)}
+    recorded = {row["_id"]: row for row in await store.helper(HELPER).find(which)}
     fields = dict.fromkeys(("name", "disabled", "rev", "lockToken", "awaited", "runs.attempt"), 1)
-    found = {key: Earlier(row["name"], row["print"], False, False) for key, row in noted.items()}
+    found = {
+        key: PreviousCopy(row["name"], row["print"], False, False) for key, row in recorded.items()
+    }
     for job in await store.jobs.find(which, fields):
-        found[job["_id"]] = Earlier(
+        found[job["_id"]] = PreviousCopy(
             job.get("name", ""),
-            noted.get(job["_id"], {}).get("print"),
+            recorded.get(job["_id"], {}).get("print"),
             replaceable=not job.keys() & _UNTOUCHED.keys(),
-            held=job.get("disabled") == _HELD,
+            importing=job.get("disabled") == _IMPORTING,
         )
     return found
 
 
 async def schedule_ids(store: Store, jobs: Sequence[Document]) -> dict[tuple[str, str], ObjectId]:
-    """The schedules here that have the name and key of any of these."""
+    """The ids of the stored schedules that have the name and key of any of these jobs."""
     keys: dict[str, list[str]] = {}
     for job in jobs:
         keys.setdefault(job["name"], []).append(job["key"])
@@ -166,12 +177,14 @@ async def schedule_ids(store: Store, jobs: Sequence[Document]) -> dict[tuple[str
 
 
 async def write(store: Store, copies: Sequence[Copy]) -> dict[int, str]:
-    """Add the copies, held back. Return the positions of those refused, each with the reason."""
+    """Write the copies, disabled. Return the index of each one that is refused, with the reason."""
     operations: list[Any] = []
     for document, _, replaces in copies:
         if document["state"] == "queued" and "disabled" not in document:
-            document = document | {"disabled": _HELD}
-        if replaces:  # As an upsert, so that a miss is refused, and can be told from a match.
+            document = document | {"disabled": _IMPORTING}
+        if replaces:
+            # If the copy was changed meanwhile, the upsert fails with a duplicate key. A plain
+            # replace would match nothing, and a bulk write does not say which operation did.
             guard = {"_id": document["_id"], "name": document["name"], **_UNTOUCHED}
             operations.append(ReplaceOne(guard, document, upsert=True))
         else:
@@ -184,16 +197,16 @@ async def write(store: Store, copies: Sequence[Copy]) -> dict[int, str]:
     }
 
 
-async def remember(store: Store, copied: Sequence[Noted]) -> None:
+async def record(store: Store, copied: Sequence[ImportRecord]) -> None:
     operations: list[Any] = []
-    for job_id, name, fingerprint, again in copied:
+    for job_id, name, fingerprint, replaces in copied:
         row = {"_id": job_id, "name": name, "print": fingerprint}
-        operations.append(ReplaceOne({"_id": job_id}, row) if again else InsertOne(row))
+        operations.append(ReplaceOne({"_id": job_id}, row) if replaces else InsertOne(row))
     if operations:
         (await store.helper(HELPER).bulk(operations)).duplicates()
 
 
-async def let_run(store: Store, ids: Sequence[ObjectId]) -> None:
+async def enable_copies(store: Store, ids: Sequence[ObjectId]) -> None:
     if ids:
-        held = {"_id": {"$in": ids}, "disabled": _HELD}
-        await store.jobs.update_many(held, {"$unset": {"disabled": ""}}, hint="_id_")
+        disabled = {"_id": {"$in": ids}, "disabled": _IMPORTING}
+        await store.jobs.update_many(disabled, {"$unset": {"disabled": ""}}, hint="_id_")

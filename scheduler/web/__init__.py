@@ -22,12 +22,13 @@ ISO 8601 or a phrase (`"in 20 minutes"`, `"tomorrow at 9am"`). Bodies are `appli
 def build(
     app: Scheduler, auth: Auth | None, *, read_only: bool, hosts: Iterable[str], blocking: bool
 ) -> FastAPI:
+    """Put the pages, the API and their guard together as one ASGI app."""
     access = read_access(auth, app.settings.dashboard_token, read_only, hosts)
     site = FastAPI(
         title="Scheduler",
         description=_ABOUT,
         version=version("mongo-scheduler"),
-        docs_url=None,  # Both load their scripts from another host.
+        docs_url=None,  # Swagger UI and ReDoc load their scripts from another host.
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=errors.HANDLERS,

@@ -1,4 +1,8 @@
-"""The API's calls that add jobs."""
+"""The routes of the HTTP API, in three routers: to add jobs, to change them and to read them.
+
+A job is returned as `to_dict()` gives it, without validation, so that one malformed document does
+not break a whole list. The routes' docstrings appear in the OpenAPI document.
+"""
 
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
@@ -23,9 +27,17 @@ from scheduler.web.search import with_search
 from scheduler.when import next_runs
 
 enqueue = APIRouter(tags=["Scheduling"])
+manage = APIRouter(tags=["Managing"])
+query = APIRouter(tags=["Reading"])
 
 _EXISTED: dict[int | str, dict[str, Any]] = {
     200: {"model": schemas.Job, "description": "It was there already."}
+}
+
+MAX_FULL_PAGE = 100
+
+_MISSING: dict[int | str, dict[str, Any]] = {
+    404: {"model": schemas.ErrorReply, "description": "`not_found`."}
 }
 
 
@@ -42,7 +54,7 @@ async def add_job(body: schemas.NewJob, backend: WithBackend) -> Response:
 async def add_jobs(body: schemas.NewJobs, backend: WithBackend) -> schemas.Ids:
     """Add a job for each item. If it fails partway, the error says how many were added."""
     ids = await backend.app.push(**_arguments(body))
-    backend.counter.changed()
+    backend.stats.invalidate()
     return schemas.Ids(ids=ids)
 
 
@@ -51,22 +63,6 @@ async def declare_schedule(body: schemas.NewSchedule, backend: WithBackend) -> R
     """There is one schedule for each name and key. A changed request edits it."""
     given = _arguments(body)
     return _added(backend, await backend.app.every(given.pop("every"), **given))
-
-
-def _arguments(body: schemas.Body) -> dict[str, Any]:
-    given = body.given()
-    for word, kind in (("retry", Retry), ("debounce", Debounce)):
-        if isinstance(given.get(word), dict):
-            given[word] = kind(**given[word])
-    return given
-
-
-def _added(backend: Backend, job: Job) -> Response:
-    backend.counter.changed()
-    return JSONResponse(job.to_dict(), 201 if job.created else 200)
-
-
-manage = APIRouter(tags=["Managing"])
 
 
 @manage.post("/jobs/cancel")
@@ -83,7 +79,7 @@ async def retry_jobs(target: Target, backend: WithBackend) -> Changed:
 
 @manage.post("/jobs/disable")
 async def disable_jobs(target: Target, backend: WithBackend) -> Changed:
-    """Hold later runs. A run in progress goes on."""
+    """Keep jobs from starting. A run in progress goes on."""
     return await _apply(backend, backend.app.disable, target.given())
 
 
@@ -131,52 +127,6 @@ async def resume_name(body: Name, backend: WithBackend) -> Changed:
     return Changed(changed=await backend.app.resume(body.name))
 
 
-async def _run_now(app: Scheduler, **selection: Any) -> int:
-    changed, recurring = 0, selection.get("recurring")
-    if recurring is not False:
-        selection["recurring"] = True
-        changed += await app.trigger(**selection)
-    states = {State.WAITING, State.QUEUED}.intersection(selection.get("state", State))
-    if states and not recurring:
-        selection.update(recurring=False, state=states)
-        changed += await app.reschedule(timedelta(0), **selection)
-    return changed
-
-
-async def _apply(
-    backend: Backend, call: Callable[..., Awaitable[int]], given: dict[str, Any]
-) -> Changed:
-    changed = sum([await call(**selection) for selection in _selections(with_search(given))])
-    backend.counter.changed()
-    return Changed(changed=changed)
-
-
-def _selections(given: dict[str, Any]) -> list[dict[str, Any]]:
-    """All are checked before the first is applied."""
-    if "ids" in given:
-        if not (ids := given.pop("ids")) or "id" in given:
-            raise InvalidArguments("ids must list at least one id, and excludes id.")
-        selections = [given | {"id": id} for id in dict.fromkeys(map(check_id, ids))]
-        read_strict_selector(selections[0])
-        return selections
-    selector = read_strict_selector(given)
-    narrowed = selector.id or selector.name or selector.key
-    if not narrowed and (selector.data or False in (selector.failing, selector.recurring)):
-        raise InvalidArguments(
-            "Arguments and flags that are false have no index, so also give a name with them."
-        )
-    return [given]
-
-
-MAX_FULL_PAGE = 100
-
-query = APIRouter(tags=["Reading"])
-
-_MISSING: dict[int | str, dict[str, Any]] = {
-    404: {"model": schemas.ErrorReply, "description": "`not_found`."}
-}
-
-
 @query.get("/jobs", response_model=schemas.Page)
 async def list_jobs(listing: Annotated[schemas.Listing, Query()], backend: WithBackend) -> Response:
     """One page of jobs, in the order they were added. Each page costs the same."""
@@ -218,7 +168,7 @@ async def count_jobs(
 @query.get("/stats", response_model=schemas.Stats)
 async def get_stats(backend: WithBackend) -> Any:
     """For each name, its counts by state and the age of its oldest due job."""
-    counts = await backend.counter.current()
+    counts = await backend.stats.current()
     names = {name: stats.to_dict() for name, stats in counts.names.items()}
     return {"names": names, "counted_at": counts.counted_at}
 
@@ -251,3 +201,53 @@ def list_next_runs(
 ) -> list[datetime]:
     """The coming ticks of an interval, a cron line or a time of day. It stores nothing."""
     return next_runs(every, timezone or backend.app.settings.timezone, after, count)
+
+
+def _arguments(body: schemas.Body) -> dict[str, Any]:
+    given = body.given()
+    for word, kind in (("retry", Retry), ("debounce", Debounce)):
+        if isinstance(given.get(word), dict):
+            given[word] = kind(**given[word])
+    return given
+
+
+def _added(backend: Backend, job: Job) -> Response:
+    backend.stats.invalidate()
+    return JSONResponse(job.to_dict(), 201 if job.created else 200)
+
+
+async def _run_now(app: Scheduler, **selection: Any) -> int:
+    changed, recurring = 0, selection.get("recurring")
+    if recurring is not False:
+        selection["recurring"] = True
+        changed += await app.trigger(**selection)
+    states = {State.WAITING, State.QUEUED}.intersection(selection.get("state", State))
+    if states and not recurring:
+        selection.update(recurring=False, state=states)
+        changed += await app.reschedule(timedelta(0), **selection)
+    return changed
+
+
+async def _apply(
+    backend: Backend, call: Callable[..., Awaitable[int]], given: dict[str, Any]
+) -> Changed:
+    changed = sum([await call(**selection) for selection in _selections(with_search(given))])
+    backend.stats.invalidate()
+    return Changed(changed=changed)
+
+
+def _selections(given: dict[str, Any]) -> list[dict[str, Any]]:
+    """One selection for each id in `ids`, or else the one that was given. All are checked here."""
+    if "ids" in given:
+        if not (ids := given.pop("ids")) or "id" in given:
+            raise InvalidArguments("ids must list at least one id, and excludes id.")
+        selections = [given | {"id": id} for id in dict.fromkeys(map(check_id, ids))]
+        read_strict_selector(selections[0])
+        return selections
+    selector = read_strict_selector(given)
+    narrowed = selector.id or selector.name or selector.key
+    if not narrowed and (selector.data or False in (selector.failing, selector.recurring)):
+        raise InvalidArguments(
+            "Arguments and flags that are false have no index, so also give a name with them."
+        )
+    return [given]

@@ -1,4 +1,4 @@
-"""Who may ask, under which host names, and whether they may change anything."""
+"""Who may use the dashboard, and the middleware that checks every request."""
 
 import hmac
 import inspect
@@ -31,9 +31,27 @@ COOKIE = "scheduler_session"
 SESSION_SECONDS = 12 * 3600
 _MAKE_TOKEN = "Set SCHEDULER_DASHBOARD_TOKEN to the output of: openssl rand -hex 24"
 
+MAX_BODY = 10_000_000
+_MAX_PUBLIC_BODY = 20_000
+_UNDER_ANY_HOST = {"/healthz", *(f"/static/{name}" for name in ASSETS)}
+_PUBLIC_ROUTES = {*_UNDER_ANY_HOST, "/login", "/logout"}
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
 
 class Token:
-    """The shared secret, and the sessions that it signs, so that no browser stores it."""
+    """The dashboard's token, and the session cookies that it signs.
+
+    A browser stores only the signed cookie, never the token.
+    """
 
     def __init__(self, secret: SecretStr | None) -> None:
         text = secret.get_secret_value().strip() if secret else ""
@@ -64,13 +82,18 @@ class Token:
 
 @dataclass(frozen=True)
 class Access:
+    """The rules of one dashboard: who may use it, under which host names, and whether to write."""
+
     token: Token | None
     check: Check | None
     read_only: bool
     hosts: tuple[str, ...]
 
     def knows_host(self, header: str) -> bool:
-        """Another site can point its own name at us, but neither an address nor localhost."""
+        """Whether the Host header is localhost, an IP address or one of `hosts`.
+
+        This stops DNS rebinding, in which another site points its own name at this server.
+        """
         try:
             host = urlsplit(f"//{header}").hostname or ""
             known = ("localhost", *self.hosts)
@@ -82,8 +105,9 @@ class Access:
 def read_access(
     auth: Auth | None, secret: SecretStr | None, read_only: bool, hosts: Iterable[str]
 ) -> Access:
+    """Check the arguments of `app.dashboard()`."""
     if not callable(auth) and auth not in ("token", "none"):
-        # The value is left out: it may be the token itself.
+        # The message does not quote `auth`, which may be the token itself.
         raise InvalidArguments(
             'Say who may use the dashboard: auth="token" for the dashboard_token setting, '
             'auth=a function of the request that returns True, or auth="none" for everyone.'
@@ -99,23 +123,13 @@ def read_access(
     )
 
 
-MAX_BODY = 10_000_000
-_MAX_PUBLIC_BODY = 20_000
-_UNDER_ANY_HOST = {"/healthz", *(f"/static/{name}" for name in ASSETS)}
-_PUBLIC_ROUTES = {*_UNDER_ANY_HOST, "/login", "/logout"}
-_HEADERS = {
-    "content-security-policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-    ),
-    "x-content-type-options": "nosniff",
-    "referrer-policy": "same-origin",
-    "cross-origin-resource-policy": "same-origin",
-    "cache-control": "no-store",
-}
-
-
 class Guard:
+    """ASGI middleware that checks each request before any route sees it.
+
+    It checks the host, the origin, the authorisation and the body's size, and it adds the security
+    headers to every response.
+    """
+
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
         self._access = access
@@ -135,7 +149,7 @@ class Guard:
         try:
             await self._admit(request)
             most = _MAX_PUBLIC_BODY if route_of(request) in _PUBLIC_ROUTES else MAX_BODY
-            receive = _limited(request, receive, most)
+            receive = _limit_body(request, receive, most)
         except HTTPException as refusal:
             return await (await errors.answer(request, refusal))(scope, receive, send_guarded)
         return await self._app(scope, receive, send_guarded)
@@ -161,7 +175,7 @@ class Guard:
             raise Refusal(401, "unauthorized", message, {"www-authenticate": "Bearer"})
         if access.check:
             verdict = await run_in_threadpool(access.check, request)
-            # A response that was meant as a refusal is truthy, too.
+            # Only True admits. A Response object that was meant as a refusal is also truthy.
             if (await verdict if inspect.isawaitable(verdict) else verdict) is not True:
                 raise Refusal(403, "forbidden", "You may not use this dashboard.")
         if writes and access.read_only:
@@ -179,7 +193,8 @@ def _from_another_site(request: Request) -> bool:
         return True
 
 
-def _limited(request: Request, receive: Receive, most: int) -> Receive:
+def _limit_body(request: Request, receive: Receive, most: int) -> Receive:
+    """Wrap `receive` so that it refuses a body of more than `most` bytes."""
     too_large = Refusal(413, "too_large", f"A request's body has at most {most:,} bytes.")
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and float(declared) > most:

@@ -1,4 +1,4 @@
-"""The app as the routes use it."""
+"""The app as the routes use it: always async, and with a cache of the job counts."""
 
 import asyncio
 import inspect
@@ -16,11 +16,18 @@ from scheduler.errors import SchedulerError
 from scheduler.model.job import Job
 from scheduler.model.stats import Stats, rest_after_counting
 
+COUNT_TIMEOUT = 1.0
+"""The seconds that a page waits for the counts before it is shown without them."""
+_MIN_CACHE_SECONDS = 1.0
+_QUICK_COUNT_SECONDS = 0.25
+
 
 class Backend:
+    """What the routes of one dashboard share."""
+
     def __init__(self, app: Scheduler, *, blocking: bool) -> None:
         self.app = cast(Scheduler, _OnThreads(app)) if blocking else app
-        self.counter = Counter(self.app)
+        self.stats = StatsCache(self.app)
 
     async def job(self, id: str) -> Job:
         if job := await self.app.get(id):
@@ -37,7 +44,7 @@ class Backend:
 
 
 class _OnThreads:
-    """An app that has only a blocking database, behind the async calls' names."""
+    """Gives an app with only a blocking database the async calls, by running them on threads."""
 
     def __init__(self, app: Scheduler) -> None:
         self._app = app
@@ -49,20 +56,6 @@ class _OnThreads:
         if inspect.isasyncgenfunction(own):
             return lambda *args: iterate_in_threadpool(getattr(self._app.sync, name)(*args))
         return own
-
-
-async def _backend(request: Request) -> Backend:
-    backend: Backend = request.app.state.backend
-    return backend
-
-
-WithBackend = Annotated[Backend, Depends(_backend)]
-
-
-PATIENCE = 1.0
-"""The seconds that a page waits for a reading."""
-_SHORTEST = 1.0
-_CHEAP = 0.25
 
 
 @dataclass(frozen=True)
@@ -78,7 +71,12 @@ class _Attempt:
     seconds: float
 
 
-class Counter:
+class StatsCache:
+    """Lets requests share one result of `stats()`, which reads a whole index.
+
+    The longer a count takes, the longer its result is kept.
+    """
+
     def __init__(self, app: Scheduler) -> None:
         self._app = app
         self._counts: Counts | None = None
@@ -92,32 +90,32 @@ class Counter:
         return outcome if isinstance(outcome, SchedulerError) else None
 
     async def current(self) -> Counts:
-        """A recent reading, however long it takes."""
+        """Recent counts. Waits for as long as counting takes."""
         last = self._last
         if not last or self.error or self._expired(last):
-            last = await asyncio.shield(self._counting())
+            last = await asyncio.shield(self._shared_count())
         if isinstance(last.outcome, SchedulerError):
             raise last.outcome
         return await self._with_pauses(last.outcome)
 
-    async def at_hand(self) -> Counts | None:
-        """The latest reading, if any. A slow one goes on behind the page, for a later refresh."""
+    async def latest(self) -> Counts | None:
+        """The latest counts, if any. A slow count goes on in the background, for a later page."""
         last = self._last
         if not last or self._expired(last):
-            slow = last and last.seconds > PATIENCE
-            await asyncio.wait([self._counting()], timeout=0 if slow else PATIENCE)
+            slow = last and last.seconds > COUNT_TIMEOUT
+            await asyncio.wait([self._shared_count()], timeout=0 if slow else COUNT_TIMEOUT)
         return await self._with_pauses(self._counts) if self._counts else None
 
-    def changed(self) -> None:
-        """Have the counts show a write at once, where counting is cheap."""
-        if self._last and self._last.seconds < _CHEAP:
+    def invalidate(self) -> None:
+        """Forget the counts so that they show a write at once, unless counting is slow."""
+        if self._last and self._last.seconds < _QUICK_COUNT_SECONDS:
             self._last = self._task = None
 
     def _expired(self, last: _Attempt) -> bool:
         age = abs((self._app.clock.now() - last.ended_at).total_seconds())
-        return age >= max(rest_after_counting(last.seconds), _SHORTEST)
+        return age >= max(rest_after_counting(last.seconds), _MIN_CACHE_SECONDS)
 
-    def _counting(self) -> asyncio.Task[_Attempt]:
+    def _shared_count(self) -> asyncio.Task[_Attempt]:
         task = self._task
         if task is None or task.done() or task.get_loop() is not asyncio.get_running_loop():
             task = self._task = asyncio.create_task(self._count())
@@ -134,10 +132,18 @@ class Counter:
         return self._last
 
     async def _with_pauses(self, counts: Counts) -> Counts:
-        """They cost little, and a button must show its effect."""
+        """Add the paused names, read anew: that is cheap, and Pause must show its effect."""
         paused = set(await self._app.paused())
         names = {
             name: replace(counts.names.get(name, Stats()), paused=name in paused)
             for name in sorted({*counts.names, *paused})
         }
         return replace(counts, names=names)
+
+
+async def _backend(request: Request) -> Backend:
+    backend: Backend = request.app.state.backend
+    return backend
+
+
+WithBackend = Annotated[Backend, Depends(_backend)]

@@ -1,4 +1,4 @@
-"""Each failure as one answer: JSON for the API, a page for people."""
+"""Turns an error into a response: JSON for the API, and HTML for the pages."""
 
 import json
 from http import HTTPStatus
@@ -19,13 +19,13 @@ from scheduler.model.redact import redact
 from scheduler.web.render import render, route_of
 from scheduler.web.schemas import ErrorReply
 
-_OURS: dict[type[Exception], tuple[int, str]] = {
+_STATUS_AND_CODE: dict[type[Exception], tuple[int, str]] = {
     InvalidArguments: (422, "invalid_arguments"),
     InvalidSchedule: (422, "invalid_schedule"),
     Refused: (502, "refused"),
     Unavailable: (503, "unavailable"),
 }
-_MEANINGS = {
+_DESCRIPTIONS = {
     400: "`unknown_host`, or `bad_request` for a body that cannot be read.",
     401: "`unauthorized`: the token is missing or wrong.",
     403: "`forbidden`, `read_only` or `cross_site`.",
@@ -35,11 +35,13 @@ _MEANINGS = {
     503: "`unavailable`: MongoDB did not answer in time. A write may have been applied.",
 }
 RESPONSES: dict[int | str, dict[str, Any]] = {
-    status: {"model": ErrorReply, "description": text} for status, text in _MEANINGS.items()
+    status: {"model": ErrorReply, "description": text} for status, text in _DESCRIPTIONS.items()
 }
 
 
 class Refusal(HTTPException):
+    """A request that the guard refuses, with the `code` that the API reports."""
+
     def __init__(
         self, status: int, code: str, message: str, headers: dict[str, str] | None = None
     ) -> None:
@@ -52,7 +54,7 @@ async def answer(request: Request, error: Exception) -> Response:
     route = route_of(request)
     response: Response
     if route.startswith(("/api/", "/openapi")):
-        # With escapes, since the message may quote text that UTF-8 cannot hold.
+        # json.dumps escapes non-ASCII text. The message may quote text that UTF-8 cannot encode.
         body = json.dumps({"error": {"code": code, "message": message}})
         response = Response(body, status, media_type="application/json")
     elif code == "unauthorized" and isinstance(error, Refusal):
@@ -71,12 +73,12 @@ def _describe(error: Exception) -> tuple[int, str, str]:
         usual = HTTPStatus(error.status_code).name.lower()
         return error.status_code, getattr(error, "code", usual), str(error.detail)
     if isinstance(error, RequestValidationError):
-        return 422, "invalid_arguments", " ".join(map(_sentence, error.errors()[:5]))
-    status, code = _OURS.get(type(error), (500, "server_error"))
+        return 422, "invalid_arguments", " ".join(map(_describe_fault, error.errors()[:5]))
+    status, code = _STATUS_AND_CODE.get(type(error), (500, "server_error"))
     return status, code, redact(str(error))
 
 
-def _sentence(fault: dict[str, Any]) -> str:
+def _describe_fault(fault: dict[str, Any]) -> str:
     if fault["type"] == "json_invalid" or fault["loc"] == ("body",):
         return "The body must be a JSON object, sent as Content-Type: application/json."
     return f"{'.'.join(map(str, fault['loc'][1:])):.100}: {fault['msg']}."

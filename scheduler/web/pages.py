@@ -1,4 +1,4 @@
-"""The pages. They only read: their buttons call the API."""
+"""The dashboard's HTML pages. They only read: their buttons call the API."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -22,7 +22,7 @@ router = APIRouter()
 async def _filters(
     name: str = "", state: str = "", q: str = "", failing: bool = False
 ) -> dict[str, Any]:
-    """A form sends its empty fields, too."""
+    """The filters in the query string, without the empty fields that a form also sends."""
     given = {"name": name, "state": state, "q": q.strip(), "failing": failing}
     return {word: value for word, value in given.items() if value}
 
@@ -32,7 +32,7 @@ Filters = Annotated[dict[str, Any], Depends(_filters)]
 
 @router.get("/")
 async def overview(request: Request, backend: WithBackend) -> Response:
-    app, counts = backend.app, await backend.counter.at_hand()
+    app, counts = backend.app, await backend.stats.latest()
     names = counts.names if counts else {}
     workers = await app.workers()
     ages = [(s.oldest_due_age, name) for name, s in names.items() if s.oldest_due_age]
@@ -43,7 +43,7 @@ async def overview(request: Request, backend: WithBackend) -> Response:
         counts=counts,
         names=sorted(busiest[:MAX_NAMES]),
         totals=counts and _totals(names.values()),
-        count_error=backend.counter.error,
+        count_error=backend.stats.error,
         oldest=max(ages, default=None),
         workers=workers,
         served={name for worker in workers for name in worker.names},
@@ -57,7 +57,7 @@ async def jobs(
     request: Request, backend: WithBackend, filters: Filters, after: str = "", oldest: bool = False
 ) -> Response:
     listing = await _listing(backend, filters, after, newest_first=not oldest)
-    counts = await backend.counter.at_hand()
+    counts = await backend.stats.latest()
     names = counts.names if counts else {}
     chosen = [names.get(filters["name"], Stats())] if "name" in filters else names.values()
     return render(
@@ -100,7 +100,7 @@ async def workers(request: Request, backend: WithBackend) -> Response:
 async def _listing(
     backend: Backend, filters: dict[str, Any], after: str, **more: Any
 ) -> dict[str, Any]:
-    """A mistake in the search is shown under the form that made it."""
+    """The template's values for a list of jobs. A mistake in the search is shown under the form."""
     target = filters | ({"state": [filters["state"]]} if "state" in filters else {})
     if more.get("recurring"):
         target["recurring"] = True
@@ -124,7 +124,7 @@ def _totals(names: Iterable[Stats]) -> dict[str, int]:
 
 def _chart(tallies: list[Tally]) -> dict[str, Any]:
     peak = max(tally.succeeded + tally.failed for tally in tallies)
-    step = max(2, 10 ** (len(str(peak)) - 1) // 5)  # Even, so that the middle line is whole.
+    step = max(2, 10 ** (len(str(peak)) - 1) // 5)  # Even, so the middle label is a whole number.
     return {
         "tallies": tallies,
         "top": max(1, -(-peak // step)) * step,

@@ -1,4 +1,7 @@
-"""The routes that ask for no authorisation."""
+"""The routes that need no authorisation: the health check, static files, signing in and out.
+
+`auth.py` lists their paths, so that the guard lets them through.
+"""
 
 from urllib.parse import parse_qsl, quote
 
@@ -9,7 +12,7 @@ from fastapi.security import HTTPBearer
 from scheduler.web.auth import COOKIE, SESSION_SECONDS, Token
 from scheduler.web.render import ASSETS, base_of, render
 
-# For the OpenAPI document alone. The guard does the checking.
+# This only describes the token in the OpenAPI document. `auth.Guard` checks it.
 BEARER = Depends(HTTPBearer(auto_error=False, description="The dashboard_token setting."))
 
 router = APIRouter()
@@ -17,7 +20,7 @@ router = APIRouter()
 
 @router.api_route("/healthz", methods=["GET", "HEAD"])
 async def alive() -> Response:
-    """Leaves MongoDB out, since restarting this server would not mend an outage."""
+    """Does not ask MongoDB, because restarting this server would not end an outage."""
     return PlainTextResponse("ok\n")
 
 
@@ -50,7 +53,7 @@ async def sign_in(request: Request) -> Response:
         token.new_session(),
         max_age=SESSION_SECONDS,
         path=base_of(request) or "/",
-        # Behind a proxy, only the browser may know that it speaks TLS.
+        # Behind a proxy, only the browser's Origin header may show that the site uses TLS.
         secure=request.headers.get("origin", request.url.scheme).startswith("https"),
         httponly=True,
         samesite="lax",

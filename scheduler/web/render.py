@@ -1,4 +1,4 @@
-"""Fills the templates, which escape every value."""
+"""Renders the HTML templates, which escape every value, and loads the static files."""
 
 import hashlib
 import json
@@ -28,11 +28,12 @@ _VERSION = hashlib.sha256(b"".join(content for content, _ in ASSETS.values())).h
 
 
 def base_of(request: Request) -> str:
-    """The path that the browser sees before each of ours."""
+    """The path at which the dashboard is mounted, as the browser sees it."""
     return quote(request.scope.get("root_path", "").rstrip("/"))
 
 
 def route_of(request: Request) -> str:
+    """The request's path without the prefix at which the dashboard is mounted."""
     path: str = request.scope["path"]
     rest = path.removeprefix(request.scope.get("root_path", ""))
     return rest if rest.startswith("/") else path

@@ -1,4 +1,8 @@
-"""What the API takes. The library checks the values, so these give only their shape."""
+"""The API's requests and replies, as the OpenAPI document describes them.
+
+A request model checks only the shape, because the library checks the values. A reply's values come
+from the library's `to_dict()` methods.
+"""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -14,7 +18,7 @@ Duration = str | float
 Data = dict[str, Any]
 
 
-def _split(given: object) -> object:
+def _split_states(given: object) -> object:
     """As on the command line: one state, or several with commas between them."""
     words = [given] if isinstance(given, str) else given
     if isinstance(words, list) and all(isinstance(word, str) for word in words):
@@ -23,7 +27,9 @@ def _split(given: object) -> object:
 
 
 # With None outside `Annotated`, older FastAPI keeps only the last of a repeated query parameter.
-States = Annotated[list[Annotated[State, Field(strict=False)]] | None, BeforeValidator(_split)]
+States = Annotated[
+    list[Annotated[State, Field(strict=False)]] | None, BeforeValidator(_split_states)
+]
 
 
 class Body(BaseModel):
@@ -60,7 +66,7 @@ class _New(Body):
     timeout: Duration | None = None
     """The longest one run may take."""
     meta: Data | None = None
-    """Context that travels beside the arguments."""
+    """Context that is stored beside the arguments."""
 
 
 class NewJob(_New):
@@ -243,7 +249,7 @@ class NameStats(Reply):
 class Stats(Reply):
     names: dict[str, NameStats]
     counted_at: datetime
-    """Requests share one reading, for up to a minute on a large collection."""
+    """Requests share one count, for up to a minute on a large collection."""
 
 
 class Tally(Reply):

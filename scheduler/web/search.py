@@ -1,4 +1,4 @@
-"""Reads what is typed in the search box as selectors."""
+"""Turns the text of the search box into selectors."""
 
 import json
 import re
@@ -31,7 +31,7 @@ def read_search(text: str) -> dict[str, Any]:
 
 
 def with_search(selection: dict[str, Any]) -> dict[str, Any]:
-    """The selection with its `q` spelled out."""
+    """The selection, with its search text `q` replaced by the selectors that it stands for."""
     rest = {word: value for word, value in selection.items() if word != "q"}
     found = read_search(selection["q"] or "") if "q" in selection else {}
     if twice := found.keys() & rest.keys():

@@ -1,7 +1,8 @@
-"""Read cron lines as crontab(5) means them.
+"""Reads cron lines as crontab(5) defines them, and names the common ones.
 
-croniter expands each line once. It reads some lines in surprising ways ("9-9" and "*/90" as
-every value, "R" as a random one), so it sees only terms that were checked and respelt here.
+croniter expands each line once. It reads some terms in surprising ways ("9-9" and "*/90" as every
+value, "R" as a random one), so it gets only terms that were checked here and rewritten as lists of
+numbers.
 """
 
 import re
@@ -31,8 +32,45 @@ _NTH = re.compile(r"(?P<day>\w+)#(?P<nth>[1-5])|l(?P<before>[0-7])|(?P<after>\w+
 _FULL_CYCLE = date(2000, 1, 1), date(2028, 1, 1)
 
 
+class Cron(StrEnum):
+    """Common cron lines, by name.
+
+    A member is a `str`, and can be used wherever a schedule is expected, as in
+    `@app.job(every=Cron.EVERY_5_MINUTES)`. It ticks on the clock's round numbers in the schedule's
+    time zone: at 9:00, 9:05 and so on. The interval `"5 minutes"` instead counts from the moment
+    at which the schedule was created.
+
+    The members for a day or longer tick at midnight, except `EVERY_DAY_AT_NOON`. `EVERY_WEEK`
+    ticks on Sunday, and `EVERY_WEEKDAY` from Monday to Friday.
+    """
+
+    EVERY_SECOND = "* * * * * *"
+    EVERY_5_SECONDS = "*/5 * * * * *"
+    EVERY_10_SECONDS = "*/10 * * * * *"
+    EVERY_30_SECONDS = "*/30 * * * * *"
+    EVERY_MINUTE = "* * * * *"
+    EVERY_5_MINUTES = "*/5 * * * *"
+    EVERY_10_MINUTES = "*/10 * * * *"
+    EVERY_15_MINUTES = "*/15 * * * *"
+    EVERY_30_MINUTES = "*/30 * * * *"
+    EVERY_HOUR = "0 * * * *"
+    EVERY_2_HOURS = "0 */2 * * *"
+    EVERY_6_HOURS = "0 */6 * * *"
+    EVERY_12_HOURS = "0 */12 * * *"
+    EVERY_DAY = "0 0 * * *"
+    EVERY_DAY_AT_NOON = "0 12 * * *"
+    EVERY_WEEKDAY = "0 0 * * 1-5"
+    EVERY_WEEK = "0 0 * * 0"
+    EVERY_MONTH = "0 0 1 * *"
+    LAST_DAY_OF_MONTH = "0 0 L * *"
+    EVERY_QUARTER = "0 0 1 */3 *"
+    EVERY_YEAR = "0 0 1 1 *"
+
+
 @dataclass(frozen=True)
 class _Field:
+    """One field of a cron line, with the numbers and names that it takes."""
+
     name: str
     low: int
     high: int
@@ -85,7 +123,7 @@ def _expand(words: list[str]) -> Pattern:
     terms = {term: _NTH.fullmatch(term) for term in words[-1].split(",")}
     plain = [term for term, nth in terms.items() if not nth]
     fields = zip([*words[:-1], ",".join(plain or "*")], _FIELDS, strict=True)
-    line = " ".join(_respell(word, kind) for word, kind in fields)
+    line = " ".join(_as_numbers(word, kind) for word, kind in fields)
     expanded, _ = croniter.expand(line, second_at_beginning=True)
     minutes, hours, monthdays, months, weekdays, seconds = expanded
     _, any_minute, any_hour, any_monthday, _, any_weekday = (word[0] in "*?" for word in words)
@@ -105,12 +143,13 @@ def _expand(words: list[str]) -> Pattern:
     )
 
 
-def _respell(word: str, kind: _Field) -> str:
+def _as_numbers(word: str, kind: _Field) -> str:
     if word == "?" and kind in (_MONTHDAY, _WEEKDAY):
         return "*"
     terms = word.split(",")
     return ",".join(
-        term if kind is _MONTHDAY and term == "l" else _respell_range(term, kind) for term in terms
+        term if kind is _MONTHDAY and term == "l" else _range_as_numbers(term, kind)
+        for term in terms
     )
 
 
@@ -119,7 +158,7 @@ def _read_nth(match: re.Match[str]) -> tuple[int, int]:
     return day, int(match["nth"] or LAST)
 
 
-def _respell_range(term: str, kind: _Field) -> str:
+def _range_as_numbers(term: str, kind: _Field) -> str:
     match = _RANGE.fullmatch(term)
     if not match:
         raise Unreadable(f"The {kind.name} field cannot hold {term[:20]!r}.")
@@ -140,29 +179,3 @@ def _respell_range(term: str, kind: _Field) -> str:
     numbers = range(start, end + 1, step)
     # croniter before version 7 refuses 7 for Sunday in a line with seconds.
     return ",".join(str(number % 7 if kind is _WEEKDAY else number) for number in numbers)
-
-
-class Cron(StrEnum):
-    """Each is a cron line, so it ticks on the clock's round numbers."""
-
-    EVERY_SECOND = "* * * * * *"
-    EVERY_5_SECONDS = "*/5 * * * * *"
-    EVERY_10_SECONDS = "*/10 * * * * *"
-    EVERY_30_SECONDS = "*/30 * * * * *"
-    EVERY_MINUTE = "* * * * *"
-    EVERY_5_MINUTES = "*/5 * * * *"
-    EVERY_10_MINUTES = "*/10 * * * *"
-    EVERY_15_MINUTES = "*/15 * * * *"
-    EVERY_30_MINUTES = "*/30 * * * *"
-    EVERY_HOUR = "0 * * * *"
-    EVERY_2_HOURS = "0 */2 * * *"
-    EVERY_6_HOURS = "0 */6 * * *"
-    EVERY_12_HOURS = "0 */12 * * *"
-    EVERY_DAY = "0 0 * * *"
-    EVERY_DAY_AT_NOON = "0 12 * * *"
-    EVERY_WEEKDAY = "0 0 * * 1-5"
-    EVERY_WEEK = "0 0 * * 0"
-    EVERY_MONTH = "0 0 1 * *"
-    LAST_DAY_OF_MONTH = "0 0 L * *"
-    EVERY_QUARTER = "0 0 1 */3 *"
-    EVERY_YEAR = "0 0 1 1 *"

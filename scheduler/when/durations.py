@@ -1,4 +1,4 @@
-"""Read and write lengths of time: "90s", "1 hour 30 minutes", "PT5M"."""
+"""Reads and writes lengths of time: "90s", "1 hour 30 minutes", "PT5M"."""
 
 import re
 from calendar import monthrange
@@ -13,50 +13,6 @@ from scheduler.when.text import Unreadable, check_minutes, reading, tidy, with_d
 from scheduler.when.zones import first_instant, wall_clock
 
 _MEAN_MONTH = timedelta(days=365.2425 / 12)
-
-
-@dataclass(frozen=True, slots=True)
-class Span:
-    months: int = 0
-    days: int = 0
-    elapsed: timedelta = timedelta(0)
-    months_as_days: float = 0
-    """The length of `months` with no calendar: 547.5 from "1.5 years", 540 from "18 months"."""
-
-    @property
-    def follows_calendar(self) -> bool:
-        return bool(self.months or self.days)
-
-    def as_elapsed(self) -> timedelta:
-        """The length with no calendar at hand: a year is 365 days, a month 30, a day 24 hours."""
-        return timedelta(days=self.months_as_days + self.days) + self.elapsed
-
-    def added_to(self, start: datetime, zone: ZoneInfo, times: int = 1) -> datetime:
-        """Count from a UTC moment. Raises OverflowError past the calendar's end."""
-        if self.follows_calendar:
-            wall = _add_months(wall_clock(start, zone), self.months * times)
-            start = first_instant(wall + timedelta(days=self.days * times), zone)
-        return start + self.elapsed * times
-
-    def after(self, moment: datetime, zone: ZoneInfo, anchor: datetime) -> datetime:
-        """The first of anchor + n * span, for n from 1, that is later than the moment."""
-        if not self.follows_calendar:
-            return anchor + self.elapsed * max(1, (moment - anchor) // self.elapsed + 1)
-        # Months and local days vary in length, so start just short of the estimate.
-        mean = _MEAN_MONTH * self.months + timedelta(days=self.days) + self.elapsed
-        times = max(1, (moment - anchor) // mean - 1)
-        while (tick := self.added_to(anchor, zone, times)) <= moment:
-            times += 1
-        return tick
-
-
-def _add_months(wall: datetime, months: int) -> datetime:
-    year, index = divmod(wall.year * 12 + wall.month - 1 + months, 12)
-    if not MINYEAR <= year <= MAXYEAR:
-        raise OverflowError
-    month = index + 1
-    return wall.replace(year, month, min(wall.day, monthrange(year, month)[1]))
-
 
 Duration: TypeAlias = timedelta | int | float | str
 
@@ -85,7 +41,7 @@ _UNITS = {
 _WRITTEN_UNITS = ("hour", "minute", "second", "millisecond")
 
 _UNIT = "(?:second|minute|hour|day|week|fortnight|month|year)"
-# Applied in order, once numbers are digits.
+# Rewrites of phrases such as "half an hour". They apply in order, after `with_digits`.
 _IDIOMS = (
     (rf"^(?=(?:{_UNIT}|quarter)(?:$| and ))", "1 "),
     (r"^(?:a |1 )?quarter (?:of an )?hour$", "15 minutes"),
@@ -103,6 +59,43 @@ _ISO = re.compile(
     rf"(?:(?P<week>{_NUMBER})w)?(?:(?P<day>{_NUMBER})d)?"
     rf"(?:t(?=.)(?:(?P<hour>{_NUMBER})h)?(?:(?P<minute>{_NUMBER})m)?(?:(?P<second>{_NUMBER})s)?)?"
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A length of time as people count it: calendar months and days, then elapsed time."""
+
+    months: int = 0
+    days: int = 0
+    elapsed: timedelta = timedelta(0)
+    months_as_days: float = 0
+    """The length of `months` with no calendar: 547.5 from "1.5 years", 540 from "18 months"."""
+
+    @property
+    def follows_calendar(self) -> bool:
+        return bool(self.months or self.days)
+
+    def as_elapsed(self) -> timedelta:
+        """The length without a calendar: a year is 365 days, a month 30, a day 24 hours."""
+        return timedelta(days=self.months_as_days + self.days) + self.elapsed
+
+    def added_to(self, start: datetime, zone: ZoneInfo, times: int = 1) -> datetime:
+        """Add the span `times` times to a UTC moment. Raises OverflowError past the year 9999."""
+        if self.follows_calendar:
+            wall = _add_months(wall_clock(start, zone), self.months * times)
+            start = first_instant(wall + timedelta(days=self.days * times), zone)
+        return start + self.elapsed * times
+
+    def after(self, moment: datetime, zone: ZoneInfo, anchor: datetime) -> datetime:
+        """The first of anchor + n * span, for n from 1, that is later than the moment."""
+        if not self.follows_calendar:
+            return anchor + self.elapsed * max(1, (moment - anchor) // self.elapsed + 1)
+        # Months and local days vary in length, so estimate n and start one below it.
+        mean = _MEAN_MONTH * self.months + timedelta(days=self.days) + self.elapsed
+        times = max(1, (moment - anchor) // mean - 1)
+        while (tick := self.added_to(anchor, zone, times)) <= moment:
+            times += 1
+        return tick
 
 
 def parse_duration(value: Duration) -> timedelta:
@@ -185,3 +178,11 @@ def _total(terms: Iterable[tuple[str, str]]) -> Span:
     milliseconds += days % 1 * 86_400_000
     elapsed = timedelta(microseconds=round(milliseconds * 1000))
     return Span(int(months), int(days), elapsed, float(months_as_days))
+
+
+def _add_months(wall: datetime, months: int) -> datetime:
+    year, index = divmod(wall.year * 12 + wall.month - 1 + months, 12)
+    if not MINYEAR <= year <= MAXYEAR:
+        raise OverflowError
+    month = index + 1
+    return wall.replace(year, month, min(wall.day, monthrange(year, month)[1]))

@@ -1,4 +1,4 @@
-"""Durations and moments as people read them in a table."""
+"""Writes durations and moments in short form, for the commands' tables and the dashboard."""
 
 from datetime import datetime, timedelta
 
@@ -6,7 +6,7 @@ _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 def span(length: timedelta) -> str:
-    """In its two largest units, such as "3h 5m"."""
+    """A duration in its two largest units, such as "3h 5m"."""
     seconds = abs(length.total_seconds())
     if seconds < 1:
         return f"{seconds * 1000:.0f}ms"
@@ -19,6 +19,7 @@ def span(length: timedelta) -> str:
 
 
 def relative(moment: datetime | None, now: datetime) -> str:
+    """A moment as "in 5m" or "2h ago". None gives empty text."""
     if moment is None:
         return ""
     if abs(moment - now) < timedelta(seconds=1):

@@ -1,4 +1,4 @@
-"""Read single points in time: ISO 8601, "in 20 minutes", "tomorrow at noon"."""
+"""Reads single points in time: ISO 8601, "in 20 minutes", "tomorrow at noon"."""
 
 import re
 from datetime import date, datetime, time, timedelta
@@ -68,7 +68,7 @@ def _read(text: str, now: datetime, zone: ZoneInfo) -> datetime:
 
 
 def _read_day(words: str, now: datetime, zone: ZoneInfo) -> date | Days | None:
-    """Read one date, or the dates of which the first to come is meant."""
+    """Read one date ("tomorrow"), or a set of dates of which the next is meant ("monday")."""
     today = wall_clock(now, zone).date()
     if not words:
         return Days()

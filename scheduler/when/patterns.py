@@ -14,14 +14,14 @@ _DAY = timedelta(days=1)
 
 @dataclass(frozen=True, slots=True)
 class Days:
-    """A choice of dates. Weekdays count from Sunday as 0, as in a crontab."""
+    """A set of dates, given by month, day of the month and weekday. Sunday is 0, as in cron."""
 
     months: frozenset[int] = frozenset(range(1, 13))
     monthdays: frozenset[int] = frozenset(range(1, 32))  # may hold LAST
     weekdays: frozenset[int] = frozenset(range(7))
     nth: frozenset[tuple[int, int]] = frozenset()  # (weekday, 1 to 5 or LAST) within its month
-    either: bool = False  # the day of the month or the weekday is enough
-    clamp: bool = False  # a month that is too short gives its last day
+    either: bool = False  # a match of the day of the month or of the weekday is enough
+    clamp: bool = False  # a month that is too short for the day uses its last day
 
     def first(self, day: date, until: date = date.max) -> date:
         """The first chosen date from this one on. Raises OverflowError if there is none."""
@@ -50,13 +50,20 @@ class Days:
 
 @dataclass(frozen=True, slots=True)
 class Pattern:
-    """Chosen times of day on chosen dates. Hours, minutes and seconds ascend."""
+    """A schedule that ticks at chosen times of day on chosen dates.
+
+    `hours`, `minutes` and `seconds` are in ascending order.
+
+    `real_time` decides what happens when the clocks change. Say that they go back from 3:00 to
+    2:00. A fixed time such as 2:30 ticks only the first time that the clocks show it. A pattern in
+    real time, such as every 30 minutes, ticks at 2:30 both times. When the clocks go forward over a
+    fixed time, it ticks at the change, and a pattern in real time skips it.
+    """
 
     days: Days
     hours: tuple[int, ...]
     minutes: tuple[int, ...]
     seconds: tuple[int, ...]
-    # A fixed time fires once whatever the clocks do. Real time fires whenever they show a match.
     real_time: bool = False
 
     @classmethod
@@ -75,6 +82,7 @@ class Pattern:
                 return tick
 
     def _first_shown(self, start: datetime, zone: ZoneInfo) -> datetime:
+        """The first instant from `start` on at which the zone's clocks show a matching time."""
         while True:
             shown = wall_clock(start, zone)
             wall = self._first_wall(shown)
@@ -89,9 +97,10 @@ class Pattern:
             before, after = instants(wall, zone)
             if before <= after:
                 return before if before >= start else after
-            start = clock_change(after, before, zone)
+            start = clock_change(after, before, zone)  # The clocks skip this time.
 
     def _first_wall(self, start: datetime) -> datetime:
+        """The first matching wall-clock time from `start` on, ignoring clock changes."""
         day = self.days.first(start.date())
         if day == start.date():
             if clock := self._first_time(start.hour, start.minute, start.second):
@@ -112,7 +121,7 @@ class Pattern:
 
 @dataclass(frozen=True, slots=True)
 class AnyOf:
-    """The ticks of several patterns: "9:30 and 17:00" is no product of hours and minutes."""
+    """The ticks of several patterns. One pattern for "9:30 and 17:00" would also tick at 9:00."""
 
     patterns: tuple[Pattern, ...]
 

@@ -1,4 +1,4 @@
-"""The words for times of day, and the schedules made of them: "monday at 9am"."""
+"""Reads days and times of day in English: "monday at 9am", "1st of the month", "march 4th"."""
 
 import re
 from calendar import monthrange
@@ -17,7 +17,7 @@ def _numbered(names: str, first: int) -> dict[str, int]:
     }
 
 
-# Spelt out, because the calendar module's names follow the host's locale.
+# Written out, because the calendar module's names follow the host's locale.
 WEEKDAYS = _numbered("sunday monday tuesday wednesday thursday friday saturday", 0)
 WEEKDAYS |= {"tues": 2, "weds": 3, "thur": 4, "thurs": 4}
 MONTHS = _numbered(
@@ -27,11 +27,68 @@ MONTHS |= {"sept": 9}
 AND = r",? (?:and|&) |, ?"
 
 _GROUPS = {"weekday": {1, 2, 3, 4, 5}, "weekend": {6, 0}}
-_PLACES = {"first": 1, "second": 2, "third": 3, "fourth": 4, "fifth": 5, "last": LAST}
+_ORDINALS = {"first": 1, "second": 2, "third": 3, "fourth": 4, "fifth": 5, "last": LAST}
 _NUMBER = r"([0-9]{1,2})(?:st|nd|rd|th)?"
 _MONTH = rf"({'|'.join(MONTHS)})\.?"
 _MONTHLY = re.compile(r"month(?:ly)?,? on (.+)|(.+) of (?:the|every|each) month")
 _LEAP_YEAR = 2000
+
+_NAMED_TIMES = {"noon": time(12), "midday": time(12), "midnight": time(0)}
+_NAME = rf"(?:12 )?(?:{'|'.join(_NAMED_TIMES)})"
+_DIGITS = r"[0-9]{1,2}(?:[:.][0-9]{2}(?::[0-9]{2})?)?"
+_AM_PM = r"(?: ?[ap]\.? ?m\.?| in the (?:morning|afternoon|evening))"
+_OCLOCK = r" o'?clock"
+_TIME = rf"(?:{_NAME}|{_DIGITS}(?:{_OCLOCK})?{_AM_PM}?)"
+# With no "at" before it, a bare "9" or "9.30" could be a count or a date.
+_CLEAR_TIME = (
+    rf"(?:{_NAME}|{_DIGITS}(?:{_OCLOCK}{_AM_PM}?|{_AM_PM})|[0-9]{{1,2}}:[0-9]{{2}}(?::[0-9]{{2}})?)"
+)
+_TIMES = rf"(?P<times>at {_TIME}(?:(?:{AND}){_TIME})*|{_CLEAR_TIME}(?:(?:{AND}){_CLEAR_TIME})*)"
+_TIMES_LAST = re.compile(rf"(?:(?P<days>.+?),? )??{_TIMES}")
+_TIMES_FIRST = re.compile(rf"{_TIMES},? (?P<days>.+)")
+_UNNAMED_DAYS = re.compile(r"(?:other|second|[0-9]+) [a-z]|(?:week|month|year)(?:ly)?$")
+
+_WEEKDAYS_HINT = 'Name them, as in ["saturday", "sunday"]: systems do not agree on their numbers.'
+
+
+def read_phrase(text: str) -> Pattern | AnyOf | None:
+    """Read days, times of day or both, or give None if the text has another form."""
+    words, clocks = split_times(text)
+    words = re.sub(r"^(?:every|each) ", "", words)
+    days = read_days(words) if words or clocks else None
+    if days is None:
+        if (clocks or re.search("days?$", words)) and _UNNAMED_DAYS.match(words):
+            raise Unreadable('It does not say which days: name them, as in "monday at 9am".')
+        return None
+    patterns = tuple(Pattern.at(clock, days) for clock in clocks or [time(0)])
+    return patterns[0] if len(patterns) == 1 else AnyOf(patterns)
+
+
+def split_times(text: str) -> tuple[str, list[time]]:
+    """Split a phrase into its words for days and its times of day. Either may be empty."""
+    text = with_digits(text)
+    match = _TIMES_LAST.fullmatch(text) or _TIMES_FIRST.fullmatch(text)
+    if not match:
+        return text.removeprefix("on "), []
+    words = re.split(AND, match["times"].removeprefix("at "))
+    if any(re.search(_AM_PM, word) for word in words) and any(
+        re.fullmatch(r"(?:[1-9]|1[0-2])(?:[:.].*[0-9])?", word) for word in words
+    ):
+        raise Unreadable('Say "am" or "pm" after each of its times, or after none.')
+    return (match["days"] or "").removeprefix("on "), [_read_time(word) for word in words]
+
+
+def parse_weekdays(days: str | Collection[str]) -> frozenset[int]:
+    """Read weekdays by name, and return their ISO numbers: Monday is 1."""
+    with reading("days", days, _WEEKDAYS_HINT):
+        texts = days if isinstance(days, list | tuple | set | frozenset) else [days]
+        if not all(isinstance(text, str) for text in texts):
+            raise Unreadable("A day is not text.")
+        words = tidy(" ".join(map(str, texts))).strip(", ")
+        numbers = read_weekdays(words) if words else frozenset()
+        if numbers is None:
+            raise Unreadable("One of them is no day of the week.")
+        return frozenset(number or 7 for number in numbers)
 
 
 def read_days(text: str) -> Days | None:
@@ -86,18 +143,18 @@ def _read_monthly(terms: list[str]) -> Days | None:
         word, _, named = term.removeprefix("the ").removeprefix("day ").partition(" ")
         unit = named or unit
         if match := re.fullmatch(_NUMBER, word):
-            place = int(match[1])
-            if not 1 <= place <= (5 if unit in WEEKDAYS else 31):
+            position = int(match[1])
+            if not 1 <= position <= (5 if unit in WEEKDAYS else 31):
                 kind = unit.title() if unit in WEEKDAYS else "day"
-                raise Unreadable(f"No month has a {kind} {place}.")
-        elif word in _PLACES:
-            place = _PLACES[word]
+                raise Unreadable(f"No month has a {kind} {position}.")
+        elif word in _ORDINALS:
+            position = _ORDINALS[word]
         else:
             return None
         if unit in WEEKDAYS:
-            nth.add((WEEKDAYS[unit], place))
+            nth.add((WEEKDAYS[unit], position))
         elif unit == "day":
-            monthdays.add(place)
+            monthdays.add(position)
         else:
             return None
     return Days(
@@ -109,55 +166,12 @@ def _read_monthly(terms: list[str]) -> Days | None:
     )
 
 
-_NAMED = {"noon": time(12), "midday": time(12), "midnight": time(0)}
-_NAME = rf"(?:12 )?(?:{'|'.join(_NAMED)})"
-_DIGITS = r"[0-9]{1,2}(?:[:.][0-9]{2}(?::[0-9]{2})?)?"
-_HALF = r"(?: ?[ap]\.? ?m\.?| in the (?:morning|afternoon|evening))"
-_OCLOCK = r" o'?clock"
-_TIME = rf"(?:{_NAME}|{_DIGITS}(?:{_OCLOCK})?{_HALF}?)"
-# With no "at" before it, a bare "9" or "9.30" could be a count or a date.
-_EVIDENT = (
-    rf"(?:{_NAME}|{_DIGITS}(?:{_OCLOCK}{_HALF}?|{_HALF})|[0-9]{{1,2}}:[0-9]{{2}}(?::[0-9]{{2}})?)"
-)
-_TIMES = rf"(?P<times>at {_TIME}(?:(?:{AND}){_TIME})*|{_EVIDENT}(?:(?:{AND}){_EVIDENT})*)"
-_TIMES_LAST = re.compile(rf"(?:(?P<days>.+?),? )??{_TIMES}")
-_TIMES_FIRST = re.compile(rf"{_TIMES},? (?P<days>.+)")
-_SOME_OF_THEM = re.compile(r"(?:other|second|[0-9]+) [a-z]|(?:week|month|year)(?:ly)?$")
-
-
-def split_times(text: str) -> tuple[str, list[time]]:
-    """Part a phrase into its words for days and its times of day. Either may be empty."""
-    text = with_digits(text)
-    match = _TIMES_LAST.fullmatch(text) or _TIMES_FIRST.fullmatch(text)
-    if not match:
-        return text.removeprefix("on "), []
-    words = re.split(AND, match["times"].removeprefix("at "))
-    if any(re.search(_HALF, word) for word in words) and any(
-        re.fullmatch(r"(?:[1-9]|1[0-2])(?:[:.].*[0-9])?", word) for word in words
-    ):
-        raise Unreadable('Say "am" or "pm" after each of its times, or after none.')
-    return (match["days"] or "").removeprefix("on "), [_read_time(word) for word in words]
-
-
-def read_phrase(text: str) -> Pattern | AnyOf | None:
-    """Read days, times of day or both, or give None if the text has another form."""
-    words, clocks = split_times(text)
-    words = re.sub(r"^(?:every|each) ", "", words)
-    days = read_days(words) if words or clocks else None
-    if days is None:
-        if (clocks or re.search("days?$", words)) and _SOME_OF_THEM.match(words):
-            raise Unreadable('It does not say which days: name them, as in "monday at 9am".')
-        return None
-    patterns = tuple(Pattern.at(clock, days) for clock in clocks or [time(0)])
-    return patterns[0] if len(patterns) == 1 else AnyOf(patterns)
-
-
 def _read_time(text: str) -> time:
     """With no "am" or "pm", a time is on the 24-hour clock."""
-    if (name := text.removeprefix("12 ")) in _NAMED:
-        return _NAMED[name]
+    if (name := text.removeprefix("12 ")) in _NAMED_TIMES:
+        return _NAMED_TIMES[name]
     hour, minute, second, *_ = (*map(int, re.findall("[0-9]+", text)), 0, 0)
-    half = re.search(_HALF, text)
+    half = re.search(_AM_PM, text)
     if hour not in (range(1, 13) if half else range(24)) or minute > 59 or second > 59:
         raise Unreadable(f'There is no time of day "{text}".')
     if hour == 12 and text.endswith(("morning", "evening")):
@@ -165,19 +179,3 @@ def _read_time(text: str) -> time:
     if half:
         hour = hour % 12 + (12 if re.search("p|afternoon|evening", half[0]) else 0)
     return time(hour, minute, second)
-
-
-_HINT = 'Name them, as in ["saturday", "sunday"]: systems do not agree on their numbers.'
-
-
-def parse_weekdays(days: str | Collection[str]) -> frozenset[int]:
-    """The days' ISO numbers: Monday is 1."""
-    with reading("days", days, _HINT):
-        texts = days if isinstance(days, list | tuple | set | frozenset) else [days]
-        if not all(isinstance(text, str) for text in texts):
-            raise Unreadable("A day is not text.")
-        words = tidy(" ".join(map(str, texts))).strip(", ")
-        numbers = read_weekdays(words) if words else frozenset()
-        if numbers is None:
-            raise Unreadable("One of them is no day of the week.")
-        return frozenset(number or 7 for number in numbers)

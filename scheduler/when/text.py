@@ -1,4 +1,4 @@
-"""What every reader does with a user's text: tidy it, and quote it in a refusal."""
+"""What every parser here does with a user's text: normalise it, and quote it in an error."""
 
 import re
 from collections.abc import Iterator
@@ -9,46 +9,8 @@ from scheduler.errors import InvalidSchedule
 # A cron line that lists every value of every field takes about 550.
 MAX_LENGTH = 1000
 _QUOTED_LENGTH = 60
-# What editors and web pages put into copied text: unseen marks, dashes and curly apostrophes.
+# What editors and web pages put into copied text: invisible marks, dashes and curly apostrophes.
 _PLAIN = str.maketrans("\u2010\u2011\u2013\u2212\u2019", "----'", "\u200b\u200e\u200f\u2060\ufeff")
-
-
-class Unreadable(Exception):
-    """Why a value was refused, as a sentence. With no reason, the form itself is unknown."""
-
-
-@contextmanager
-def reading(kind: str, value: object, hint: str) -> Iterator[None]:
-    """Turn a refusal into an error that names the value, the cause and what to type instead."""
-    try:
-        yield
-    except Unreadable as error:
-        parts = (f"Cannot read the {kind} {_quote(value)}.", str(error), hint)
-        raise InvalidSchedule(" ".join(filter(None, parts))) from None
-
-
-def tidy(text: object) -> str:
-    """Lower-case the text and leave single spaces between its words."""
-    if not isinstance(text, str):
-        raise Unreadable(f"Its type is {type(text).__name__}.")
-    if len(text) > MAX_LENGTH:
-        raise Unreadable(f"It is longer than {MAX_LENGTH} characters.")
-    if "://" in text:  # Refused here, so that no reader quotes a part of it.
-        raise Unreadable
-    return " ".join(text.translate(_PLAIN).lower().split())
-
-
-def _quote(value: object) -> str:
-    if isinstance(value, int) and value.bit_length() > 128:
-        return "(a huge number)"  # Python refuses to print the largest.
-    text = str(value)
-    if "://" in text:
-        return "(a URL, not shown: it may hold a password)"
-    if len(text) > _QUOTED_LENGTH:
-        text = text[:_QUOTED_LENGTH] + "..."
-    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-    return f'"{text}"' if isinstance(value, str) else text
-
 
 _BELOW_TWENTY = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
@@ -69,33 +31,48 @@ _NUMERAL = re.compile(
     rf"(?<![\w.])(?:(?:a|{_TO_999}) thousand(?: (?:and )?{_TO_999})?|{_TO_999})\b"
 )
 
+_UNIT = re.compile(r"[0-9]\s*([a-zA-Z]+)")
+_ISO_DURATION = re.compile(r"\bp[t0-9.]")
+
+
+class Unreadable(Exception):
+    """Why a value was refused, as a sentence. It has no message if the form is unknown."""
+
+
+@contextmanager
+def reading(kind: str, value: object, hint: str) -> Iterator[None]:
+    """Turn `Unreadable` into an error that names the value, the cause and what to type."""
+    try:
+        yield
+    except Unreadable as error:
+        parts = (f"Cannot read the {kind} {_quote(value)}.", str(error), hint)
+        raise InvalidSchedule(" ".join(filter(None, parts))) from None
+
+
+def tidy(text: object) -> str:
+    """Lower-case the text and leave single spaces between its words."""
+    if not isinstance(text, str):
+        raise Unreadable(f"Its type is {type(text).__name__}.")
+    if len(text) > MAX_LENGTH:
+        raise Unreadable(f"It is longer than {MAX_LENGTH} characters.")
+    if "://" in text:  # Refused here, so that no error quotes a part of a URL.
+        raise Unreadable
+    return " ".join(text.translate(_PLAIN).lower().split())
+
 
 def with_digits(text: str) -> str:
-    """Respell each number below a million. Words that make no one number stay apart."""
+    """Turn English numbers below a million into digits: "forty-five" becomes "45".
+
+    Words that do not form one number stay separate numbers: "five six" becomes "5 6".
+    """
     return _NUMERAL.sub(_digits, text)
 
 
-def _digits(numeral: re.Match[str]) -> str:
-    thousands = rest = 0
-    for word in re.split("[- ]", numeral[0]):
-        if word == "thousand":
-            thousands, rest = rest, 0
-        elif word == "hundred":
-            rest *= 100
-        else:
-            rest += _VALUES[word]
-    return str(thousands * 1000 + rest)
-
-
-_UNIT = re.compile(r"[0-9]\s*([a-zA-Z]+)")
-_ISO_DURATION = re.compile(r"\bp[t0-9.]")
-_TIME_WITHOUT_COLON = re.compile(r"0[0-9]+|(?:1[0-9]|2[0-3])[0-5][0-9]")
-# Not the number of a step, as in "*/2", nor that of a week, as in "fri#2".
-_WEEKDAY_NUMBER = re.compile(r"(?<![#/0-9])[0-9]")
-
-
 def check_minutes(text: str) -> None:
-    """Refuse an "m" that may stand for months: "6M", "1y6m", "6m 2d", but not "1H30M"."""
+    """Refuse an "m" that may stand for months: "6M", "1y6m", "6m 2d", but not "1H30M".
+
+    This check is only for new input. A stored schedule is read without it, and keeps its ticks.
+    """
     if _ISO_DURATION.search(tidy(text)):
         return
     units = ["", *_UNIT.findall(text), ""]
@@ -109,14 +86,25 @@ def check_minutes(text: str) -> None:
             raise Unreadable(f'"{unit}" could be minutes or months: write "min" or "months".')
 
 
-def check_schedule(text: str, words: str) -> None:
-    """`words` is the text, made tidy and without a leading "every"."""
-    check_minutes(text)
-    if _TIME_WITHOUT_COLON.fullmatch(words):
-        raise Unreadable('That could be seconds or a time of day: add "s", or use a colon.')
-    fields = words.split()
-    if len(fields) == 6 and "?" in fields and _WEEKDAY_NUMBER.search(fields[-1]):
-        raise Unreadable(
-            "Its weekday has two meanings, as Sunday is 1 in Quartz and 0 in cron: "
-            'name the day, as in "FRI", "MON-FRI", "FRI#3" or "FRIL".'
-        )
+def _quote(value: object) -> str:
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "(a huge number)"  # str() refuses a very large int.
+    text = str(value)
+    if "://" in text:
+        return "(a URL, not shown: it may hold a password)"
+    if len(text) > _QUOTED_LENGTH:
+        text = text[:_QUOTED_LENGTH] + "..."
+    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return f'"{text}"' if isinstance(value, str) else text
+
+
+def _digits(numeral: re.Match[str]) -> str:
+    thousands = rest = 0
+    for word in re.split("[- ]", numeral[0]):
+        if word == "thousand":
+            thousands, rest = rest, 0
+        elif word == "hundred":
+            rest *= 100
+        else:
+            rest += _VALUES[word]
+    return str(thousands * 1000 + rest)

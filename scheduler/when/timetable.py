@@ -11,10 +11,12 @@ from scheduler.when.durations import Duration, Span, read_duration, read_span, w
 from scheduler.when.moments import Moment, parse_moment
 from scheduler.when.patterns import AnyOf, Pattern
 from scheduler.when.phrases import read_phrase
-from scheduler.when.text import Unreadable, check_schedule, reading, tidy
+from scheduler.when.text import Unreadable, check_minutes, reading, tidy
 from scheduler.when.zones import parse_zone, to_utc
 
+MAX_COUNT = 10_000
 _HINT = 'Try an interval ("5 minutes"), a cron line ("0 9 * * *") or a time of day ("day at 9am").'
+_SECONDS_OR_TIME = 'That could be seconds or a time of day: add "s", or use a colon.'
 _ADVERBS = {
     "hourly": "hour",
     "daily": "day",
@@ -27,6 +29,41 @@ _ADVERBS = {
     "annually": "year",
 }
 _MILLISECOND = timedelta(milliseconds=1)
+_TIME_WITHOUT_COLON = re.compile(r"0[0-9]+|(?:1[0-9]|2[0-3])[0-5][0-9]")
+# Not the number of a step, as in "*/2", nor that of a week, as in "fri#2".
+_WEEKDAY_NUMBER = re.compile(r"(?<![#/0-9])[0-9]")
+
+
+def next_runs(
+    when: Duration, timezone: str = "UTC", after: Moment | None = None, count: int = 5
+) -> list[datetime]:
+    """Compute when a schedule would run. This needs no database and stores nothing.
+
+    Args:
+        when: An interval (`"5 minutes"`, a `timedelta` or a number of seconds), a cron line
+            (`"0 9 * * *"`, or a member of `Cron`) or a time of day (`"monday at 9am"`).
+        timezone: The IANA zone in which `when` and `after` are read.
+        after: Only later ticks are returned, and an interval counts from this moment. It is an
+            aware `datetime`, a `timedelta` from now, or text such as `"tomorrow at 9am"`.
+            The default is now.
+        count: How many ticks to return, from 1 to 10,000.
+
+    Returns:
+        The ticks in order, in UTC. There are fewer than `count` only if the year 9999 ends first.
+
+    Raises:
+        InvalidSchedule: `when`, `timezone` or `after` cannot be read, or is ambiguous.
+        InvalidArguments: `count` is not a whole number from 1 to 10,000.
+    """
+    if type(count) is not int or not 1 <= count <= MAX_COUNT:
+        raise InvalidArguments(f"count must be a whole number from 1 to {MAX_COUNT}, such as 5.")
+    now = datetime.now(UTC)
+    moment = parse_moment(now if after is None else after, now=now, timezone=timezone)
+    timetable = Timetable(schedule_text(when), timezone, moment)
+    ticks: list[datetime] = []
+    while len(ticks) < count and (tick := timetable.after(moment)):
+        ticks.append(moment := tick)
+    return ticks
 
 
 def schedule_text(when: str | timedelta | int | float) -> str:
@@ -40,7 +77,10 @@ def schedule_text(when: str | timedelta | int | float) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Timetable:
-    """The ticks of a schedule in a zone. Only an interval uses the anchor: it counts from it."""
+    """The ticks of a schedule in a time zone.
+
+    An interval counts from `anchor`. A cron line or a time of day ignores it.
+    """
 
     text: str
     timezone: str
@@ -67,7 +107,8 @@ class Timetable:
 
     def latest(self, tick: datetime, now: datetime) -> datetime:
         """The last tick up to now, or the given one if none is later."""
-        # Halving the gap takes some forty steps where years of missed ticks would take millions.
+        # A binary search between `tick` and `bound`. It takes about forty steps, where stepping
+        # through years of missed ticks would take millions.
         bound = now = to_utc(now)
         while (following := self.after(tick)) and following <= now:
             middle = following + (bound - following) / 2
@@ -83,7 +124,24 @@ class Timetable:
 def _check_new(text: str) -> None:
     _rule(text)
     with reading("schedule", text, _HINT):
-        check_schedule(text, _words(text))
+        _check_ambiguity(text)
+
+
+def _check_ambiguity(text: str) -> None:
+    """Refuse a schedule that the grammar can read, but that people write with two meanings.
+
+    This check is only for new input. A stored schedule is read without it, and keeps its ticks.
+    """
+    check_minutes(text)
+    words = _words(text)
+    if _TIME_WITHOUT_COLON.fullmatch(words):
+        raise Unreadable(_SECONDS_OR_TIME)
+    fields = words.split()
+    if len(fields) == 6 and "?" in fields and _WEEKDAY_NUMBER.search(fields[-1]):
+        raise Unreadable(
+            "Its weekday has two meanings, as Sunday is 1 in Quartz and 0 in cron: "
+            'name the day, as in "FRI", "MON-FRI", "FRI#3" or "FRIL".'
+        )
 
 
 def _words(text: str) -> str:
@@ -91,7 +149,7 @@ def _words(text: str) -> str:
 
 
 def _rule(text: str) -> Span | Pattern | AnyOf:
-    # A hand-edited document may hold anything, and the cache takes only what it can hash.
+    # A hand-edited document may hold anything, and the cache takes only hashable values.
     return _cached_rule(text) if isinstance(text, str) else _read_rule(text)
 
 
@@ -101,7 +159,7 @@ def _read_rule(text: str) -> Span | Pattern | AnyOf:
         if re.fullmatch(r"bi-?(?:week|month|annual)ly", words):
             raise Unreadable("That word has two meanings.")
         if re.fullmatch(r"(?:0?[1-9]|1[0-9]|2[0-3])\.[0-5][0-9]", words):
-            raise Unreadable('That could be seconds or a time of day: add "s", or use a colon.')
+            raise Unreadable(_SECONDS_OR_TIME)
         interval = re.sub(r"^other (?=[a-z]+$)", "2 ", _ADVERBS.get(words, words))
         if pattern := read_cron(words):
             return pattern
@@ -118,21 +176,3 @@ def _read_interval(value: Duration) -> Span:
     if span.as_elapsed() < _MILLISECOND:
         raise Unreadable("An interval must be at least 1 millisecond.")
     return replace(span, elapsed=round(span.elapsed / _MILLISECOND) * _MILLISECOND)
-
-
-MAX_COUNT = 10_000
-
-
-def next_runs(
-    when: Duration, timezone: str = "UTC", after: Moment | None = None, count: int = 5
-) -> list[datetime]:
-    """The first ticks later than `after` (default: now), in UTC. An interval counts from it."""
-    if type(count) is not int or not 1 <= count <= MAX_COUNT:
-        raise InvalidArguments(f"count must be a whole number from 1 to {MAX_COUNT}, such as 5.")
-    now = datetime.now(UTC)
-    moment = parse_moment(now if after is None else after, now=now, timezone=timezone)
-    timetable = Timetable(schedule_text(when), timezone, moment)
-    ticks: list[datetime] = []
-    while len(ticks) < count and (tick := timetable.after(moment)):
-        ticks.append(moment := tick)
-    return ticks

@@ -1,4 +1,4 @@
-"""Time zones, and the way between a wall clock's reading and a real instant."""
+"""Finds time zones, and converts between wall-clock times and instants in UTC."""
 
 from bisect import bisect_left
 from datetime import UTC, datetime, timedelta
@@ -9,7 +9,7 @@ from scheduler.errors import InvalidSchedule
 from scheduler.when.text import Unreadable, reading, tidy
 
 SECOND = timedelta(seconds=1)
-# Keyed by the official spelling, so it cannot outgrow the list of zones.
+# Keyed by the official spelling, so this cache cannot grow beyond the number of zones.
 _found: dict[str, ZoneInfo] = {}
 
 
@@ -49,9 +49,10 @@ def wall_clock(moment: datetime, zone: ZoneInfo) -> datetime:
 
 
 def instants(wall: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
-    """Read a wall time by the offset before a clock change, and by the one after it.
+    """Convert a wall-clock time with the offset before a clock change, and with the one after it.
 
-    The two are equal for most times, ascend for a repeated one and descend for a skipped one.
+    The two results are equal for most times. The first is earlier for a time that the clocks show
+    twice, and later for a time that they skip.
     """
     return (
         wall.replace(tzinfo=zone, fold=0).astimezone(UTC),
@@ -60,7 +61,7 @@ def instants(wall: datetime, zone: ZoneInfo) -> tuple[datetime, datetime]:
 
 
 def first_instant(wall: datetime, zone: ZoneInfo) -> datetime:
-    """When the clocks first reach a wall time: at the jump, if they skip it."""
+    """When the clocks first show a time. If they skip it, the instant at which they change."""
     before, after = instants(wall, zone)
     return before if before <= after else clock_change(after, before, zone)
 

@@ -42,7 +42,7 @@ def installs(tmp_path, monkeypatch):
         prefixes.append(prefix)
         program(prefix / "bin/mongod", f"{series}.0")
 
-    monkeypatch.setattr(binary, "_install", install)
+    monkeypatch.setattr(binary, "install_mongodb", install)
     return prefixes
 
 
@@ -130,7 +130,7 @@ def test_an_interrupted_install_is_done_again_from_nothing(monkeypatch, installs
         raise LocalMongoError
 
     with monkeypatch.context() as patch:
-        patch.setattr(binary, "_install", break_off)
+        patch.setattr(binary, "install_mongodb", break_off)
         with pytest.raises(LocalMongoError):
             find_mongod()
 

@@ -48,7 +48,7 @@ def test_the_server_starts_where_glibc_is_told_to_leave_rseq_to_it(monkeypatch):
 def test_a_data_directory_tells_its_release(standalone):
     with MongoClient(standalone.url) as client:
         major = client.server_info()["versionArray"][0]
-    assert binary.of_data(standalone.directory) == ((7, 0) if major == 7 else (8, 0))
+    assert binary.version_of_data(standalone.directory) == ((7, 0) if major == 7 else (8, 0))
 
 
 def test_the_server_listens_on_loopback_alone(standalone):

@@ -7,7 +7,7 @@ from tests.support.waiting import PATIENCE
 
 @pytest.fixture(autouse=True)
 def _pages_wait_for_their_counts_on_a_busy_machine(monkeypatch):
-    monkeypatch.setattr(backend, "PATIENCE", PATIENCE)
+    monkeypatch.setattr(backend, "COUNT_TIMEOUT", PATIENCE)
 
 
 @pytest.fixture

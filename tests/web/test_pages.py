@@ -68,7 +68,7 @@ async def test_pages_outlast_a_count_that_is_slow_or_fails(app, web, monkeypatch
 
     with monkeypatch.context() as patch:
         patch.setattr(app, "stats", too_slow)
-        patch.setattr(backend, "PATIENCE", 0)
+        patch.setattr(backend, "COUNT_TIMEOUT", 0)
         assert "a n=1 queued" in await text_of(web, "/jobs")
         assert "Counting…" in await text_of(web, "/")
         give_up.set()
