@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from scheduler.errors import (
     InvalidArguments,
     InvalidSchedule,
+    InvalidSettings,
     Refused,
     SchedulerError,
     Unavailable,
@@ -24,6 +25,7 @@ _STATUS_AND_CODE: dict[type[Exception], tuple[int, str]] = {
     InvalidSchedule: (422, "invalid_schedule"),
     Refused: (502, "refused"),
     Unavailable: (503, "unavailable"),
+    InvalidSettings: (503, "invalid_settings"),  # Such as a collection of another program.
 }
 _DESCRIPTIONS = {
     400: "`unknown_host`, or `bad_request` for a body that cannot be read.",
@@ -32,7 +34,10 @@ _DESCRIPTIONS = {
     413: "`too_large`.",
     422: "`invalid_arguments` or `invalid_schedule`.",
     502: "`refused`: MongoDB said no, as it does for a missing role.",
-    503: "`unavailable`: MongoDB did not answer in time. A write may have been applied.",
+    503: (
+        "`unavailable`: MongoDB did not answer in time, and a write may have been applied. "
+        "`invalid_settings`: a setting of the server must change, as the message says."
+    ),
 }
 RESPONSES: dict[int | str, dict[str, Any]] = {
     status: {"model": ErrorReply, "description": text} for status, text in _DESCRIPTIONS.items()
@@ -74,8 +79,10 @@ def _describe(error: Exception) -> tuple[int, str, str]:
         return error.status_code, getattr(error, "code", usual), str(error.detail)
     if isinstance(error, RequestValidationError):
         return 422, "invalid_arguments", " ".join(map(_describe_fault, error.errors()[:5]))
-    status, code = _STATUS_AND_CODE.get(type(error), (500, "server_error"))
-    return status, code, redact(str(error))
+    for kind, (status, code) in _STATUS_AND_CODE.items():
+        if isinstance(error, kind):
+            return status, code, redact(str(error))
+    return 500, "server_error", redact(str(error))
 
 
 def _describe_fault(fault: dict[str, Any]) -> str:

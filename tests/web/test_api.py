@@ -1,4 +1,6 @@
 import asyncio
+import os
+import signal
 from datetime import timedelta
 
 import pytest
@@ -6,6 +8,7 @@ from bson import ObjectId
 
 from scheduler import Scheduler
 from scheduler.web import schemas
+from tests.support.servers import throwaway_mongod
 from tests.support.waiting import drain
 
 
@@ -170,6 +173,32 @@ async def test_missing_things_and_an_outage_have_their_codes(web, make_app, conn
     down = connect(make_app(nowhere, operation_timeout=0.1).dashboard(auth="none"))
     assert (await down.get("/api/stats")).json()["error"]["code"] == "unavailable"
     assert [(await down.get(path)).status_code for path in ("/", "/healthz")] == [503, 200]
+
+
+async def test_a_foreign_collection_is_a_503_that_says_what_to_set(web, db):
+    db.jobs.insert_one({"title": "Plumber"})
+    replies = [
+        await web.get("/api/jobs"),
+        await web.get("/api/stats"),
+        await web.post("/api/jobs", json={"name": "a"}),
+    ]
+    for reply in replies:
+        assert (reply.status_code, reply.json()["error"]["code"]) == (503, "invalid_settings")
+        assert "SCHEDULER_COLLECTION" in reply.json()["error"]["message"]
+
+
+async def test_a_frozen_server_is_a_503(make_app, connect):
+    with throwaway_mongod() as server:
+        app = make_app(server.url, operation_timeout=1)
+        web = connect(app.dashboard(auth="none"))
+        await get(web, "jobs")
+        os.kill(server.pid, signal.SIGSTOP)
+        try:
+            reply = await web.get("/api/jobs")
+        finally:
+            os.kill(server.pid, signal.SIGCONT)
+        await app.close()
+    assert (reply.status_code, reply.json()["error"]["code"]) == (503, "unavailable")
 
 
 async def test_the_replies_are_as_the_openapi_document_says(app, web):

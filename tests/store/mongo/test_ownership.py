@@ -129,7 +129,7 @@ async def test_the_dashboard_shows_the_refusal_and_no_foreign_document(app, db):
     async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as web:
         for path in ("/jobs", "/api/jobs"):
             reply = await web.get(path)
-            assert (reply.status_code, "SCHEDULER_COLLECTION" in reply.text) == (500, True)
+            assert (reply.status_code, "SCHEDULER_COLLECTION" in reply.text) == (503, True)
 
 
 async def test_a_collection_that_appears_after_a_read_is_refused_until_it_goes(app, db):
