@@ -1,6 +1,7 @@
 """`Scheduler`: the object that an application holds."""
 
-from collections.abc import Callable, Collection, Iterable
+import inspect
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
@@ -10,8 +11,10 @@ from scheduler.client import Client
 from scheduler.client.definition import Definition
 from scheduler.client.sync import BlockingClient
 from scheduler.errors import InvalidArguments, InvalidSettings
+from scheduler.model.checks import check_keywords, check_name
 from scheduler.model.clock import Clock
 from scheduler.model.handlers import default_name
+from scheduler.model.hooks import EVENT_TYPES, Event, EventType, Lifespan, Listener, Middleware
 from scheduler.model.registry import DefinitionOptions
 from scheduler.runtime import Runtime
 from scheduler.settings import Settings, load_settings
@@ -25,23 +28,37 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+AnyListener = TypeVar("AnyListener", bound=Callable[[Event], object])
+AnyMiddleware = TypeVar("AnyMiddleware", bound=Middleware)
+AnyLifespan = TypeVar("AnyLifespan", bound=Lifespan | Callable[[], AsyncIterator[Any]])
 
 
 class Define(Protocol):
+    """The decorator that `app.job(...)` returns. It keeps the handler's signature."""
+
     def __call__(self, function: Callable[P, R], /) -> Definition[P, R]: ...
 
 
 class DefineWithAnyArguments(Protocol):
-    """A type checker cannot take parameters out of a signature, as `exclude_args` does."""
+    """The decorator with `exclude_args`. A type checker cannot express that signature."""
 
     def __call__(self, function: Callable[..., R], /) -> Definition[..., R]: ...
 
 
 class Scheduler(Client):
-    """Defines, schedules and manages jobs. It connects on first use.
+    """Defines, schedules and manages jobs. It connects to MongoDB on first use.
 
-    `mongo` is a URL, or a database of pymongo (sync or async) or Motor, which it never closes.
-    Keywords are settings, and take precedence over the environment and the settings file.
+    Any call that reaches MongoDB raises `Unavailable` if there is no answer within
+    `operation_timeout`, and `Refused` if MongoDB rejects it.
+
+    Args:
+        mongo: A URL, or a database of pymongo (sync or async) or Motor, which the scheduler never
+            closes. The default is the `mongo_url` setting.
+        clock: Replaces the source of time, for tests.
+        **settings: Any field of `Settings`. These win over the environment and the settings file.
+
+    Raises:
+        InvalidSettings: A setting is unknown or has a wrong value.
     """
 
     def __init__(
@@ -58,16 +75,16 @@ class Scheduler(Client):
             Runtime(load_settings(**settings), clock or Clock(), mongo), blocking=False
         )
         self.sync = BlockingClient(Client(self._runtime, blocking=True))
-        self.on = self._runtime.registry.on
-        self.middleware = self._runtime.registry.middleware
-        self.lifespan = self._runtime.registry.lifespan
+        """The same calls for code that has no event loop, as in `app.sync.now(...)`."""
 
     @property
     def settings(self) -> Settings:
+        """The settings in use."""
         return self._runtime.settings
 
     @property
     def clock(self) -> Clock:
+        """The app's source of time, which follows the database's clock."""
         return self._runtime.clock
 
     @overload
@@ -89,9 +106,29 @@ class Scheduler(Client):
         exclude_args: Collection[str] = (),
         **options: Unpack[DefinitionOptions],
     ) -> Any:
-        """Define a job. Its name is the function's, unless one is given."""
+        """Define a job. Use it as `@app.job`, or as `@app.job("name", ...)` with options.
 
-        def define(function: Callable[P, R], called: str | None = name) -> Definition[P, R]:
+        An `async def` runs on the worker's event loop, and a plain `def` on a thread.
+
+        Args:
+            name: The job's name. The default is the function's name.
+            exclude_args: Parameters that a decorator of the handler supplies, such as
+                `["session"]`. Callers do not pass them.
+            **options: `concurrency`, `lock_limit`, `batch_lock`, `priority`, `retry`, `timeout`,
+                `run_in`, `keep`, `global_limit` and `rate_limit`. For a schedule, `every` with
+                `timezone`, `run_now`, `missed`, `spread`, `start`, `end`, `times` and `skip_days`.
+                See `DefinitionOptions`.
+
+        Returns:
+            A `Definition`. It is still callable, and has `now`, `schedule`, `every` and `push`.
+
+        Raises:
+            InvalidArguments: The name is taken, an option is wrong, or the function cannot be a
+                handler, as with a generator or `*args`.
+            InvalidSchedule: A duration or the schedule cannot be read.
+        """
+
+        def define(function: Callable[P, R], job_name: str | None = name) -> Definition[P, R]:
             if isinstance(function, Definition):
                 if function._runtime is not self._runtime:
                     raise InvalidArguments(
@@ -100,16 +137,77 @@ class Scheduler(Client):
                         f"function: app.job(...)({function.__name__}.__wrapped__)."
                     )
                 function = function.__wrapped__
-            called = default_name(function) if called is None else called
-            spec = self._runtime.registry.define(called, function, options, exclude_args)
+            job_name = default_name(function) if job_name is None else job_name
+            spec = self._runtime.registry.define(job_name, function, options, exclude_args)
             return Definition(self._runtime, spec)
 
         return define if name is None or isinstance(name, str) else define(name, None)
 
+    def on(
+        self, type: EventType, *, name: str | None = None
+    ) -> Callable[[AnyListener], AnyListener]:
+        """Return a decorator that registers a listener, as in `@app.on("failed")`.
+
+        The worker calls the listener with an `Event`, after the write that makes the event true. A
+        listener may be async or plain. If it raises or hangs, no job is affected.
+
+        Args:
+            type: "started", "succeeded", "retrying", "failed", "cancelled", "error" or "stopped".
+            name: Listen only to jobs of this name.
+
+        Raises:
+            InvalidArguments: The type is unknown.
+        """
+        check_keywords([str(type)], EVENT_TYPES, "event")
+        name = None if name is None else check_name(name)
+
+        def listen(function: AnyListener) -> AnyListener:
+            self._runtime.registry.listeners.append(Listener(type, name, function))
+            return function
+
+        return listen
+
+    def middleware(self, function: AnyMiddleware) -> AnyMiddleware:
+        """Register a function that wraps each run. The first one registered is the outermost.
+
+        Args:
+            function: An `async def name(job, call_next)` that returns `await call_next()`.
+
+        Raises:
+            InvalidArguments: The function is not async.
+        """
+        if inspect.isfunction(function) and not inspect.iscoroutinefunction(function):
+            raise InvalidArguments("Write middleware as: async def name(job, call_next).")
+        self._runtime.registry.middlewares.append(function)
+        return function
+
+    def lifespan(self, function: AnyLifespan) -> AnyLifespan:
+        """Register set-up and clean-up code for each worker and child process.
+
+        Args:
+            function: An `async def` with one `yield`, or a function that returns an async context
+                manager. It takes no arguments.
+
+        Raises:
+            InvalidArguments: The function is a plain generator, or an `async def` with no `yield`.
+        """
+        self._runtime.registry.lifespan(function)
+        return function
+
     def worker(
         self, names: Iterable[str] | None = None, exclude: Iterable[str] | None = None
     ) -> "Worker":
-        """A worker to run with `async with`. `names` and `exclude` take patterns like "send-*"."""
+        """Return a worker that runs jobs on your event loop, inside an `async with` block.
+
+        Args:
+            names: The job names to run, or patterns such as "send-*". The default is the `names`
+                setting, and else all names.
+            exclude: Names or patterns to leave to other workers. The default is the `exclude`
+                setting.
+
+        Raises:
+            InvalidArguments: One of `names` matches no definition.
+        """
         from scheduler.worker.worker import Worker  # A web app that only schedules never loads it.
 
         return Worker(self._runtime, names, exclude)
@@ -117,11 +215,16 @@ class Scheduler(Client):
     def dashboard(
         self, *, auth: "Auth | None" = None, read_only: bool = False, hosts: Iterable[str] = ()
     ) -> "ASGIApp":
-        """The web page and the HTTP API, as an ASGI app to mount under any prefix.
+        """Return the dashboard and the HTTP API, as an ASGI app to mount under any prefix.
 
-        `auth` must be given: "token" for the `dashboard_token` setting, a function of the request
-        that returns True to admit it, or "none". `hosts` are the names that it is reached by,
-        besides localhost and addresses.
+        Args:
+            auth: Required. "token" for the `dashboard_token` setting, a function of the request
+                that returns True to admit it, or "none".
+            read_only: Refuse every request that would change something.
+            hosts: The host names that it is reached by, besides localhost and IP addresses.
+
+        Raises:
+            InvalidSettings: The `dashboard` extra is not installed, or `auth` is missing.
         """
         if not all(map(find_spec, ("fastapi", "jinja2", "uvicorn"))):
             raise InvalidSettings(

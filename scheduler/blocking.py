@@ -1,4 +1,7 @@
-"""Makes a blocking method of a coroutine method, with the same signature and no event loop."""
+"""Turns coroutine methods into blocking methods with the same signature and no event loop.
+
+With pymongo's blocking client a coroutine never suspends, so `step` can run it to its end.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
@@ -13,7 +16,7 @@ Inner = TypeVar("Inner")
 
 
 class Blocking(Generic[Inner]):
-    """The blocking face of an object whose store has a blocking driver."""
+    """The base of a blocking wrapper. The wrapped object must use a blocking driver."""
 
     def __init__(self, inner: Inner) -> None:
         self._inner = inner
@@ -50,7 +53,10 @@ def iterate(items: Any) -> Iterator[Any]:
 
 
 async def shielded(write: Coroutine[Any, Any, T], *, blocking: bool) -> T:
-    """Let a write land though its caller is cancelled, so that no undoing overtakes it."""
+    """Await a write, and give it one more second if the caller is cancelled.
+
+    Otherwise the caller's clean-up could reach the server before the write does.
+    """
     if blocking:
         return await write
     task = asyncio.create_task(write)

@@ -23,7 +23,7 @@ def import_app(spec: str) -> object:
     name = name or "app"
     if not all(part.isidentifier() for part in path.split(".")):
         raise InvalidSettings(f'Write the app as "module:name", such as "jobs:app", not {spec!r}.')
-    _search_here()
+    _add_cwd_to_path()
     try:
         module = importlib.import_module(path)
     except ModuleNotFoundError as error:
@@ -40,7 +40,7 @@ def import_app(spec: str) -> object:
 
 
 def import_order(is_app: Callable[[object], bool]) -> list[str]:
-    """The modules that `import_app` imported for an app. Empty if the app came another way."""
+    """The modules that `import_app` imported for an app. Empty if it did not load that app."""
     for (path, name), order in _orders.items():
         if is_app(getattr(sys.modules.get(path), name, None)):
             return order
@@ -48,9 +48,9 @@ def import_order(is_app: Callable[[object], bool]) -> list[str]:
 
 
 def skipped_folders(modules: Iterable[str]) -> Iterator[str]:
-    """The folders in these packages that have no `__init__.py`, and a module that is not imported.
+    """The folders in these packages that lack `__init__.py` and hold an unimported module.
 
-    They are not imported unasked, because such a folder often holds scripts that act on import.
+    Such a folder is not imported automatically, because it often holds scripts that act on import.
     """
     for name in modules:
         for root in getattr(sys.modules.get(name), "__path__", ()):
@@ -69,31 +69,35 @@ def _has_unimported(folder: Path, package: str) -> bool:
 
 
 def has_module(name: str) -> bool:
-    """Whether a top-level module can be imported. A mere folder of that name does not count."""
-    _search_here()
+    """Whether a top-level module can be imported. A plain folder of that name does not count."""
+    _add_cwd_to_path()
     spec = importlib.util.find_spec(name)
     return spec is not None and spec.origin is not None
 
 
 def describe_failure(error: Exception) -> str | None:
-    """The line of the user's code that broke an import, and how. None if it was in none."""
+    """Say which line of the user's code broke an import, and how. None if no such line did."""
     kind = type(error).__name__
     if isinstance(error, SyntaxError) and error.filename and os.path.isfile(error.filename):
-        return f"{_place(error.filename, error.lineno)}: {kind}: {error.msg}"
-    ours = os.path.dirname(__file__) + os.sep
+        return f"{_location(error.filename, error.lineno)}: {kind}: {error.msg}"
+    our_folder = os.path.dirname(__file__) + os.sep
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(("<", ours))
+        if not frame.filename.startswith(("<", our_folder))
     ]
     libraries = sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")
-    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
-    # Jobs that are installed lie among the libraries.
-    own = own or [frame for frame in frames if frame.name == "<module>"]
-    return f"{_place(own[-1].filename, own[-1].lineno)}: {kind}: {error}" if own else None
+    users_frames = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    # If the user's jobs are an installed package, their files are among the libraries.
+    users_frames = users_frames or [frame for frame in frames if frame.name == "<module>"]
+    return (
+        f"{_location(users_frames[-1].filename, users_frames[-1].lineno)}: {kind}: {error}"
+        if users_frames
+        else None
+    )
 
 
-def _place(path: str, line: int | None) -> str:
+def _location(path: str, line: int | None) -> str:
     return f"{_relative(path)}, line {line}"
 
 
@@ -101,7 +105,7 @@ def _relative(path: str) -> str:
     return path.removeprefix(os.getcwd() + os.sep)
 
 
-def _search_here() -> None:
+def _add_cwd_to_path() -> None:
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
 

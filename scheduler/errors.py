@@ -7,7 +7,7 @@ class SchedulerError(Exception):
     """The base of every error that the library raises."""
 
     stored: Sequence[str] = ()
-    """When `push` fails partway, the ids of the jobs that it did add."""
+    """When `push` fails partway, the ids of the jobs that it had added."""
 
 
 class InvalidSchedule(SchedulerError, ValueError):
@@ -27,11 +27,11 @@ class Unavailable(SchedulerError):
 
 
 class Refused(SchedulerError):
-    """MongoDB answered and said no, as it does for a wrong password or a missing role."""
+    """MongoDB rejected the request, as it does for a wrong password or a missing role."""
 
 
 class JobFailed(SchedulerError):
-    """The job whose result was asked for has failed."""
+    """The job whose result was asked for has failed, or its result could not be stored."""
 
 
 class JobCancelled(SchedulerError):
@@ -39,8 +39,8 @@ class JobCancelled(SchedulerError):
 
 
 class LockBusy(SchedulerError):
-    """Another holds the lock."""
+    """Someone else holds the lock."""
 
 
 class LockLost(SchedulerError):
-    """A lock could not be kept, so another may hold it now."""
+    """A lock could not be renewed or was deleted, so someone else may hold it."""

@@ -1,4 +1,4 @@
-"""The service's log: text for people or JSON for machines, each line naming its job."""
+"""Sets up a worker's log: text for people or JSON for machines. Each line names its job."""
 
 import json
 import logging
@@ -22,9 +22,14 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206
 
 
 def configure_logging(settings: Settings) -> None:
-    """Send every logger's lines to standard error. A second call replaces the first.
+    """Send the lines of every logger to standard error, as `scheduler worker` does.
 
-    With `log_format = "none"`, the application's handlers and levels stay as they are.
+    Secrets are masked, and a line from inside a run carries the job's name and id. This replaces
+    the application's console handlers, unless `log_format` is "none". A second call replaces the
+    first.
+
+    Args:
+        settings: Usually `app.settings`. Its `log_level` and `log_format` are used.
     """
     for name in _OWN_LOGGERS:
         logging.getLogger(name).__class__ = _OwnLogger
@@ -32,7 +37,7 @@ def configure_logging(settings: Settings) -> None:
         _OwnLogger.console = None
         if "log_level" in settings.model_fields_set:
             log.setLevel(settings.log_level)
-        # Python uses this one where there is no handler, as in the program of a hard exit.
+        # Python uses this handler when there is no other, as after the worker's forced exit.
         if logging.lastResort:
             logging.lastResort.setFormatter(TextFormatter())
         return
@@ -57,10 +62,10 @@ def all_loggers() -> dict[str, logging.Logger]:
 class _Console(logging.StreamHandler[TextIO]):
     """The only handler that writes to the console. Another would repeat each line, unmasked."""
 
-    _route_left: object = None
+    _last_route: object = None
 
     def take_over_if_changed(self) -> None:
-        if _route() != self._route_left:
+        if _route() != self._last_route:
             self.take_over()
 
     def take_over(self) -> None:
@@ -70,10 +75,10 @@ class _Console(logging.StreamHandler[TextIO]):
             replaced |= any(not isinstance(one, _Console) for one in others)
             for other in others:
                 logger.removeHandler(other)
-            ends_here = not logger.propagate and (bool(others) or logger.name in _OWN_LOGGERS)
-            if logger is logging.root or ends_here:
+            is_last_logger = not logger.propagate and (bool(others) or logger.name in _OWN_LOGGERS)
+            if logger is logging.root or is_last_logger:
                 logger.addHandler(self)
-        self._route_left = _route()
+        self._last_route = _route()
         if replaced:
             log.info(
                 "This log replaces the application's console handlers. "
@@ -82,7 +87,7 @@ class _Console(logging.StreamHandler[TextIO]):
 
 
 def _route() -> object:
-    """Where the scheduler's own lines go."""
+    """The handlers that the scheduler's own lines reach, to compare with an earlier state."""
     return log.propagate, *log.handlers, *logging.root.handlers
 
 
@@ -131,7 +136,7 @@ class JsonFormatter(logging.Formatter):
         if traceback := _traceback(self, record):
             own["traceback"] = traceback
         extras = {name: value for name, value in _extras(record).items() if name not in own}
-        return json.dumps(own | _plain(extras))
+        return json.dumps(own | _json_safe(extras))
 
 
 class TextFormatter(logging.Formatter):
@@ -155,7 +160,7 @@ def _message(record: logging.LogRecord) -> str:
     try:
         return redact(record.getMessage())
     except Exception:
-        # Left to itself, logging would print the arguments unmasked and on many lines.
+        # Otherwise `logging` would print the arguments unmasked and on many lines.
         return f"{_text(record.msg)} (does not fit its arguments {_text(record.args)})"
 
 
@@ -173,16 +178,16 @@ def _extras(record: logging.LogRecord) -> dict[str, Any]:
     return job | {name: value for name, value in vars(record).items() if name not in _NOT_EXTRAS}
 
 
-def _plain(value: Any, depth: int = 0) -> Any:
+def _json_safe(value: Any, depth: int = 0) -> Any:
     """The value as strict JSON can hold it, with its passwords masked."""
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, float) and math.isfinite(value):
         return value
     if isinstance(value, dict) and depth < _MAX_DEPTH:
-        return {_text(key): _plain(item, depth + 1) for key, item in value.items()}
+        return {_text(key): _json_safe(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple) and depth < _MAX_DEPTH:
-        return [_plain(item, depth + 1) for item in value]
+        return [_json_safe(item, depth + 1) for item in value]
     return _text(value)
 
 

@@ -1,4 +1,4 @@
-"""What an app's async and blocking interfaces share."""
+"""The state that all calls of one app share, and the base class of those calls."""
 
 import logging
 import os
@@ -27,26 +27,29 @@ from scheduler.store.store import Store
 
 log = logging.getLogger("scheduler")
 
+# Seconds to cache the priority of a name that workers have, or have not, published.
 _REMEMBER_KNOWN = 5.0
 _REMEMBER_UNKNOWN = 0.1
 _MAX_REMEMBERED = 10_000
 
 
 def process_name() -> str:
-    """How this process signs its locks."""
+    """The name of this process, as stored in the locks that it holds."""
     return f"{socket.gethostname()}-{os.getpid()}"
 
 
 class Runtime:
+    """One app's settings, clock, definitions and connections, for `app` and `app.sync`."""
+
     def __init__(self, settings: Settings, clock: Clock, database: Any = None) -> None:
         self.settings = settings
         self.clock = clock
         self.registry = Registry(settings)
         self.connections = Connections(settings, clock, database)
         self.wakers: set[Callable[[str, datetime], None]] = set()
-        """This process's workers, told of a new job so that they need not wait for a poll."""
+        """Tells this process's workers about a new job, so that they need not wait for a poll."""
         self.pausers: set[Callable[[str, bool], None]] = set()
-        """The same, told of a pause or its end."""
+        """Tells this process's workers that a name was paused or resumed."""
         self.heartbeats: weakref.WeakSet[Heartbeat] = weakref.WeakSet()
         self.ownership = Ownership()
         self.indexed = False
@@ -71,7 +74,7 @@ class Runtime:
             waker(name, at)
 
     async def priority_of(self, store: Store, name: str) -> int | None:
-        """The definition's priority, from here or as workers published it. None if none has."""
+        """A name's priority, from its definition here or from a worker. None if unknown."""
         if spec := self.registry.specs.get(name):
             return spec.priority
         until, priority = self._priorities.get(name, (0.0, None))
@@ -89,14 +92,14 @@ class Runtime:
 
 
 class Calls:
-    """The base of each group of calls: an app, through one kind of driver."""
+    """The base of each group of calls. It gives them a store, async or blocking."""
 
     def __init__(self, runtime: Runtime, *, blocking: bool) -> None:
         self._runtime = runtime
         self._blocking = blocking
 
     async def _unchecked_store(self) -> Store:
-        """The store, whose collections may turn out to be another program's."""
+        """The store, without checking that its collections are not another program's."""
         return await self._runtime.connections.store(blocking=self._blocking)
 
     async def _read_store(self) -> Store:
@@ -106,19 +109,20 @@ class Calls:
         return store
 
     async def _timed_store(self) -> Store:
-        """For reads that compare with the time."""
+        """The store, with a clock that agrees with the database's."""
         store = await self._read_store()
         if store.clock.stale:
             await store.align_clock()
         return store
 
     async def _helper_store(self, helper: str) -> Store:
-        """For writes to a helper collection alone, which need none of the jobs' indexes."""
+        """The store for writes to a helper collection, which need none of the jobs' indexes."""
         store = await self._timed_store()
         await self._runtime.ownership.check_helper(store, helper)
         return store
 
     async def _write_store(self, session: Any = None) -> Store:
+        """The store for writes to jobs: its indexes exist, and it uses the caller's session."""
         runtime = self._runtime
         if session is not None:
             check_session(session, blocking=self._blocking)
@@ -130,7 +134,7 @@ class Calls:
         if not runtime.indexed:
             inside = session is not None and await must_create_inside(store, session)
             await ensure_indexes(target if inside else store)
-            runtime.indexed = not inside  # The transaction may yet abort.
+            runtime.indexed = not inside  # An aborted transaction would undo the indexes.
         return target
 
     async def _resolve_dependencies(
@@ -144,7 +148,7 @@ class Calls:
         return False
 
     async def _heartbeat(self, helper: str | None = None) -> Heartbeat:
-        """What keeps this process's locks on jobs, or in a helper collection, alive."""
+        """The heartbeat that renews this process's locks on jobs, or in a helper collection."""
         connections, lifetime = self._runtime.connections, self._runtime.settings.lock_lifetime
         store = await (self._read_store() if self._blocking else connections.for_heartbeat())
         heartbeat = store.shared(

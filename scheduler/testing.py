@@ -37,9 +37,10 @@ from scheduler.when import Duration, parse_duration, parse_moment
 __all__ = ["BlockingSchedulerTest", "FakeJob", "SchedulerTest", "fake_job"]
 
 MAX_STEPS = 10_000
-_PATIENCE = 60
-# Longer than the margin that a rate adds to its period, so that advancing by the period is enough.
-_RATE_PATIENCE = 1.5
+_TIMEOUT = 60
+# How long to wait for a job that a rate holds back. This is longer than the margin that a rate adds
+# to its period, so advancing the clock by the period is enough.
+_RATE_WAIT = 1.5
 _SERVER_VARIABLE = "SCHEDULER_TEST_MONGO_URL"
 _NOT_STARTED = (State.WAITING, State.QUEUED)
 
@@ -47,16 +48,30 @@ Names = Iterable[str] | None
 
 
 class SchedulerTest:
-    """What `scheduler_test` gives. Jobs run only inside `drain` and `advance`."""
+    """The value of the `scheduler_test` fixture. Jobs run only inside `drain` and `advance`."""
 
     def __init__(self, app: Scheduler, mongo_url: str, database: str) -> None:
         self.app = app
+        """The app under test, which points at the test's database."""
         self.mongo_url = mongo_url
+        """The test server's URL, for a client of your own."""
         self.database = database
+        """The name of the test's database, which is dropped afterwards."""
         self.sync = BlockingSchedulerTest(self)
+        """The same calls for a plain `def` test."""
 
-    async def drain(self, *, names: Names = None, timeout: Duration = _PATIENCE) -> None:
-        """Run the jobs that are due, and those that they add, until none is due."""
+    async def drain(self, *, names: Names = None, timeout: Duration = _TIMEOUT) -> None:
+        """Run the jobs that are due, and those that they add, until none is due.
+
+        A handler's error fails its job and not the test. `app.result(job)` raises it.
+
+        Args:
+            names: Run only these job names, or patterns such as "send-*".
+            timeout: The longest real time to take.
+
+        Raises:
+            TimeoutError: Jobs were still due or running after `timeout`.
+        """
         await self._work([], names, timeout)
 
     async def advance(
@@ -65,20 +80,33 @@ class SchedulerTest:
         *,
         step: Duration | None = None,
         names: Names = None,
-        timeout: Duration = _PATIENCE,
+        timeout: Duration = _TIMEOUT,
     ) -> None:
-        """Drain, move the app's clock, and drain again. With `step`, do so a step at a time."""
+        """Drain, move the app's clock forward, and drain again.
+
+        Only `app.clock` moves. One jump is like downtime, so pass `step` to see each tick or retry.
+
+        Args:
+            by: How far to move the clock.
+            step: Move by this much at a time, and drain after each step.
+            names: Run only these job names, or patterns such as "send-*".
+            timeout: The longest real time to take.
+
+        Raises:
+            InvalidArguments: It would take more than 10,000 steps.
+            TimeoutError: Jobs were still due or running after `timeout`.
+        """
         span = parse_duration(by)
         if step is None:
             return await self._work([span], names, timeout)
-        stride = check_span(step, "step")
-        if span / stride > MAX_STEPS:
+        step_length = check_span(step, "step")
+        if span / step_length > MAX_STEPS:
             raise InvalidArguments(f"That is over {MAX_STEPS:,} steps. Pass a longer step.")
-        whole, rest = divmod(span, stride)
-        return await self._work([stride] * whole + ([rest] if rest else []), names, timeout)
+        whole, rest = divmod(span, step_length)
+        return await self._work([step_length] * whole + ([rest] if rest else []), names, timeout)
 
     async def enqueued(self, name: str | None = None) -> list[Job]:
-        """The jobs that are still to run, due or not, in the order they were added."""
+        """Return the jobs that are still to run, due or not, oldest first: all, or of one name."""
         return [job async for job in self.app.jobs(name=name, state=_NOT_STARTED)]
 
     async def _work(self, jumps: list[timedelta], names: Names, timeout: Duration) -> None:
@@ -89,10 +117,10 @@ class SchedulerTest:
         async with self.app.worker(names, exclude=[]) as worker:
             try:
                 async with asyncio.timeout(seconds):
-                    await worker.drain(patience=_RATE_PATIENCE)
+                    await worker.drain(patience=_RATE_WAIT)
                     for jump in jumps:
                         self.app.clock.advance(jump)
-                        await worker.drain(patience=_RATE_PATIENCE)
+                        await worker.drain(patience=_RATE_WAIT)
             except TimeoutError:
                 running = ", ".join(sorted({run.job.name for run in worker.runs})) or "none"
                 raise TimeoutError(
@@ -109,7 +137,8 @@ class BlockingSchedulerTest:
     def __init__(self, inner: SchedulerTest) -> None:
         self._inner = inner
 
-    def drain(self, *, names: Names = None, timeout: Duration = _PATIENCE) -> None:
+    def drain(self, *, names: Names = None, timeout: Duration = _TIMEOUT) -> None:
+        """The blocking form of `SchedulerTest.drain`."""
         _run(self._inner.drain(names=names, timeout=timeout))
 
     def advance(
@@ -118,16 +147,18 @@ class BlockingSchedulerTest:
         *,
         step: Duration | None = None,
         names: Names = None,
-        timeout: Duration = _PATIENCE,
+        timeout: Duration = _TIMEOUT,
     ) -> None:
+        """The blocking form of `SchedulerTest.advance`."""
         _run(self._inner.advance(by, step=step, names=names, timeout=timeout))
 
     def enqueued(self, name: str | None = None) -> list[Job]:
+        """The blocking form of `SchedulerTest.enqueued`."""
         return list(self._inner.app.sync.jobs(name=name, state=_NOT_STARTED))
 
 
 def _run(work: Coroutine[Any, Any, None]) -> None:
-    """A worker needs an event loop, and the test's thread may already have one."""
+    """Run on a new thread: a worker needs an event loop, and this thread may already have one."""
     with ThreadPoolExecutor(1) as thread:
         thread.submit(asyncio.run, work).result()
 
@@ -137,10 +168,12 @@ class FakeJob(JobContext):
 
     @property
     def logs(self) -> list[str]:
+        """The lines that the handler passed to `log`."""
         return list(self.notes.snapshot().get("logs", ()))
 
     @property
     def last_progress(self) -> float | None:
+        """The latest percentage that the handler passed to `progress`, or None."""
         return self.notes.snapshot().get("progress")
 
 
@@ -156,7 +189,21 @@ def fake_job(
     last_checkpoint: object = None,
     cancelled: bool = False,
 ) -> Iterator[FakeJob]:
-    """Give a handler that is called directly a `current_job()`, with no database."""
+    """Give a handler that you call directly a `current_job()`, with no database.
+
+    Args:
+        name: The job's name.
+        attempt: The number of the attempt, from 1.
+        id: The job's id. The default is a new one.
+        data: The job's `data`. It is not passed to the handler.
+        meta: The job's `meta`.
+        scheduled_at: The time that the run stands for. The default is now.
+        last_checkpoint: The checkpoint of an earlier attempt.
+        cancelled: Whether the run has been told to stop.
+
+    Yields:
+        The job, whose `logs`, `last_progress` and `last_checkpoint` show what the handler reported.
+    """
     now = datetime.now(UTC)
     at = now if scheduled_at is None else parse_moment(scheduled_at, now=now, timezone="UTC")
     job = FakeJob(
@@ -197,7 +244,10 @@ def _fake_job() -> Callable[..., AbstractContextManager[FakeJob]]:
 
 @pytest.fixture(scope="session")
 def scheduler_app(pytestconfig: pytest.Config) -> object:
-    """The app under test: the `scheduler_app` option, else the `app` setting. Override at will."""
+    """The fixture that gives the app under test. Define your own to choose another app.
+
+    It imports pytest's `scheduler_app` option, or else the `app` setting.
+    """
     if str(pytestconfig.rootpath) not in sys.path:
         sys.path.append(str(pytestconfig.rootpath))
     try:
@@ -211,7 +261,7 @@ def scheduler_app(pytestconfig: pytest.Config) -> object:
 def scheduler_test(
     scheduler_app: object, _scheduler_server: tuple[SecretStr, "pymongo.MongoClient[Any]"]
 ) -> Iterator[SchedulerTest]:
-    """Points the app at an empty database for one test, and runs its jobs on demand."""
+    """The fixture that points the app at an empty database for one test."""
     if not isinstance(scheduler_app, Scheduler):
         _fail(f"scheduler_app must be a Scheduler, not a {type(scheduler_app).__name__}.")
     secret, client = _scheduler_server
@@ -246,11 +296,14 @@ def _scheduler_server() -> Iterator[tuple[SecretStr, "pymongo.MongoClient[Any]"]
 
 @contextmanager
 def _local_server() -> Iterator[str]:
-    """A replica set, for transactions. In memory if there is room: each index costs fsyncs."""
+    """Start a replica set, so that transactions work.
+
+    Its files are kept in memory if there is room, because creating each index waits for the disk.
+    """
     from scheduler.local import Mongod, initiate
 
     memory = "/dev/shm"
-    roomy = os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 2 * 2**30
+    has_room = os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 2 * 2**30
     options = [
         "--wiredTigerCacheSizeGB=0.25",
         "--setParameter=diagnosticDataCollectionEnabled=false",
@@ -260,7 +313,9 @@ def _local_server() -> Iterator[str]:
         # Dropping a database waits for the next journal flush.
         "--journalCommitInterval=5",
     ]
-    with tempfile.TemporaryDirectory(prefix="scheduler-", dir=memory if roomy else None) as folder:
+    with tempfile.TemporaryDirectory(
+        prefix="scheduler-", dir=memory if has_room else None
+    ) as folder:
         server = Mongod(folder, replica_set="test", args=options)
         try:
             server.start()

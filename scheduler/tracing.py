@@ -28,7 +28,12 @@ class _App(Protocol):
 
 
 def instrument(app: _App) -> None:
-    """Trace an app's jobs with the global tracer provider. Call it before a worker starts."""
+    """Trace an app's jobs with OpenTelemetry's global tracer provider.
+
+    Each run gets a span that continues the trace of the call that added the job. Call this in the
+    processes that add jobs and in workers, before a worker starts. A second call does nothing. It
+    needs the `otel` extra.
+    """
     hooks: Hooks = app._runtime.registry
     if _in_span not in hooks.middlewares:
         hooks.ambient_meta = _current_trace
@@ -43,11 +48,11 @@ def _current_trace() -> dict[str, Any]:
 
 
 @contextmanager
-def _continuing(job: JobContext) -> Iterator[None]:
+def _continue_trace(job: JobContext) -> Iterator[None]:
     stored = job.meta.get(META_KEY)
     pairs = stored.items() if isinstance(stored, dict) else ()
     carrier = {key: value for key, value in pairs if isinstance(value, str)}
-    # From an empty context, or a job without a trace would join the one that started the worker.
+    # Start from an empty context. Otherwise a job with no trace would join the worker's trace.
     token = context.attach(propagate.extract(carrier, context.Context()))
     try:
         yield
@@ -65,7 +70,7 @@ async def _in_span(job: JobContext, call_next: CallNext) -> Any:
         "scheduler.attempt": job.attempt,
     }
     with (
-        _continuing(job),
+        _continue_trace(job),
         _tracer.start_as_current_span(
             f"process {job.name}",
             kind=trace.SpanKind.CONSUMER,
@@ -75,7 +80,7 @@ async def _in_span(job: JobContext, call_next: CallNext) -> Any:
             set_status_on_exception=False,
         ) as span,
     ):
-        job.meta = job.meta | _current_trace()  # The one way into a child process.
+        job.meta = job.meta | _current_trace()  # Only `meta` reaches a child process.
         try:
             return await call_next()
         except BaseException as error:
@@ -96,7 +101,7 @@ def _link_to_caller() -> list[trace.Link]:
 
 
 def _record(span: trace.Span, error: BaseException) -> None:
-    """As `record_exception` does, but with passwords masked."""
+    """Record an error as `span.record_exception` does, but with secrets masked."""
     failed = Failed.raising(error)
     kind = f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins.")
     details = {"type": kind, "message": failed.error, "stacktrace": failed.traceback or ""}
@@ -106,5 +111,5 @@ def _record(span: trace.Span, error: BaseException) -> None:
 
 
 async def _under_workers_span(job: JobContext, call_next: CallNext) -> Any:
-    with _continuing(job):
+    with _continue_trace(job):
         return await call_next()

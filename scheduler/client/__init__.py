@@ -1,32 +1,25 @@
-"""All of an app's calls, as one object."""
+"""The public calls. Each file has one group of calls, and `Client` joins the groups."""
 
-from scheduler.client.admin import Checking, Inspecting, Sharding
-from scheduler.client.enqueue import Scheduling
-from scheduler.client.manage import Managing, Pausing
-from scheduler.client.mutex import Locking
-from scheduler.client.query import Querying
-from scheduler.client.throttle import Throttling
-from scheduler.client.watch import Watching
+from scheduler.client.admin import AdminCalls
+from scheduler.client.enqueue import EnqueueCalls
+from scheduler.client.manage import ManageCalls
+from scheduler.client.mutex import MutexCalls
+from scheduler.client.query import QueryCalls
+from scheduler.client.throttle import ThrottleCalls
+from scheduler.client.watch import WatchCalls
 from scheduler.tasks.task_list import Tasks
 
 
 class Client(
-    Scheduling,
-    Querying,
-    Watching,
-    Managing,
-    Pausing,
-    Locking,
-    Throttling,
-    Tasks,
-    Inspecting,
-    Checking,
-    Sharding,
+    EnqueueCalls, QueryCalls, WatchCalls, ManageCalls, MutexCalls, ThrottleCalls, Tasks, AdminCalls
 ):
+    """Every call of an app. Each is written once, as a coroutine that `app.sync` uses too."""
+
     async def close(self) -> None:
         """Close the connections that the scheduler opened. A later call opens new ones.
 
-        They stay open if a lock or a task is still held, which needs them to be renewed.
+        The connections stay open while a lock or a task is held, because its lease must be renewed.
+        A database that you passed to `Scheduler` is never closed.
         """
         if not any(heartbeat.holding for heartbeat in self._runtime.heartbeats):
             await self._runtime.connections.close(blocking=self._blocking)

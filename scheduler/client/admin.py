@@ -1,4 +1,4 @@
-"""Looks a deployment over, and changes nothing."""
+"""Calls for operators: look at workers and history, check a deployment, and shard it."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
@@ -22,121 +22,43 @@ from scheduler.store.mongo.indexes import missing_indexes
 from scheduler.store.store import Store
 from scheduler.when import Duration, parse_duration
 
-
-def capped_concurrency(specs: Iterable[Spec], settings: Settings) -> list[str]:
-    """One warning for each setting that caps any of these definitions."""
-    capped: defaultdict[str, list[Spec]] = defaultdict(list)
-    default_was_set = "default_concurrency" in settings.model_fields_set
-    for spec in specs:
-        if spec.concurrency == settings.default_concurrency and not default_was_set:
-            continue  # Whoever lowers a setting means it to hold for the built-in default too.
-        if spec.concurrency > settings.max_concurrency:
-            capped["max_concurrency"].append(spec)
-        if spec.concurrency > spec.lock_limit == settings.default_lock_limit:
-            capped["default_lock_limit"].append(spec)
-    return [_warning(name, getattr(settings, name), some) for name, some in capped.items()]
-
-
-def _warning(setting: str, value: int, specs: list[Spec]) -> str:
-    jobs = ", ".join(f'"{spec.name}" ({spec.concurrency})' for spec in specs)
-    needed = max(spec.concurrency for spec in specs)
-    return (
-        f"The setting {setting} is {value}, so a worker never reaches the concurrency of {jobs}. "
-        f"Set SCHEDULER_{setting.upper()}={needed}, or lower the concurrency."
-    )
-
-
-class Checking(Calls):
-    async def check(self) -> list[Finding]:
-        """Check definitions, connection, collections, indexes, and that due jobs have a worker."""
-        findings = list(self._definitions())
-        try:
-            store = await self._unchecked_store()
-            findings.append(await self._connection(store))
-            async for finding in _contents(store):
-                findings.append(finding)
-        except SchedulerError as error:
-            findings.append(Finding("error", "connection", str(error)))
-        return findings
-
-    def _definitions(self) -> Iterator[Finding]:
-        specs, sound = self._runtime.registry.specs, 0
-        for spec in specs.values():
-            try:
-                spec.arguments.check_annotations()
-                sound += 1
-            except SchedulerError as error:
-                yield Finding("error", "definitions", str(error))
-        if sound == len(specs):
-            yield Finding("ok" if specs else "warning", "definitions", f"Jobs defined: {sound}.")
-        for warning in capped_concurrency(specs.values(), self._runtime.settings):
-            yield Finding("warning", "definitions", warning)
-
-    async def _connection(self, store: Store) -> Finding:
-        await store.align_clock()
-        version, kind = await store.server_version(), store.topology
-        where = f"{self._runtime.settings.database_name}.{store.jobs.name}"
-        if int(version.partition(".")[0]) < 7:
-            return Finding(
-                "error", "connection", f"MongoDB {version} is too old. Use 7.0 or newer."
-            )
-        return Finding("ok", "connection", f"MongoDB {version}, {kind}, collection {where}.")
-
-
-async def _contents(store: Store) -> AsyncIterator[Finding]:
-    try:
-        warnings = await ownership.examine(store, with_helpers=True)
-    except InvalidSettings as error:
-        yield Finding("error", "collections", str(error))
-        return
-    for warning in warnings:
-        yield Finding("warning", "collections", warning)
-    yield await _indexes(store)
-    async for finding in _work(store):
-        yield finding
-
-
-async def _indexes(store: Store) -> Finding:
-    missing = await missing_indexes(store)
-    if missing:
-        message = f"Missing: {', '.join(missing)}. A worker creates them when it starts."
-        return Finding("error", "indexes", message)
-    fresh = "The first job or worker will create them."
-    return Finding("ok", "indexes", fresh if missing is None else "All are there.")
-
-
-async def _work(store: Store) -> AsyncIterator[Finding]:
-    live, paused = await workers.live(store), await manage.paused(store)
-    yield Finding("ok" if live else "warning", "workers", f"Live workers: {len(live)}.")
-    for name in paused:
-        yield Finding("warning", "jobs", f'"{name}" is paused.')
-    served = {name for worker in live for name in worker["names"]}
-    wanted = {*await limits.blocked_names(store), *await fetch.job_names(store)}
-    for name in sorted(wanted - served - set(paused)):
-        yield Finding("error", "jobs", f'"{name}" has due jobs, and no live worker runs it.')
-
-
 _MINUTE = timedelta(minutes=1)
 _MAX_RUNS = 1000
 
 
-class Inspecting(Calls):
+class AdminCalls(Calls):
     async def workers(self) -> list[WorkerInfo]:
-        """The live workers, by id. Each reports every few seconds."""
+        """Return the live workers with their names and load, sorted by id.
+
+        Each worker updates its entry every few seconds.
+        """
         rows = await workers.live(await self._timed_store())
         return sorted(map(workers.read_worker, rows), key=lambda worker: worker.id)
 
     async def history(self, span: Duration = "1 hour", step: Duration = "1 minute") -> list[Tally]:
-        """The runs that succeeded and failed in each step up to now, oldest first."""
-        length, stride = parse_duration(span), parse_duration(step)
-        if not _MINUTE <= stride <= length <= stats.KEPT or stride % _MINUTE:
+        """Count the runs that succeeded and failed in each step of time, oldest first.
+
+        Workers store their counts every 5 seconds.
+
+        Args:
+            span: How far to look back, up to 7 days.
+            step: The length of one step, in whole minutes.
+
+        Raises:
+            InvalidArguments: The span or the step is out of range.
+        """
+        length, step_length = parse_duration(span), parse_duration(step)
+        if not _MINUTE <= step_length <= length <= stats.KEPT or step_length % _MINUTE:
             raise InvalidArguments("History is kept for 7 days, in steps of whole minutes.")
-        store, count = await self._timed_store(), length // stride
-        start = EPOCH + ((store.clock.now() - EPOCH) // stride - count + 1) * stride
-        return await stats.tallies(store, start, stride, count)
+        store, count = await self._timed_store(), length // step_length
+        start = EPOCH + ((store.clock.now() - EPOCH) // step_length - count + 1) * step_length
+        return await stats.tallies(store, start, step_length, count)
 
     async def explain(self, id: JobId) -> list[str]:
-        """Each reason why a job is not running yet. Empty if it runs, has ended or is gone."""
+        """Return each reason why a job is not running yet, as a sentence.
+
+        The list is empty if the job is running, has ended or does not exist.
+        """
         job_id, store = check_id(id), await self._timed_store()
         document = (await query.by_ids(store, [job_id], LIGHT)).get(job_id)
         if not document or (job := read_job(document)).state not in (State.WAITING, State.QUEUED):
@@ -158,10 +80,21 @@ class Inspecting(Calls):
         if not any(job.name in worker.names for worker in await self.workers()):
             reasons.append(f'No live worker runs "{job.name}".')
         published = (await definitions.published(store, job.name)).get(job.name)
-        return reasons or [_held_back(job, document, published.limits if published else None)]
+        return reasons or [_why_limited(job, document, published.limits if published else None)]
 
     async def later_runs(self, ids: Iterable[JobId], count: int = 3) -> dict[str, list[datetime]]:
-        """For each of these schedules, when the runs after its next one start."""
+        """Return when schedules will run after their next run, if every run succeeds.
+
+        Args:
+            ids: The schedules, or their ids.
+            count: How many times to give for each schedule.
+
+        Returns:
+            The start times by id, with bounds, skipped days and spread applied.
+
+        Raises:
+            InvalidArguments: More than 1,000 times were asked for in all.
+        """
         wanted = [check_id(one) for one in islice(ids, _MAX_RUNS + 1)]
         if len(wanted) * check_count(count, "count") > _MAX_RUNS:
             raise InvalidArguments(
@@ -173,19 +106,20 @@ class Inspecting(Calls):
             for id, document in (await query.by_ids(store, wanted, LIGHT)).items()
         }
 
-
-def _held_back(job: Job, document: Document, limits: str | None) -> str:
-    if job.state is State.WAITING and "lane" in document:
-        return f"It waits for its key's turn. The limit is {limits}."
-    turn = "It is due, and waits for a free slot behind any earlier or more urgent jobs."
-    return f"{turn} The limit is {limits}." if limits else turn
-
-
-class Sharding(Calls):
     async def shard(self, *, place: Mapping[str, str] | None = None) -> bool:
-        """Shard the jobs collection by name. Returns False if it was sharded already.
+        """Shard the jobs collection by job name. It is safe to repeat, also while workers run.
 
-        `place` maps job names to shards, and moves each name's jobs there.
+        It needs a connection to `mongos`, and a user with the `clusterManager` role.
+
+        Args:
+            place: Maps job names to shards. Each name's jobs are moved to that shard.
+
+        Returns:
+            False if the collection was sharded already.
+
+        Raises:
+            SchedulerError: The server is not a `mongos`, a shard is unknown, or the collection is
+                sharded on another key.
         """
         place = {} if place is None else place
         if not isinstance(place, Mapping) or not all(isinstance(v, str) for v in place.values()):
@@ -194,3 +128,105 @@ class Sharding(Calls):
             )
         checked = {check_name(name): target for name, target in place.items()}
         return await sharding.shard(await self._unchecked_store(), self._runtime.ownership, checked)
+
+    async def check(self) -> list[Finding]:
+        """Check the deployment: definitions, connection, collections, indexes and workers.
+
+        It changes nothing. A problem is returned as a `Finding` and is not raised.
+        """
+        findings = list(self._check_definitions())
+        try:
+            store = await self._unchecked_store()
+            findings.append(await self._check_connection(store))
+            async for finding in _check_contents(store):
+                findings.append(finding)
+        except SchedulerError as error:
+            findings.append(Finding("error", "connection", str(error)))
+        return findings
+
+    def _check_definitions(self) -> Iterator[Finding]:
+        specs, valid = self._runtime.registry.specs, 0
+        for spec in specs.values():
+            try:
+                spec.arguments.check_annotations()
+                valid += 1
+            except SchedulerError as error:
+                yield Finding("error", "definitions", str(error))
+        if valid == len(specs):
+            yield Finding("ok" if specs else "warning", "definitions", f"Jobs defined: {valid}.")
+        for warning in capped_concurrency(specs.values(), self._runtime.settings):
+            yield Finding("warning", "definitions", warning)
+
+    async def _check_connection(self, store: Store) -> Finding:
+        await store.align_clock()
+        version, kind = await store.server_version(), store.topology
+        where = f"{self._runtime.settings.database_name}.{store.jobs.name}"
+        if int(version.partition(".")[0]) < 7:
+            return Finding(
+                "error", "connection", f"MongoDB {version} is too old. Use 7.0 or newer."
+            )
+        return Finding("ok", "connection", f"MongoDB {version}, {kind}, collection {where}.")
+
+
+def _why_limited(job: Job, document: Document, limits: str | None) -> str:
+    """The reason for a job that is due, is not paused and has a worker."""
+    if job.state is State.WAITING and "lane" in document:
+        return f"It waits for its key's turn. The limit is {limits}."
+    turn = "It is due, and waits for a free slot behind any earlier or more urgent jobs."
+    return f"{turn} The limit is {limits}." if limits else turn
+
+
+async def _check_contents(store: Store) -> AsyncIterator[Finding]:
+    try:
+        warnings = await ownership.examine(store, with_helpers=True)
+    except InvalidSettings as error:
+        yield Finding("error", "collections", str(error))
+        return
+    for warning in warnings:
+        yield Finding("warning", "collections", warning)
+    yield await _check_indexes(store)
+    async for finding in _check_workers(store):
+        yield finding
+
+
+async def _check_indexes(store: Store) -> Finding:
+    missing = await missing_indexes(store)
+    if missing:
+        message = f"Missing: {', '.join(missing)}. A worker creates them when it starts."
+        return Finding("error", "indexes", message)
+    not_yet = "The first job or worker will create them."
+    return Finding("ok", "indexes", not_yet if missing is None else "All are there.")
+
+
+async def _check_workers(store: Store) -> AsyncIterator[Finding]:
+    live, paused = await workers.live(store), await manage.paused(store)
+    yield Finding("ok" if live else "warning", "workers", f"Live workers: {len(live)}.")
+    for name in paused:
+        yield Finding("warning", "jobs", f'"{name}" is paused.')
+    served = {name for worker in live for name in worker["names"]}
+    wanted = {*await limits.blocked_names(store), *await fetch.job_names(store)}
+    for name in sorted(wanted - served - set(paused)):
+        yield Finding("error", "jobs", f'"{name}" has due jobs, and no live worker runs it.')
+
+
+def capped_concurrency(specs: Iterable[Spec], settings: Settings) -> list[str]:
+    """One warning for each setting that is lower than a definition's `concurrency`."""
+    capped: defaultdict[str, list[Spec]] = defaultdict(list)
+    default_was_set = "default_concurrency" in settings.model_fields_set
+    for spec in specs:
+        if spec.concurrency == settings.default_concurrency and not default_was_set:
+            continue  # Nobody chose this concurrency, so a lower cap is no surprise.
+        if spec.concurrency > settings.max_concurrency:
+            capped["max_concurrency"].append(spec)
+        if spec.concurrency > spec.lock_limit == settings.default_lock_limit:
+            capped["default_lock_limit"].append(spec)
+    return [_cap_warning(name, getattr(settings, name), some) for name, some in capped.items()]
+
+
+def _cap_warning(setting: str, value: int, specs: list[Spec]) -> str:
+    jobs = ", ".join(f'"{spec.name}" ({spec.concurrency})' for spec in specs)
+    needed = max(spec.concurrency for spec in specs)
+    return (
+        f"The setting {setting} is {value}, so a worker never reaches the concurrency of {jobs}. "
+        f"Set SCHEDULER_{setting.upper()}={needed}, or lower the concurrency."
+    )

@@ -1,4 +1,4 @@
-"""What `@app.job` makes of a function: still callable, and able to schedule itself."""
+"""A definition: a function under `@app.job`, which stays callable and can add its own jobs."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, update_wrapper
@@ -20,14 +20,18 @@ R = TypeVar("R")
 
 
 class AnyOptions(JobOptions, EveryOptions, total=False):
-    """What `.options()` takes."""
+    """The options of `.options()`. Each must suit the call that follows."""
 
 
 _OPTIONS = AnyOptions.__optional_keys__
 
 
 class Scheduled(Generic[P]):
-    """A definition with options for the jobs that it adds. Keywords are the handler's arguments."""
+    """A definition together with the options for the jobs that it adds.
+
+    In `now`, `schedule` and `every`, all other arguments go to the handler, and are checked against
+    its signature.
+    """
 
     def __init__(
         self, runtime: Runtime, spec: Spec, options: Any, *, blocking: bool = False
@@ -37,30 +41,78 @@ class Scheduled(Generic[P]):
         self._options = options
         self._client = Client(runtime, blocking=blocking)
         self.name = spec.name
+        """The job's name."""
 
     def options(self, **options: Unpack[AnyOptions]) -> "Scheduled[P]":
+        """Return a copy that adds jobs with these options, as in `send.options(priority=5).now()`.
+
+        Args:
+            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `session` and `key`. For
+                one-off jobs also `unique`, `debounce` and `after`. For `every` also `run_now`,
+                `missed`, `spread`, `start`, `end`, `times` and `skip_days`. See `AnyOptions`.
+
+        Raises:
+            InvalidArguments: An option is unknown.
+        """
         check_keywords(options, _OPTIONS)
-        if isinstance(after := options.get("after"), Iterator):  # It may serve several calls.
+        if isinstance(after := options.get("after"), Iterator):  # Several calls may read it.
             options["after"] = list(after)
         return Scheduled(self._runtime, self._spec, self._options | options)
 
     @cached_property
     def sync(self) -> "BlockingScheduled[P]":
+        """The same calls for code that has no event loop, as in `send.sync.now()`."""
         return BlockingScheduled(Scheduled(self._runtime, self._spec, self._options, blocking=True))
 
     async def now(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        """Add a job that is due at once, with these arguments for the handler.
+
+        Returns:
+            The job. If its key was in use, that is the existing job, and `created` is False.
+
+        Raises:
+            InvalidArguments: The arguments do not fit the handler, or an option is wrong.
+            Unavailable: MongoDB did not answer in time. The job may or may not be stored.
+        """
         data = self._data(args, kwargs)
         return await self._client.now(self.name, data, **self._options)
 
     async def schedule(self, when: Moment, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        """Add a job that is due at a later time. The result and other errors are as for `now`.
+
+        Args:
+            when: A datetime, a duration from now, or a phrase such as "tomorrow at 9am".
+            *args: Arguments for the handler.
+            **kwargs: Arguments for the handler. Options go in `.options()`.
+
+        Raises:
+            InvalidSchedule: `when` cannot be read.
+        """
         data = self._data(args, kwargs)
         return await self._client.schedule(when, self.name, data, **self._options)
 
     async def every(self, when: Every, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        """Create or update a schedule, and return it. There is one for each name and key.
+
+        Args:
+            when: An interval ("5 minutes"), a cron line ("0 9 * * *") or a phrase ("day at 9am").
+            *args: Arguments for the handler.
+            **kwargs: Arguments for the handler. Options, such as `key`, go in `.options()`.
+
+        Raises:
+            InvalidSchedule: `when` cannot be read.
+            InvalidArguments: The arguments do not fit the handler, or an option is wrong.
+        """
         data = self._data(args, kwargs)
         return await self._client.every(when, self.name, data, **self._options)
 
     async def push(self, items: Items[Mapping[str, Any]], /) -> list[str]:
+        """Add one job for each dict of arguments, in bulk and in order, and return their ids.
+
+        Raises:
+            InvalidArguments: An item or an option is wrong. This and any other error says how many
+                jobs were added, and has their ids in `stored`.
+        """
         return await self._client.push(self.name, items, **self._options)
 
     def _data(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -75,28 +127,40 @@ class Scheduled(Generic[P]):
 
 
 class BlockingScheduled(Generic[P]):
-    # Spelt out, because a type checker loses `P` through `stepping.blocking`.
+    # Each method is written out, because a type checker loses `P` through `blocking()`.
+
+    """The calls of a definition, for code that has no event loop."""
 
     def __init__(self, inner: Scheduled[P]) -> None:
         self._inner = inner
 
     def options(self, **options: Unpack[AnyOptions]) -> "BlockingScheduled[P]":
+        """The blocking form of `Scheduled.options`."""
         return self._inner.options(**options).sync
 
     def now(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        """The blocking form of `Scheduled.now`."""
         return step(self._inner.now(*args, **kwargs))
 
     def schedule(self, when: Moment, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        """The blocking form of `Scheduled.schedule`."""
         return step(self._inner.schedule(when, *args, **kwargs))
 
     def every(self, when: Every, /, *args: P.args, **kwargs: P.kwargs) -> Job:
+        """The blocking form of `Scheduled.every`."""
         return step(self._inner.every(when, *args, **kwargs))
 
     def push(self, items: Items[Mapping[str, Any]], /) -> list[str]:
+        """The blocking form of `Scheduled.push`."""
         return step(self._inner.push(items))
 
 
 class Definition(Scheduled[P], Generic[P, R]):
+    """What `@app.job` returns: the handler, with methods that add its jobs.
+
+    Calling it runs the plain function here, and adds no job.
+    """
+
     __name__: str
     __qualname__: str
     __wrapped__: Callable[P, R]

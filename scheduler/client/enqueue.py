@@ -29,15 +29,46 @@ Data = Mapping[str, Any]
 Keyed = tuple[Key, Data | None] | Mapping[str, Any]
 
 
-class Scheduling(Calls):
+class EnqueueCalls(Calls):
     async def now(self, name: str, data: Data | None = None, **options: Unpack[JobOptions]) -> Job:
-        """Add a job that is due at once."""
+        """Add a job that is due at once.
+
+        Args:
+            name: The job's name. Its handler need not be imported in this process.
+            data: The handler's arguments, by name.
+            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after`, `session`, and
+                one of `unique`, `key` and `debounce`. See `JobOptions`.
+
+        Returns:
+            The job. If its key was in use, that is the existing job, and `created` is False.
+
+        Raises:
+            InvalidArguments: The data or an option is wrong.
+            Unavailable: MongoDB did not answer in time. The job may or may not be stored.
+        """
         return await self._add(None, name, data, options)
 
     async def schedule(
         self, when: Moment, name: str, data: Data | None = None, **options: Unpack[JobOptions]
     ) -> Job:
-        """Add a job that is due at a moment, such as "in 20 minutes" or "tomorrow at 9am"."""
+        """Add a job that is due at a later time.
+
+        Args:
+            when: A datetime, a duration from now, or a phrase such as "in 20 minutes" or "tomorrow
+                at 9am".
+            name: The job's name. Its handler need not be imported in this process.
+            data: The handler's arguments, by name.
+            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after`, `session`, and
+                one of `unique`, `key` and `debounce`. See `JobOptions`.
+
+        Returns:
+            The job. If its key was in use, that is the existing job, and `created` is False.
+
+        Raises:
+            InvalidSchedule: `when` or `timezone` cannot be read.
+            InvalidArguments: The data or an option is wrong.
+            Unavailable: MongoDB did not answer in time. The job may or may not be stored.
+        """
         if when is None:
             raise InvalidSchedule("The time is None. To run a job at once, call now().")
         return await self._add(when, name, data, options)
@@ -45,7 +76,25 @@ class Scheduling(Calls):
     async def every(
         self, when: Every, name: str, data: Data | None = None, **options: Unpack[EveryOptions]
     ) -> Job:
-        """Run a job on a schedule. There is one for each name and key, whoever declares it."""
+        """Create or update a schedule. There is one schedule for each name and key.
+
+        Repeating the same call changes nothing, so it is safe at every start of a program.
+
+        Args:
+            when: An interval ("5 minutes"), a cron line ("0 9 * * *") or a phrase ("day at 9am").
+            name: The job's name. Its handler need not be imported in this process.
+            data: The handler's arguments, by name.
+            **options: `key`, `timezone`, `run_now`, `missed`, `spread`, `start`, `end`, `times`,
+                `skip_days`, `priority`, `retry`, `timeout`, `meta` and `session`. See
+                `EveryOptions`.
+
+        Returns:
+            The schedule, which is one job that is queued again after each run.
+
+        Raises:
+            InvalidSchedule: `when` or another time cannot be read.
+            InvalidArguments: The data or an option is wrong.
+        """
         runtime, name = self._runtime, check_name(name)
         payload = self._pack_for_schedule(name, options.get("key"), data)
         schedule = read_declaration(when, name, payload, options, runtime.settings.timezone)
@@ -64,9 +113,21 @@ class Scheduling(Calls):
     async def every_many(
         self, when: Every, name: str, items: Items[Keyed], **options: Unpack[ScheduleOptions]
     ) -> int:
-        """Declare a schedule for each item, in bulk, and return how many are new.
+        """Create or update one schedule for each item, in bulk.
 
-        An item is `(key, data)`, or a dict with `key` and any of `data`, `when` and the options.
+        Args:
+            when: The timing, as for `every`.
+            name: The job's name.
+            items: Any iterable or async iterable. An item is `(key, data)`, or a dict with `key`
+                and any of `data`, `when` and the options.
+            **options: Those of `every`, except `key`. See `ScheduleOptions`.
+
+        Returns:
+            How many schedules are new.
+
+        Raises:
+            InvalidSchedule: `when` or another time cannot be read.
+            InvalidArguments: An item or an option is wrong.
         """
         runtime, name = self._runtime, check_name(name)
         check_keywords(options, ScheduleOptions.__optional_keys__)
@@ -92,14 +153,26 @@ class Scheduling(Calls):
     async def push(
         self, name: str, items: Items[Data], **options: Unpack[PushOptions]
     ) -> list[str]:
-        """Add a job for each item, in order, and return their ids.
+        """Add one job for each item, in bulk and in order.
 
-        If it fails partway, the error says how many were added, and has their ids in `stored`.
+        Args:
+            name: The jobs' name.
+            items: Each job's data. Any iterable or async iterable, read 1,000 items or 8 MB at a
+                time. A list is checked whole before anything is stored.
+            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after` and `session`.
+                See `PushOptions`.
+
+        Returns:
+            The ids of the jobs.
+
+        Raises:
+            InvalidArguments: An item or an option is wrong. This and any other error says how many
+                jobs were added, and has their ids in `stored`.
         """
         runtime, name = self._runtime, check_name(name)
-        checked = self._in_context(read_options(options, PushOptions.__optional_keys__))
+        checked = self._with_ambient_meta(read_options(options, PushOptions.__optional_keys__))
         ids: list[str] = []
-        unsure = 0
+        unconfirmed = 0
         try:
             async for batch in batches(items, self._packer(name), lambda payload: payload):
                 store = await self._write_store(options.get("session"))
@@ -109,9 +182,9 @@ class Scheduling(Calls):
                 now = runtime.clock.now()
                 common = enqueue.template(name, checked, priority, now, now)
                 documents = enqueue.new_jobs(store, common, batch)
-                unsure = len(documents)
+                unconfirmed = len(documents)
                 await enqueue.add_many(store, documents)
-                unsure = 0
+                unconfirmed = 0
                 ids += [document["_id"].binary.hex() for document in documents]
                 if checked.after:
                     await self._resolve_dependencies(
@@ -119,7 +192,7 @@ class Scheduling(Calls):
                     )
                 runtime.wake(name, now)
         except Exception as error:
-            _tell_stored(error, ids, unsure)
+            _report_stored(error, ids, unconfirmed)
             raise
         return ids
 
@@ -127,10 +200,10 @@ class Scheduling(Calls):
         self, when: Moment | None, name: str, data: Data | None, options: JobOptions
     ) -> Job:
         runtime, name = self._runtime, check_name(name)
-        checked = self._in_context(read_options(options, JobOptions.__optional_keys__))
+        checked = self._with_ambient_meta(read_options(options, JobOptions.__optional_keys__))
         payload = self._packer(name)(data)
         zone = checked.timezone or runtime.settings.timezone
-        if when is not None and runtime.clock.stale:  # Refuse a bad time before any connecting.
+        if when is not None and runtime.clock.stale:  # Refuse a bad time before connecting.
             parse_moment(when, now=runtime.clock.now(), timezone=zone)
         store = await self._write_store(options.get("session"))
         if checked.after:
@@ -159,8 +232,11 @@ class Scheduling(Calls):
         runtime.wake(name, job.next_run_at or at)
         return job
 
-    def _in_context(self, options: Options) -> Options:
-        """Not for a schedule, where a new `meta` would make each declaration an edit."""
+    def _with_ambient_meta(self, options: Options) -> Options:
+        """Add what the caller's context gives to `meta`, such as the current trace.
+
+        Schedules do not get this, because a new `meta` would make each declaration an edit.
+        """
         if (ambient := self._runtime.registry.ambient_meta) and (more := ambient()):
             return replace(options, meta=(options.meta or {}) | more)
         return options
@@ -171,13 +247,13 @@ class Scheduling(Calls):
         return await self._runtime.priority_of(await self._read_store(), name)
 
     def _packer(self, name: str) -> Callable[..., Payload]:
-        """Arguments are checked against the handler wherever it is known."""
+        """The function that encodes a job's data. It checks the data if the handler is known."""
         registry = self._runtime.registry
         spec = registry.specs.get(name)
         return spec.arguments.pack if spec else partial(pack_by_name, registry.keyring)
 
     def _pack_for_schedule(self, name: str, key: object, data: object) -> Payload:
-        """Its secrets are encrypted to the same bytes each time, so a repeated call is no edit."""
+        """Encrypt secrets to the same bytes each time, so that a repeated call is no edit."""
         text = "" if key is None else check_key(key)
         return self._packer(name)(data, new_nonce(f"{name}\0{text}"))
 
@@ -191,10 +267,10 @@ def _own_options(item: object) -> dict[str, Any]:
     raise InvalidArguments('An item is (key, data), or a dict such as {"key": "u1", "data": {}}.')
 
 
-def _tell_stored(error: Exception, ids: list[str], unsure: int) -> None:
+def _report_stored(error: Exception, ids: list[str], unconfirmed: int) -> None:
     note = f"The first {len(ids)} items were stored." if ids else "No item was stored."
-    if unsure:
-        note = f"The first {len(ids)} items were stored, and the next {unsure} may have been."
+    if unconfirmed:
+        note = f"The first {len(ids)} items were stored, and the next {unconfirmed} may have been."
     vars(error)["stored"] = ids
     if isinstance(error, SchedulerError):
         error.args = (f"{error} {note}",)

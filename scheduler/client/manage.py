@@ -1,4 +1,4 @@
-"""Calls that change jobs. Each returns how many it changed."""
+"""Calls that change jobs, or pause a whole name."""
 
 from typing import Any, Unpack
 
@@ -11,12 +11,28 @@ from scheduler.when import Moment, parse_moment
 
 
 class Target(Selection, total=False):
+    """Which jobs to change. At least one selector is needed, and none may be `None` or empty."""
+
     session: Any
+    """A session of your MongoDB client, to make the change inside your transaction."""
 
 
-class Managing(Calls):
+class ManageCalls(Calls):
     async def cancel(self, **target: Unpack[Target]) -> int:
-        """End unfinished jobs and schedules. A run shows `running` until it has stopped."""
+        """End unfinished jobs and schedules, and fail the jobs that depend on them.
+
+        A run in progress is interrupted, and shows as `running` until it has stopped.
+
+        Args:
+            **target: Any of `id`, `name`, `key`, `state`, `data`, `failing`, `recurring` and
+                `where`, and an optional `session`. See `Target`.
+
+        Returns:
+            How many jobs were changed.
+
+        Raises:
+            InvalidArguments: There is no selector, or one is wrong, `None` or empty.
+        """
         store, selector = await self._select(target)
         runtime = self._runtime
         keep = await definitions.keep_of(
@@ -25,35 +41,101 @@ class Managing(Calls):
         return await self._passed_on(store, await manage.cancel(store, selector, keep))
 
     async def retry(self, **target: Unpack[Target]) -> int:
-        """Run failed and cancelled jobs, or a schedule's failed tick, with fresh attempts."""
+        """Run failed and cancelled jobs, or a schedule's failed tick, again with fresh attempts.
+
+        A cancelled schedule resumes at its next tick. A job is left alone if another job has taken
+        its `unique` key. The selectors, the returned count and the errors are as for `cancel`.
+        """
         store, selector = await self._select(target)
         return await self._passed_on(store, await manage.retry(store, selector))
 
     async def disable(self, **target: Unpack[Target]) -> int:
-        """Hold later runs. A run in progress goes on."""
+        """Keep unfinished jobs from starting until `enable`. A run in progress continues.
+
+        The selectors, the returned count and the errors are as for `cancel`.
+        """
         return await manage.set_disabled(*await self._select(target), True)
 
     async def enable(self, **target: Unpack[Target]) -> int:
-        """Undo `disable`."""
+        """Let disabled jobs start again.
+
+        The selectors, the returned count and the errors are as for `cancel`.
+        """
         return await manage.set_disabled(*await self._select(target), False)
 
     async def reschedule(
         self, when: Moment, *, timezone: str | None = None, **target: Unpack[Target]
     ) -> int:
-        """Move the next run. A job that is running runs again then."""
+        """Move the next run of unfinished jobs. A job that is running runs again at that time.
+
+        Args:
+            when: A datetime, a duration from now, or a phrase such as "tomorrow at 9am".
+            timezone: The zone in which a phrase is read. The default is the `timezone` setting.
+            **target: The selectors and `session`, as for `cancel`.
+
+        Returns:
+            How many jobs were changed.
+
+        Raises:
+            InvalidSchedule: `when` or `timezone` cannot be read.
+            InvalidArguments: There is no selector, or one is wrong, `None` or empty.
+        """
         store, selector = await self._select(target)
         zone = timezone or self._runtime.settings.timezone
         at = parse_moment(when, now=store.clock.now(), timezone=zone)
         return await manage.reschedule(store, selector, at)
 
     async def trigger(self, **target: Unpack[Target]) -> int:
-        """Give schedules one extra run now. Their ticks stay."""
+        """Give schedules one extra run, now or after the run in progress. Their ticks stay.
+
+        The selectors, the returned count and the errors are as for `cancel`.
+        """
         return await recurring.trigger(*await self._select(target))
 
     async def remove(self, **target: Unpack[Target]) -> int:
-        """Delete jobs. A running job is interrupted, and deleted once it has stopped."""
+        """Delete jobs in any state. A running job is interrupted, and deleted once it has stopped.
+
+        Jobs that depend on a removed job fail, unless that job had succeeded. The selectors, the
+        returned count and the errors are as for `cancel`.
+        """
         store, selector = await self._select(target)
         return await self._passed_on(store, await manage.remove(store, selector))
+
+    async def pause(self, name: str, *, session: Any = None) -> int:
+        """Stop all workers from starting jobs of a name, until `resume`.
+
+        Workers notice within one `process_every`. Running jobs finish, and jobs can still be added.
+        The pause outlasts restarts.
+
+        Args:
+            name: The job name.
+            session: A session of your MongoDB client, to pause inside your transaction.
+
+        Returns:
+            1, or 0 if the name was paused already.
+        """
+        return await self._set_paused(check_name(name), True, session)
+
+    async def resume(self, name: str, *, session: Any = None) -> int:
+        """Let workers start jobs of a paused name again. The arguments are as for `pause`.
+
+        Returns:
+            1, or 0 if the name was not paused.
+        """
+        return await self._set_paused(check_name(name), False, session)
+
+    async def paused(self) -> list[str]:
+        """Return the job names that are paused, sorted."""
+        return sorted(await manage.paused(await self._read_store()))
+
+    async def _set_paused(self, name: str, paused: bool, session: Any) -> int:
+        change = manage.pause if paused else manage.resume
+        await self._helper_store(manage.HELPER)
+        changed = await change(await self._write_store(session), name)
+        if session is None:
+            for notify in tuple(self._runtime.pausers):
+                notify(name, paused)
+        return changed
 
     async def _passed_on(self, store: Store, changed: int) -> int:
         if changed:
@@ -64,26 +146,3 @@ class Managing(Calls):
         session = target.pop("session", None)
         selector = read_strict_selector(target)
         return await self._write_store(session), selector
-
-
-class Pausing(Calls):
-    async def pause(self, name: str, *, session: Any = None) -> int:
-        """Have every worker start no more jobs of a name. Returns 0 if it was paused already."""
-        return await self._set_paused(check_name(name), True, session)
-
-    async def resume(self, name: str, *, session: Any = None) -> int:
-        """Undo `pause`. Returns 0 if the name was not paused."""
-        return await self._set_paused(check_name(name), False, session)
-
-    async def paused(self) -> list[str]:
-        """The names that are paused."""
-        return sorted(await manage.paused(await self._read_store()))
-
-    async def _set_paused(self, name: str, paused: bool, session: Any) -> int:
-        change = manage.pause if paused else manage.resume
-        await self._helper_store(manage.HELPER)
-        changed = await change(await self._write_store(session), name)
-        if session is None:
-            for tell in tuple(self._runtime.pausers):
-                tell(name, paused)
-        return changed

@@ -1,4 +1,4 @@
-"""The distributed lock that `app.lock` gives."""
+"""Distributed locks for users' code: `app.lock` and `@app.exclusive`."""
 
 import asyncio
 import inspect
@@ -29,120 +29,68 @@ log = logging.getLogger("scheduler")
 
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 0.25
-_TIDYING = 1.0
-"""Seconds that a caller who is already failing spends on freeing the lock."""
+_CLEANUP_TIMEOUT = 1.0
+"""Seconds to spend on freeing the lock when the caller is about to get an error anyway."""
 
 
-class _Hold(Calls):
-    """One block's claim on a lock, from the first try to the release."""
+P = ParamSpec("P")
+R = TypeVar("R")
 
-    _store: Store
 
-    def __init__(self, runtime: Runtime, name: str, *, blocking: bool) -> None:
-        super().__init__(runtime, blocking=blocking)
-        self._name = name
-        self._lease = Lease(name, ObjectId(), 0.0, self._lose)
-        self._patience = runtime.settings.operation_timeout.total_seconds()
-        self._pid = os.getpid()
-        self._task = None if blocking else asyncio.current_task()
-        self._cancels = self._task.cancelling() if self._task else 0
-        self._inside = self._lost = self._interrupted = False
+class MutexCalls(Calls):
+    def lock(self, name: Key, wait: Duration = 0) -> "Lock":
+        """Return a lock that only one block in the whole cluster holds at a time.
 
-    @property
-    def lost(self) -> bool:
-        # A process that was frozen can get here before its heartbeat does.
-        if self._inside and self._beat.in_doubt(self._lease):
-            self._lost = True
-        return self._lost
+        Enter it with `async with`, and call `lock()` again for each block. It needs no worker, is
+        renewed while it is held, and is not reentrant.
 
-    async def begin(self, wait: float) -> None:
-        started = time.monotonic()
-        self._store = await self._helper_store(mutex.HELPER)
-        self._beat = await self._heartbeat(mutex.HELPER)
-        try:
-            won = await self._contend(started + wait)
-        except BaseException:
-            await self._free(_TIDYING)  # The write may have gone through.
-            raise
-        if not won:
-            waited = f" after {wait:g} s" if wait else ""
-            raise LockBusy(f"The lock {self._name!r} is held by another{waited}.")
-        self._inside = True
-        self._beat.hold(self._lease)
+        Args:
+            name: Text of up to 1,000 characters, an int, an `ObjectId` or a `UUID`.
+            wait: How long to keep trying. The default tries once.
 
-    async def end(self, error: BaseException | None) -> None:
-        if self._pid != os.getpid():  # A forked child leaves the block, but its parent holds.
-            return
-        lost, self._inside = self.lost, False
-        self._beat.drop(self._lease)
-        only_ours = self._interrupted and self._task and self._task.uncancel() <= self._cancels
-        taken_away = await self._free(_TIDYING if lost else self._patience)
-        self._lost = lost or taken_away
-        if self._lost and (
-            error is None or (only_ours and isinstance(error, asyncio.CancelledError))
-        ):
-            raise LockLost(
-                f"The lock {self._name!r} was lost before its block ended: it could not be "
-                "renewed in time, or was deleted. Another holder may have run."
-            ) from error
+        Raises:
+            LockBusy: On entering the block, if the lock is still taken after `wait`.
+            LockLost: From the block, if the lock could not be renewed or was deleted.
+        """
+        return Lock(self._runtime, name, wait, blocking=self._blocking)
 
-    async def _contend(self, deadline: float) -> bool:
-        lease, lifetime = self._lease, self._runtime.settings.lock_lifetime
-        holder = process_name()
-        pause, answered = _FIRST_PAUSE, time.monotonic()
-        while True:
-            lease.renewed = time.monotonic()
-            try:
-                write = mutex.take(self._store, self._name, lease.token, holder, lifetime)
-                won = await shielded(write, blocking=self._blocking)
-                if won and self._beat.in_doubt(lease):
-                    raise Unavailable("MongoDB took most of lock_lifetime to grant a lock.")
-            except Unavailable:
-                if time.monotonic() >= max(deadline, answered + self._patience):
-                    raise
-            else:
-                answered = time.monotonic()
-                if won or answered >= deadline:
-                    return won
-            await self._store.driver.sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 2, _LONGEST_PAUSE)
+    def exclusive(self, name: Key, wait: Duration = 0) -> "Exclusive":
+        """Return a decorator that holds a lock during each call of an async or plain function.
 
-    async def _free(self, seconds: float) -> bool:
-        """Release the lock, or else leave it to expire. True if it proved not to be ours."""
-        deadline, first = time.monotonic() + seconds, True
-        while True:
-            try:
-                with self._store.driver.within(max(deadline - time.monotonic(), _LONGEST_PAUSE)):
-                    write = mutex.free(self._store, self._name, self._lease.token)
-                    freed = await shielded(write, blocking=self._blocking)
-            except SchedulerError as error:
-                if not isinstance(error, Unavailable) or time.monotonic() >= deadline:
-                    log.warning("The lock %r is left to expire. %s", self._name, error)
-                    return False
-            else:
-                return first and not freed  # A try whose reply was lost may have freed it.
-            first = False
-            await self._store.driver.sleep(_LONGEST_PAUSE / 5)
+        If the lock stays busy, the call is skipped and returns None. Put it below `@app.job`.
 
-    def _lose(self, _: object) -> None:
-        if self._inside:
-            self._lost = True
-            if self._task:
-                with suppress(RuntimeError):  # The loop has closed.
-                    self._task.get_loop().call_soon_threadsafe(self._interrupt)
+        Args:
+            name: The lock's name, as for `lock`.
+            wait: How long to keep trying. The default tries once.
 
-    def _interrupt(self) -> None:
-        if self._task and self._inside and not self._interrupted:
-            self._interrupted = self._task.cancel()
+        Raises:
+            InvalidArguments: It decorates a generator, or stands above `@app.job`.
+            LockLost: From the call, if the lock could not be renewed or was deleted.
+        """
+        return Exclusive(self._runtime, name, wait)
+
+
+def blocking_lock(self: Blocking[Any], name: Key, wait: Duration = 0) -> "BlockingLock":
+    """The blocking form of `Scheduler.lock`. Enter it with `with`."""
+    return BlockingLock(MutexCalls.lock(self._inner, name, wait))
+
+
+def blocking_exclusive(self: Blocking[Any], name: Key, wait: Duration = 0) -> "Exclusive":
+    """The same as `Scheduler.exclusive`."""
+    return MutexCalls.exclusive(self._inner, name, wait)
 
 
 class Lock:
-    """A lock that one block in the whole cluster holds at a time. Enter it with `async with`."""
+    """A lock that one block in the whole cluster holds at a time. Enter it with `async with`.
 
-    _hold: _Hold
+    If the lock is lost, the block is cancelled at its current `await` and raises `LockLost`.
+    """
+
+    _hold: "_Hold"
 
     def __init__(self, runtime: Runtime, name: Key, wait: Duration, *, blocking: bool) -> None:
         self.name = check_key(name, "A lock's name")
+        """The lock's name, as text."""
         self._wait = parse_duration(wait).total_seconds()
         self._runtime = runtime
         self._blocking = blocking
@@ -150,13 +98,13 @@ class Lock:
 
     @property
     def lost(self) -> bool:
-        """Whether another may hold the lock by now. Once true, it stays so for this block."""
+        """Whether someone else may hold the lock. Once true, it stays true for this block."""
         return hasattr(self, "_hold") and self._hold.lost
 
     async def __aenter__(self) -> Self:
         if not self._in_use.acquire(blocking=False):
             raise SchedulerError(
-                f"This lock object is in use. Call lock({self.name!r}) anew for each block."
+                f"This lock object is in use. Call lock({self.name!r}) again for each block."
             )
         try:
             self._hold = _Hold(self._runtime, self.name, blocking=self._blocking)
@@ -174,14 +122,20 @@ class Lock:
 
 
 class BlockingLock(Blocking[Lock]):
-    """The same lock, for `with`. Its block cannot be interrupted, so it has to look at `lost`."""
+    """The lock of `app.sync.lock`. Enter it with `with`.
+
+    A blocking block cannot be interrupted, so a long loop should look at `lost`. If the lock was
+    lost, leaving the block raises `LockLost`.
+    """
 
     @property
     def name(self) -> str:
+        """The lock's name, as text."""
         return self._inner.name
 
     @property
     def lost(self) -> bool:
+        """Whether someone else may hold the lock. Once true, it stays true for this block."""
         return self._inner.lost
 
     def __enter__(self) -> Self:
@@ -192,12 +146,8 @@ class BlockingLock(Blocking[Lock]):
         step(self._inner.__aexit__(kind, error, trace))
 
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
-
 class Exclusive:
-    """A decorator. The function's own kind decides whether the lock is async or blocking."""
+    """The decorator of `app.exclusive`. An async function gets an async lock."""
 
     def __init__(self, runtime: Runtime, name: Key, wait: Duration) -> None:
         if callable(name):
@@ -219,7 +169,7 @@ class Exclusive:
                 "A generator runs after its call has returned. Use app.lock() inside it."
             )
 
-        # Only the entry is guarded: a LockBusy from inside the function is the caller's to see.
+        # Catch LockBusy only on entry. If the function raises it, the caller must see it.
         @wraps(function)
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
             async with AsyncExitStack() as stack:
@@ -236,7 +186,7 @@ class Exclusive:
                     stack.enter_context(BlockingLock(self._lock(blocking=True)))
                 except LockBusy:
                     return self._skip()
-                return _finished(function(*args, **kwargs))
+                return _refuse_coroutine(function(*args, **kwargs))
 
         return awaiting if inspect.iscoroutinefunction(function) else calling
 
@@ -244,7 +194,7 @@ class Exclusive:
         log.info("Skipped a call, because the lock %r is held by another", self._name)
 
 
-def _finished(value: object) -> object:
+def _refuse_coroutine(value: object) -> object:
     if inspect.iscoroutine(value):
         value.close()
         raise InvalidArguments(
@@ -254,21 +204,108 @@ def _finished(value: object) -> object:
     return value
 
 
-class Locking(Calls):
-    def lock(self, name: Key, wait: Duration = 0) -> Lock:
-        """A cluster-wide lock. Raises `LockBusy` after `wait`, and `LockLost` from its block."""
-        return Lock(self._runtime, name, wait, blocking=self._blocking)
+class _Hold(Calls):
+    """One use of a lock, from the first try to take it until its release."""
 
-    def exclusive(self, name: Key, wait: Duration = 0) -> Exclusive:
-        """Hold a lock around each call of a function. If it stays busy, the call returns None."""
-        return Exclusive(self._runtime, name, wait)
+    _store: Store
 
+    def __init__(self, runtime: Runtime, name: str, *, blocking: bool) -> None:
+        super().__init__(runtime, blocking=blocking)
+        self._name = name
+        self._lease = Lease(name, ObjectId(), 0.0, self._on_lost)
+        self._timeout = runtime.settings.operation_timeout.total_seconds()
+        self._pid = os.getpid()
+        self._task = None if blocking else asyncio.current_task()
+        self._earlier_cancels = self._task.cancelling() if self._task else 0
+        self._inside = self._lost = self._interrupted = False
 
-def blocking_lock(self: Blocking[Any], name: Key, wait: Duration = 0) -> BlockingLock:
-    """A cluster-wide lock. Raises `LockBusy` after `wait`, and `LockLost` from its block."""
-    return BlockingLock(Locking.lock(self._inner, name, wait))
+    @property
+    def lost(self) -> bool:
+        # After a freeze, this code may run before the heartbeat notices that the lease expired.
+        if self._inside and self._renewer.in_doubt(self._lease):
+            self._lost = True
+        return self._lost
 
+    async def begin(self, wait: float) -> None:
+        started = time.monotonic()
+        self._store = await self._helper_store(mutex.HELPER)
+        self._renewer = await self._heartbeat(mutex.HELPER)
+        try:
+            won = await self._try_until(started + wait)
+        except BaseException:
+            await self._free(_CLEANUP_TIMEOUT)  # The write may have gone through.
+            raise
+        if not won:
+            waited = f" after {wait:g} s" if wait else ""
+            raise LockBusy(f"The lock {self._name!r} is held by another{waited}.")
+        self._inside = True
+        self._renewer.hold(self._lease)
 
-def blocking_exclusive(self: Blocking[Any], name: Key, wait: Duration = 0) -> Exclusive:
-    """Hold a lock around each call of a function. If it stays busy, the call returns None."""
-    return Locking.exclusive(self._inner, name, wait)
+    async def end(self, error: BaseException | None) -> None:
+        if self._pid != os.getpid():  # A forked child must not free its parent's lock.
+            return
+        lost, self._inside = self.lost, False
+        self._renewer.drop(self._lease)
+        only_our_cancel = (
+            self._interrupted and self._task and self._task.uncancel() <= self._earlier_cancels
+        )
+        was_taken = await self._free(_CLEANUP_TIMEOUT if lost else self._timeout)
+        self._lost = lost or was_taken
+        if self._lost and (
+            error is None or (only_our_cancel and isinstance(error, asyncio.CancelledError))
+        ):
+            raise LockLost(
+                f"The lock {self._name!r} was lost before its block ended: it could not be "
+                "renewed in time, or was deleted. Another holder may have run."
+            ) from error
+
+    async def _try_until(self, deadline: float) -> bool:
+        lease, lifetime = self._lease, self._runtime.settings.lock_lifetime
+        holder = process_name()
+        pause, answered = _FIRST_PAUSE, time.monotonic()
+        while True:
+            lease.renewed = time.monotonic()
+            try:
+                write = mutex.take(self._store, self._name, lease.token, holder, lifetime)
+                won = await shielded(write, blocking=self._blocking)
+                if won and self._renewer.in_doubt(lease):
+                    raise Unavailable("MongoDB took most of lock_lifetime to grant a lock.")
+            except Unavailable:
+                if time.monotonic() >= max(deadline, answered + self._timeout):
+                    raise
+            else:
+                answered = time.monotonic()
+                if won or answered >= deadline:
+                    return won
+            await self._store.driver.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, _LONGEST_PAUSE)
+
+    async def _free(self, seconds: float) -> bool:
+        """Free the lock, or leave it to expire. Return True if we turn out not to hold it."""
+        deadline, first = time.monotonic() + seconds, True
+        while True:
+            try:
+                with self._store.driver.within(max(deadline - time.monotonic(), _LONGEST_PAUSE)):
+                    write = mutex.free(self._store, self._name, self._lease.token)
+                    freed = await shielded(write, blocking=self._blocking)
+            except SchedulerError as error:
+                if not isinstance(error, Unavailable) or time.monotonic() >= deadline:
+                    log.warning("The lock %r is left to expire. %s", self._name, error)
+                    return False
+            else:
+                # If an earlier reply was lost, that try may have freed the lock, so only the first
+                # try proves anything.
+                return first and not freed
+            first = False
+            await self._store.driver.sleep(_LONGEST_PAUSE / 5)
+
+    def _on_lost(self, _: object) -> None:
+        if self._inside:
+            self._lost = True
+            if self._task:
+                with suppress(RuntimeError):  # The loop has closed.
+                    self._task.get_loop().call_soon_threadsafe(self._interrupt)
+
+    def _interrupt(self) -> None:
+        if self._task and self._inside and not self._interrupted:
+            self._interrupted = self._task.cancel()

@@ -1,4 +1,4 @@
-"""Calls that look at jobs."""
+"""Calls that read jobs."""
 
 from collections.abc import AsyncIterator
 from typing import Unpack
@@ -17,11 +17,21 @@ MAX_PAGE = 1000
 _PAGE = 200
 
 
-class Querying(Calls):
+class QueryCalls(Calls):
     async def get(
         self, id: JobId | None = None, *, name: str | None = None, key: Key | None = None
     ) -> Job | None:
-        """One job: by id, or the newest of a name and key. A name alone finds its schedule."""
+        """Return one job, or None if there is none.
+
+        Args:
+            id: The job's id, or the job.
+            name: With `key`, finds the newest job of that name and key. Alone, it finds only the
+                name's schedule.
+            key: The job's `key`, or its `unique` or debounce key.
+
+        Raises:
+            InvalidArguments: Neither `id` nor `name` was given, or the id is malformed.
+        """
         if id is not None:
             selector = read_selector({"id": id, "name": name, "key": key})
         elif name is not None:
@@ -39,7 +49,18 @@ class Querying(Calls):
         newest_first: bool = False,
         **selection: Unpack[Selection],
     ) -> AsyncIterator[Job]:
-        """The selected jobs in the order they were added, read a page at a time."""
+        """Iterate over the selected jobs in the order they were added, reading a page at a time.
+
+        Args:
+            limit: The most jobs to give. The default is all of them.
+            after_id: Start after this job.
+            newest_first: Reverse the order.
+            **selection: Any of `id`, `name`, `key`, `state`, `data`, `failing`, `recurring` and
+                `where`. See `Selection`. With none, all jobs are selected.
+
+        Raises:
+            InvalidArguments: A selector is unknown or wrong.
+        """
         selector = read_selector(selection)
         after = None if after_id is None else check_id(after_id)
         left = None if limit is None else check_count(limit, "limit")
@@ -60,9 +81,20 @@ class Querying(Calls):
         brief: bool = False,
         **selection: Unpack[Selection],
     ) -> Page:
-        """One page of `jobs`, at a bounded cost: a search may give few jobs and a `next_id`.
+        """Return one page of the selected jobs, reading at most 20,000 documents.
 
-        With `brief`, snapshots lack meta, result, runs, logs, parents and data of over 2 kB.
+        A search may therefore give a short or empty page that is not the last. Continue until
+        `next_id` is None.
+
+        Args:
+            limit: The most jobs to give, up to 1,000.
+            after_id: The `next_id` of the previous page.
+            newest_first: Reverse the order.
+            brief: Leave out `meta`, `result`, `runs`, `logs`, `parents` and `data` of over 2 kB.
+            **selection: The selectors, as for `jobs`.
+
+        Raises:
+            InvalidArguments: A selector is unknown or wrong, or `limit` is out of range.
         """
         if check_count(limit, "limit") > MAX_PAGE:
             raise InvalidArguments(f"A page has at most {MAX_PAGE:,} jobs, not {limit:,}.")
@@ -73,7 +105,11 @@ class Querying(Calls):
         return Page([read_job(row) for row in rows], str(last) if last else None)
 
     async def parents(self, id: JobId) -> AsyncIterator[Job]:
-        """The jobs in a job's `after`, in that order. Pass `current_job()` for their results."""
+        """Iterate over the jobs in a job's `after`, in that order.
+
+        In a handler, pass `current_job()` to read the parents' results. Parents that were removed
+        are left out.
+        """
         job_id, store = check_id(id), await self._read_store()
         child = (await query.by_ids(store, [job_id], {"parents": 1})).get(job_id, {})
         for ids in query.chunks(parents_of(child), _PAGE):
@@ -83,13 +119,14 @@ class Querying(Calls):
                     yield read_job(found[one])
 
     async def count(self, **selection: Unpack[Selection]) -> int:
-        """How many jobs are selected."""
+        """Count the selected jobs. The selectors and the errors are as for `jobs`."""
         selector = read_selector(selection)
         return await query.count(await self._read_store(), selector)
 
     async def stats(self, *, ended: bool = True) -> dict[str, Stats]:
-        """For each name, its counts by state and the age of its oldest due job.
+        """Return, for each job name, its counts by state and the age of its oldest due job.
 
-        Without `ended`, jobs that have ended count as 0 and cost nothing.
+        Args:
+            ended: With False, only unfinished jobs are counted, which is quicker.
         """
         return await stats.by_name(await self._timed_store(), ended=ended)

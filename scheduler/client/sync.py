@@ -7,41 +7,82 @@ from scheduler.tasks.task_list import blocking_tasks
 
 
 class BlockingClient(Blocking[Client]):
+    """`app.sync`: the calls of `Scheduler` for code that has no event loop.
+
+    Each call has the same arguments, result and errors as its async form, and blocks until it is
+    done. Where that form gives an async iterator or an async context manager, this one gives a
+    plain one.
+    """
+
     now = blocking(Client.now)
+    """The blocking form of `Scheduler.now`."""
     schedule = blocking(Client.schedule)
+    """The blocking form of `Scheduler.schedule`."""
     every = blocking(Client.every)
+    """The blocking form of `Scheduler.every`."""
     every_many = blocking(Client.every_many)
+    """The blocking form of `Scheduler.every_many`."""
     push = blocking(Client.push)
+    """The blocking form of `Scheduler.push`."""
 
     get = blocking(Client.get)
+    """The blocking form of `Scheduler.get`."""
     jobs = iterating(Client.jobs)
+    """The blocking form of `Scheduler.jobs`."""
     page = blocking(Client.page)
+    """The blocking form of `Scheduler.page`."""
     parents = iterating(Client.parents)
+    """The blocking form of `Scheduler.parents`."""
     count = blocking(Client.count)
+    """The blocking form of `Scheduler.count`."""
     stats = blocking(Client.stats)
+    """The blocking form of `Scheduler.stats`."""
     result = blocking(Client.result)
+    """The blocking form of `Scheduler.result`."""
     watch = iterating(Client.watch)
+    """The blocking form of `Scheduler.watch`."""
     workers = blocking(Client.workers)
+    """The blocking form of `Scheduler.workers`."""
     history = blocking(Client.history)
+    """The blocking form of `Scheduler.history`."""
     explain = blocking(Client.explain)
+    """The blocking form of `Scheduler.explain`."""
     later_runs = blocking(Client.later_runs)
+    """The blocking form of `Scheduler.later_runs`."""
     check = blocking(Client.check)
+    """The blocking form of `Scheduler.check`."""
     shard = blocking(Client.shard)
+    """The blocking form of `Scheduler.shard`."""
 
     cancel = blocking(Client.cancel)
+    """The blocking form of `Scheduler.cancel`."""
     retry = blocking(Client.retry)
+    """The blocking form of `Scheduler.retry`."""
     disable = blocking(Client.disable)
+    """The blocking form of `Scheduler.disable`."""
     enable = blocking(Client.enable)
+    """The blocking form of `Scheduler.enable`."""
     reschedule = blocking(Client.reschedule)
+    """The blocking form of `Scheduler.reschedule`."""
     trigger = blocking(Client.trigger)
+    """The blocking form of `Scheduler.trigger`."""
     remove = blocking(Client.remove)
+    """The blocking form of `Scheduler.remove`."""
     pause = blocking(Client.pause)
+    """The blocking form of `Scheduler.pause`."""
     resume = blocking(Client.resume)
+    """The blocking form of `Scheduler.resume`."""
     paused = blocking(Client.paused)
+    """The blocking form of `Scheduler.paused`."""
 
     tasks = blocking_tasks
+    """The blocking form of `Scheduler.tasks`."""
     lock = blocking_lock
+    """The blocking form of `Scheduler.lock`."""
     exclusive = blocking_exclusive
+    """The blocking form of `Scheduler.exclusive`."""
     throttle = blocking(Client.throttle)
+    """The blocking form of `Scheduler.throttle`."""
 
     close = blocking(Client.close)
+    """The blocking form of `Scheduler.close`."""

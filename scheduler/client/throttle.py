@@ -1,4 +1,4 @@
-"""Rates as one process sees them: its callers stand in line, and the first asks for all."""
+"""`app.throttle`, and the rate limiter that it shares with a definition's `rate_limit`."""
 
 import asyncio
 import threading
@@ -17,15 +17,119 @@ from scheduler.store import limits
 from scheduler.store.mongo.ownership import ensure_expiry
 from scheduler.store.store import Store
 
-# A sleep ends this often, so that it follows a clock that was moved.
+# Wake up this often, to notice when a test has moved the clock.
 _LONGEST_SLEEP = 0.5
 
 
-class _Line:
+class ThrottleCalls(Calls):
+    async def throttle(self, name: str, rate: Rate) -> None:
+        """Wait until a rate allows one more call. All processes that use the name share the rate.
+
+        Callers in one process take turns in order. A job that waits here keeps its slot.
+
+        Args:
+            name: What is limited, such as "crm:acme". One name may have a rate for each period.
+            rate: Such as `Rate(10, "1 second")`.
+
+        Raises:
+            InvalidArguments: The name is wrong, or the rate has `per=`.
+        """
+        name = check_key(name, "A throttle's name")
+        if check_rate(rate).per:
+            raise InvalidArguments('throttle takes no per=. Put the value in the name: "crm:acme".')
+        store = await self._helper_store(limits.HELPER)
+        rate_limiter = store.shared("rate limiter", lambda: RateLimiter(store))
+        await rate_limiter.enter(bucket_id("throttle", name, rate), rate, wait=True)
+
+
+def bucket_id(kind: str, name: str, rate: Rate) -> str:
+    """The id of a token bucket. A name has one for each period, such as a second and a day."""
+    return f"{kind} {rate.period.total_seconds()} {name}"
+
+
+class RateLimiter:
+    """Makes the callers in this process wait for their turn under a rate.
+
+    Each rate's token bucket is one document in MongoDB. To save writes, the callers of a bucket
+    form a queue, and the first one takes permits for the whole queue in one write. A permit allows
+    one start in a short window of time. Each caller in turn sleeps until its permit opens, and then
+    returns. If it wakes after the permit has closed, the next write refunds that permit and takes a
+    new one.
+
+    For example, five callers arrive together at an unused `Rate(3, "1 second")`. The first asks for
+    five permits, gets three, and learns that the next opens in about a second. Three callers return
+    at once. The fourth sleeps until shortly before that time, and then takes permits for itself and
+    the fifth.
+
+    The limiter measures how long its writes take and how late its sleeps end. On a slow machine or
+    link it takes permits earlier, and their windows are longer.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._queues: weakref.WeakValueDictionary[str, _Queue] = weakref.WeakValueDictionary()
+        self._queues_lock = threading.Lock()
+        self._indexed = False
+        self.pace = Pace(write=0.025, wake=0.001)
+
+    def unserved(self, bucket: str) -> int:
+        """How many callers in the bucket's queue have no permit yet."""
+        queue = self._queues.get(bucket)
+        return max(len(queue.callers) - len(queue.permits), 0) if queue else 0
+
+    async def enter(self, bucket: str, rate: Rate, *, wait: bool) -> bool:
+        """Return True at a moment when one start is allowed.
+
+        Without `wait`, return False instead if no permit opens soon.
+        """
+        if not self._indexed:
+            await ensure_expiry(self._store, limits.HELPER)
+            self._indexed = True
+        with self._queues_lock:
+            queue = self._queues.setdefault(bucket, _Queue())
+        clock = self._store.clock
+        async with queue.turn(self._store.driver.blocking):
+            while True:
+                if queue.permits:
+                    in_time = await self._wait_for(queue.permits[0])
+                    permit = queue.permits.popleft()
+                    if in_time:
+                        return True
+                    queue.expired.append(permit)
+                    queue.next_opens = 0.0
+                elif (time_left := queue.next_opens - self.pace.horizon - clock.timestamp()) <= 0:
+                    await self._take_permits(queue, bucket, rate)
+                elif wait:
+                    await self._store.driver.sleep(min(time_left, _LONGEST_SLEEP))
+                else:
+                    return False
+
+    async def _take_permits(self, queue: "_Queue", bucket: str, rate: Rate) -> None:
+        sent, expired, queue.expired = time.monotonic(), queue.expired, []
+        permits, queue.next_opens = await limits.take(
+            self._store, bucket, rate, len(queue.callers), self.pace, expired
+        )
+        queue.permits += permits
+        if permits:
+            self.pace = self.pace._replace(write=_update_estimate(self.pace.write, sent))
+
+    async def _wait_for(self, permit: Permit) -> bool:
+        """Sleep until the permit opens. Return False if it has already closed by then."""
+        clock = self._store.clock
+        while (early := permit.opens - clock.timestamp()) > 0:
+            expected = time.monotonic() + early
+            await self._store.driver.sleep(early)
+            self.pace = self.pace._replace(wake=_update_estimate(self.pace.wake, expected))
+        return clock.timestamp() <= permit.closes
+
+
+class _Queue:
+    """The callers in this process that wait for one token bucket, and their permits."""
+
     def __init__(self) -> None:
         self.callers: set[object] = set()
         self.permits: deque[Permit] = deque()
-        self.missed: list[Permit] = []
+        self.expired: list[Permit] = []
         self.next_opens = 0.0
         self._tasks = asyncio.Lock()
         self._threads = threading.Lock()
@@ -44,77 +148,10 @@ class _Line:
             self.callers.discard(caller)
 
 
-class RateLimiter:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._lines: weakref.WeakValueDictionary[str, _Line] = weakref.WeakValueDictionary()
-        self._joining = threading.Lock()
-        self._indexed = False
-        self.pace = Pace(write=0.025, wake=0.001)
+def _update_estimate(before: float, since: float) -> float:
+    """Update the estimate of a delay with a measurement that began at `since`.
 
-    def unserved(self, quota: str) -> int:
-        """The callers in line that have no permit yet."""
-        line = self._lines.get(quota)
-        return max(len(line.callers) - len(line.permits), 0) if line else 0
-
-    async def enter(self, quota: str, rate: Rate, *, wait: bool) -> bool:
-        """Return True at a moment when one start is allowed, or False if none is near."""
-        if not self._indexed:
-            await ensure_expiry(self._store, limits.HELPER)
-            self._indexed = True
-        with self._joining:
-            line = self._lines.setdefault(quota, _Line())
-        clock = self._store.clock
-        async with line.turn(self._store.driver.blocking):
-            while True:
-                if line.permits:
-                    in_time = await self._use(line.permits[0])
-                    permit = line.permits.popleft()
-                    if in_time:
-                        return True
-                    line.missed.append(permit)
-                    line.next_opens = 0.0
-                elif (far := line.next_opens - self.pace.horizon - clock.timestamp()) <= 0:
-                    await self._ask(line, quota, rate)
-                elif wait:
-                    await self._store.driver.sleep(min(far, _LONGEST_SLEEP))
-                else:
-                    return False
-
-    async def _ask(self, line: _Line, quota: str, rate: Rate) -> None:
-        sent, missed, line.missed = time.monotonic(), line.missed, []
-        permits, line.next_opens = await limits.take(
-            self._store, quota, rate, len(line.callers), self.pace, missed
-        )
-        line.permits += permits
-        if permits:
-            self.pace = self.pace._replace(write=_recent_worst(self.pace.write, sent))
-
-    async def _use(self, permit: Permit) -> bool:
-        clock = self._store.clock
-        while (early := permit.opens - clock.timestamp()) > 0:
-            expected = time.monotonic() + early
-            await self._store.driver.sleep(early)
-            self.pace = self.pace._replace(wake=_recent_worst(self.pace.wake, expected))
-        return clock.timestamp() <= permit.closes
-
-
-def _recent_worst(before: float, since: float) -> float:
-    """It rises fast and sinks slowly, and one stall counts for little."""
+    The estimate rises quickly and falls slowly. It can at most double, so one stall has little
+    effect.
+    """
     return max(min(time.monotonic() - since, before * 2), before * 0.9, 0.0005)
-
-
-def bucket_id(kind: str, name: str, rate: Rate) -> str:
-    """A name may have a rate for each period, such as one a second and one a day."""
-    return f"{kind} {rate.period.total_seconds()} {name}"
-
-
-class Throttling(Calls):
-    async def throttle(self, name: str, rate: Rate) -> None:
-        """Wait for a turn in a quota that all callers of this name share, in any process."""
-        name = check_key(name, "A quota's name")
-        if check_rate(rate).per:
-            raise InvalidArguments('throttle takes no per=. Put the value in the name: "crm:acme".')
-        store = await self._helper_store(limits.HELPER)
-        rate_limiter = store.shared("quotas", lambda: RateLimiter(store))
-        await rate_limiter.enter(bucket_id("throttle", name, rate), rate, wait=True)

@@ -21,80 +21,22 @@ from scheduler.store.store import Store
 from scheduler.when import Duration, parse_duration
 
 _INTERVAL = 0.1
-# These change only when a lighter field does.
-_HEAVY = dict.fromkeys(
+# A large field changes only together with a small one, so the small ones reveal every change.
+_WITHOUT_LARGE_FIELDS = dict.fromkeys(
     ("data", "shapes", "meta", "result", "checkpoint", "runs", "parents", "lockExpiresAt"), 0
 )
 
 
-@dataclass(slots=True)
-class _Watched:
-    watchers: int = 0
-    read_at: float = 0.0
-    """When the latest reading of it began."""
-    outline: Document | None = None
-    job: Job | None = None
-    error: SchedulerError | None = None
-
-
-class JobWatcher:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._watched: dict[ObjectId, _Watched] = {}
-        self._changing = threading.Lock()
-        self._reading = threading.Lock()
-        self._read_at = 0.0
-
-    async def readings(self, job_id: ObjectId) -> AsyncGenerator[Job | None]:
-        """The job as each reading finds it, from now on."""
-        with self._changing:
-            watched = self._watched.setdefault(job_id, _Watched())
-            watched.watchers += 1
-        try:
-            seen, patience = time.monotonic(), 0.0
-            while True:
-                while watched.read_at <= seen:
-                    await self._read_or_wait(patience)
-                seen, patience = watched.read_at, _INTERVAL
-                if watched.error:
-                    raise type(watched.error)(*watched.error.args)
-                yield watched.job
-        finally:
-            with self._changing:
-                watched.watchers -= 1
-                if not watched.watchers:
-                    del self._watched[job_id]
-
-    async def _read_or_wait(self, patience: float) -> None:
-        least = min(_INTERVAL, 0.002 + len(self._watched) / 20_000)
-        wait = self._read_at + max(patience, least) - time.monotonic()
-        if wait > 0 or not self._reading.acquire(blocking=False):
-            await self._store.driver.sleep(max(wait, least))
-            return
-        try:
-            await self._read()
-        finally:
-            self._reading.release()
-
-    async def _read(self) -> None:
-        self._read_at = began = time.monotonic()
-        watched, error = self._watched.copy(), None
-        try:
-            outlines = await query.by_ids(self._store, list(watched), _HEAVY)
-            changed = [key for key, one in watched.items() if outlines.get(key) != one.outline]
-            documents = await query.by_ids(self._store, changed) if changed else {}
-            for key in changed:
-                watched[key].outline = outlines.get(key)
-                watched[key].job = read_job(documents[key]) if key in documents else None
-        except SchedulerError as raised:
-            error = raised
-        for one in watched.values():
-            one.error, one.read_at = error, began
-
-
-class Watching(Calls):
+class WatchCalls(Calls):
     async def watch(self, id: JobId) -> AsyncIterator[Job]:
-        """The job now, and again after each change, until it ends or is removed."""
+        """Yield the job now and after each change, until it ends or is removed.
+
+        It looks ten times a second, so it may skip a state that passes quickly, but never the last
+        state.
+
+        Raises:
+            InvalidArguments: The job does not exist.
+        """
         last = None
         async with aclosing(self._readings(id)) as readings:
             async for job in readings:
@@ -103,7 +45,18 @@ class Watching(Calls):
                 last = job
 
     async def result(self, id: JobId, timeout: Duration | None = None) -> Any:
-        """Wait for the job to end. Raises `JobFailed`, `JobCancelled` or `TimeoutError`."""
+        """Wait for a job to end, and return what its handler returned.
+
+        Args:
+            id: The job's id, or the job.
+            timeout: The longest time to wait. The default is no limit.
+
+        Raises:
+            JobFailed: The job failed, or its result could not be stored.
+            JobCancelled: The job was cancelled or removed.
+            TimeoutError: The job has not ended after `timeout`. The job itself is not affected.
+            InvalidArguments: The job does not exist.
+        """
         seconds = math.inf if timeout is None else parse_duration(timeout).total_seconds()
         deadline = time.monotonic() + seconds
         async with aclosing(self._readings(id)) as readings:
@@ -116,14 +69,14 @@ class Watching(Calls):
             return self._runtime.registry.keyring.decrypt_all(job.result, [])
         if job.state is State.FAILED:
             raise JobFailed(f'The job "{job.name}" failed: {job.error}')
-        fate = "cancelled" if job.state.ended else "removed"
-        raise JobCancelled(f'The job "{job.name}" was {fate}.')
+        how = "cancelled" if job.state.ended else "removed"
+        raise JobCancelled(f'The job "{job.name}" was {how}.')
 
     async def _readings(self, id: JobId) -> AsyncGenerator[Job]:
         job_id, store = check_id(id), await self._read_store()
         found = False
         async with aclosing(
-            store.shared("lookout", lambda: JobWatcher(store)).readings(job_id)
+            store.shared("job watcher", lambda: JobWatcher(store)).readings(job_id)
         ) as seen:
             async for job in seen:
                 if job is None:
@@ -134,3 +87,76 @@ class Watching(Calls):
                     break
         if not found:
             raise InvalidArguments(f"There is no job {job_id}. It may have been removed.")
+
+
+@dataclass(slots=True)
+class _Watched:
+    """The latest reading of one job, shared by everyone who watches that job."""
+
+    watchers: int = 0
+    read_at: float = 0.0
+    """When the latest reading began, on the monotonic clock."""
+    summary: Document | None = None
+    job: Job | None = None
+    error: SchedulerError | None = None
+
+
+class JobWatcher:
+    """Reads all watched jobs together, once for all watchers of a connection.
+
+    There is no background task: a watcher that finds the latest reading too old makes the next one.
+    So it works the same on threads and on an event loop, and on a standalone server.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._watched: dict[ObjectId, _Watched] = {}
+        self._changing = threading.Lock()
+        self._reading = threading.Lock()
+        self._read_at = 0.0
+
+    async def readings(self, job_id: ObjectId) -> AsyncGenerator[Job | None]:
+        """Yield the job after each reading from now on, or None if it does not exist."""
+        with self._changing:
+            watched = self._watched.setdefault(job_id, _Watched())
+            watched.watchers += 1
+        try:
+            seen, interval = time.monotonic(), 0.0
+            while True:
+                while watched.read_at <= seen:
+                    await self._read_or_wait(interval)
+                seen, interval = watched.read_at, _INTERVAL
+                if watched.error:
+                    raise type(watched.error)(*watched.error.args)
+                yield watched.job
+        finally:
+            with self._changing:
+                watched.watchers -= 1
+                if not watched.watchers:
+                    del self._watched[job_id]
+
+    async def _read_or_wait(self, interval: float) -> None:
+        shortest = min(_INTERVAL, 0.002 + len(self._watched) / 20_000)
+        wait = self._read_at + max(interval, shortest) - time.monotonic()
+        if wait > 0 or not self._reading.acquire(blocking=False):
+            await self._store.driver.sleep(max(wait, shortest))
+            return
+        try:
+            await self._read()
+        finally:
+            self._reading.release()
+
+    async def _read(self) -> None:
+        self._read_at = began = time.monotonic()
+        watched, error = self._watched.copy(), None
+        try:
+            summaries = await query.by_ids(self._store, list(watched), _WITHOUT_LARGE_FIELDS)
+            changed = [key for key, one in watched.items() if summaries.get(key) != one.summary]
+            documents = await query.by_ids(self._store, changed) if changed else {}
+            for key in changed:
+                watched[key].summary = summaries.get(key)
+                watched[key].job = read_job(documents[key]) if key in documents else None
+        except SchedulerError as raised:
+            error = raised
+        for one in watched.values():
+            one.error, one.read_at = error, began

@@ -16,7 +16,10 @@ MAX_BYTES = 8_000_000
 async def batches(
     items: Items[Any], prepare: Callable[[Any], T], stored: Callable[[T], object]
 ) -> AsyncIterator[list[T]]:
-    """Prepare each item and group them. A list is checked whole before its first batch."""
+    """Prepare each item, and group the results. `stored` gives the part whose size counts.
+
+    All items of a list are prepared before the first batch, so a bad item stores nothing.
+    """
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable | AsyncIterable):
         raise InvalidArguments(f"Pass an iterable of items, not a {type(items).__name__}.")
     batch: list[T] = []

@@ -33,7 +33,7 @@ def check_name(name: object) -> str:
 
 
 def check_key(key: object, label: str = "key") -> str:
-    """Keys are stored as text, so a user's id is the same key in any of its usual types."""
+    """Return the key as text, so that an id is the same key as an int, a UUID or a string."""
     if isinstance(key, Key) and not isinstance(key, bool):
         text = str.__str__(key) if isinstance(key, str) else str(key)
         if 0 < len(text) <= MAX_KEY and text == text.encode(errors="replace").decode():

@@ -9,7 +9,7 @@ _STALE_AFTER = 60.0
 
 
 class Clock:
-    """Follows the database's time on the monotonic clock, so a wrong host clock changes nothing."""
+    """Follows the database's time with the monotonic clock, so a wrong host clock is harmless."""
 
     def __init__(self, wall: Callable[[], float] = time.time) -> None:
         self._wall = wall
@@ -18,7 +18,7 @@ class Clock:
         self._aligned_at: float | None = None
 
     def seconds(self) -> float:
-        """The database's time as a Unix timestamp, whatever `advance` has added."""
+        """The database's time as a Unix timestamp, without what `advance` has added."""
         return time.monotonic() + self._offset
 
     def timestamp(self) -> float:
@@ -35,18 +35,22 @@ class Clock:
 
     @property
     def stale(self) -> bool:
+        """Whether it is time to compare this clock with the database's again."""
         # Wall time, because the monotonic clock stands still while a machine is suspended.
         return self._aligned_at is None or abs(self._wall() - self._aligned_at) > _STALE_AFTER
 
     def align(self, reading: datetime, sent: float, received: float) -> None:
-        """Move as little as it takes to agree with a reading made between two monotonic times."""
+        """Adjust the clock as little as possible to agree with a `reading` of the database's time.
+
+        `sent` and `received` are the monotonic times of the request and its reply.
+        """
         seconds = reading.timestamp()
         self._offset = min(max(self._offset, seconds - received), seconds + 0.001 - sent)
         self._aligned_at = self._wall()
 
 
 def later(moment: datetime, delay: timedelta) -> datetime:
-    """Add a delay, in whole milliseconds, stopping at the calendar's end."""
+    """Add a delay, and round down to milliseconds. The result stops at the year 9999."""
     try:
         moment += delay
     except OverflowError:

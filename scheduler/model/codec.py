@@ -1,4 +1,4 @@
-"""Turns users' values into their stored form, or says which value has none."""
+"""Turns users' values into their stored form, or says which value cannot be stored."""
 
 import base64
 import dataclasses
@@ -23,7 +23,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from scheduler.errors import InvalidArguments
 from scheduler.model.encryption import PREFIX, Encrypted, Keyring, Secret, new_nonce
 
-# With a job's runs these add up to less than MongoDB's 16 MB a document.
+# Together with a job's runs, these stay below MongoDB's limit of 16 MB for a document.
 MAX_DATA = 8_000_000
 MAX_RESULT = 4_000_000
 MAX_CHECKPOINT = 1_000_000
@@ -70,7 +70,7 @@ BSON: CodecOptions[dict[str, Any]] = CodecOptions(
 
 
 class BadValue(Exception):
-    """What is wrong with a value inside another. Each level adds its step to the path."""
+    """A nested value cannot be stored or restored. Each outer level adds its key to the path."""
 
     def __init__(self, reason: str) -> None:
         self.reason = reason
@@ -87,7 +87,7 @@ class BadValue(Exception):
 
 
 class Encoder:
-    """Encodes the values of one job, and notes what it has met. Secrets need a `keyring`."""
+    """Encodes the values of one job, and records what kinds it saw. Secrets need a `keyring`."""
 
     __slots__ = ("_keyring", "_nonce", "all_plain", "has_secrets")
 
@@ -128,7 +128,7 @@ class Encoder:
         if isinstance(value, datetime):
             # Beanie and ODMantic models hold naive datetimes. As text they stay as they are.
             as_text = in_model and value.utcoffset() is None
-            return value.isoformat() if as_text else _instant(value)
+            return value.isoformat() if as_text else _in_utc(value)
         self.all_plain &= kind in PLAIN
         return self._other(value, depth, in_model)
 
@@ -199,7 +199,7 @@ def encode(value: object, label: str, limit: int, keyring: Keyring | None = None
 
 
 def as_bytes(stored: object) -> bytes:
-    """Tells stored values apart exactly, where `==` takes 1 for True and no NaN for itself."""
+    """Bytes for an exact comparison. With `==`, 1 equals True and NaN does not equal NaN."""
     return bson.encode({"": stored}, codec_options=BSON)
 
 
@@ -245,7 +245,7 @@ def _text(value: str) -> str:
     return value
 
 
-def _instant(value: datetime) -> datetime:
+def _in_utc(value: datetime) -> datetime:
     if value.utcoffset() is None:
         raise BadValue("the datetime has no time zone; add one, as in .replace(tzinfo=UTC)")
     try:
@@ -284,7 +284,7 @@ def _init_fields(value: Any) -> dict[str, Any]:
 
 
 def _simplify(value: Any) -> Any:
-    """One step towards a plain value."""
+    """Convert a value one step towards a plain value. The encoder then looks at it again."""
     if isinstance(value, Enum):
         return value.value
     if is_dataclass(value):

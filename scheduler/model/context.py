@@ -1,4 +1,4 @@
-"""What a handler can learn about its own run."""
+"""`current_job()`: what a handler can read and report about its own run."""
 
 import logging
 import threading
@@ -14,13 +14,109 @@ from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import clip
 from scheduler.model.redact import redact
 
+_log = logging.getLogger("scheduler.job")
+
 MAX_LINES = 100
 MAX_LINE = 500
 
-_FIRST_LINE = threading.RLock()
+_LINES_LOCK = threading.RLock()
+
+
+class JobContext:
+    """The running job, as `current_job()` gives it to a handler.
+
+    No method waits for the database, so none needs `await`. The worker stores the latest progress,
+    log lines and checkpoint every 0.4 seconds, and at the end of the run.
+    """
+
+    def __init__(self, job: LockedJob) -> None:
+        self.locked = job
+        self.notes = Notes()
+        self.id: str = str(job.id)
+        """The job's id."""
+        self.name: str = job.name
+        """The job's name."""
+        self.attempt: int = job.attempt
+        """The number of this attempt, from 1. Each tick of a schedule starts at 1 again."""
+        self.data: dict[str, Any] = job.data
+        """The handler's arguments, in their stored form. Middleware may change them."""
+        self.meta: dict[str, Any] = job.meta
+        """The context that was passed as `meta`, such as a tenant."""
+        self.scheduled_at: datetime = job.scheduled_at
+        """The time that the run stands for: the tick, for a schedule. Retries keep it."""
+        self.cancelled: bool = False
+        """True once the run should stop: for a cancel, a timeout, a shutdown or a lost lock.
+
+        A handler on a thread cannot be interrupted, so it has to look at this.
+        """
+        # The secrets in the arguments. Holding them here keeps them masked in logs and errors.
+        self.secrets: list[Secret] = []
+
+    @property
+    def idempotency_key(self) -> str:
+        """A key for other services: the same across retries, and new for each tick."""
+        return f"{self.id}-{self.scheduled_at:%Y%m%dT%H%M%S%f}"
+
+    @property
+    def last_checkpoint(self) -> Any:
+        """The latest checkpoint of this attempt or an earlier one, or None."""
+        latest = self.notes.snapshot().get("checkpoint", self.locked.checkpoint)
+        return as_read({"": latest})[""]
+
+    def checkpoint(self, value: object) -> None:
+        """Save how far the work has come. A later attempt reads it as `last_checkpoint`.
+
+        It survives retries and restarts, until the run succeeds.
+
+        Raises:
+            InvalidArguments: The value cannot be stored, or is larger than 1 MB.
+        """
+        self.notes.set(checkpoint=encode(value, "checkpoint", MAX_CHECKPOINT))
+
+    def progress(self, percent: float, message: str | None = None) -> None:
+        """Report progress, which `Job.progress` and the dashboard show.
+
+        Args:
+            percent: From 0 to 100.
+            message: What the handler is doing, in up to 500 characters.
+
+        Raises:
+            InvalidArguments: `percent` is out of range.
+        """
+        if not isinstance(percent, int | float) or not -1e-6 <= percent <= 100 + 1e-6:
+            raise InvalidArguments(f"Progress is a number from 0 to 100, not {percent!r:.80}.")
+        self.notes.set(
+            progress=min(max(percent, 0), 100),
+            progressMessage=None if message is None else clip(str(message), MAX_LINE),
+        )
+
+    def log(self, message: object) -> None:
+        """Log a line, and store it with the run: the last 100 lines, 500 characters each."""
+        self.notes.add_line(clip(str(message), MAX_LINE))
+        _log.info("%s", redact(str(message)))
+
+
+active: ContextVar[JobContext | None] = ContextVar("scheduler_job", default=None)
+
+
+def current_job() -> JobContext:
+    """Return the running job, from inside its handler or any code that the handler calls.
+
+    Raises:
+        SchedulerError: No job is running here. In a test, use `scheduler.testing.fake_job`.
+    """
+    if (job := active.get()) is None:
+        raise SchedulerError("current_job() was called outside a running job.")
+    return job
 
 
 class Notes:
+    """What a handler has reported so far: its progress, checkpoint and log lines.
+
+    Writing here is cheap. The heartbeat looks at `version`, and stores the notes when it has
+    changed.
+    """
+
     __slots__ = ("_fields", "_lines", "version")
 
     def __init__(self) -> None:
@@ -33,13 +129,13 @@ class Notes:
         self.version += 1
 
     def add_line(self, line: str) -> None:
-        with _FIRST_LINE:
+        with _LINES_LOCK:
             self._lines = self._lines or deque(maxlen=MAX_LINES)
             self._lines.append(line)
         self.version += 1
 
     def snapshot(self) -> dict[str, Any]:
-        """By their names in the job's document. Safe while a handler's thread writes."""
+        """The notes by their stored field names. It is safe while a handler's thread writes."""
         fields = self._fields.copy()
         return fields | {"logs": list(self._lines)} if self._lines else fields
 
@@ -47,62 +143,3 @@ class Notes:
         """Take over the notes that a child process made."""
         self._lines = deque(snapshot.get("logs", ()), MAX_LINES)
         self.set(**{key: value for key, value in snapshot.items() if key != "logs"})
-
-
-_log = logging.getLogger("scheduler.job")
-
-
-class JobContext:
-    """The running job. Nothing here waits for the database, so nothing needs `await`."""
-
-    def __init__(self, job: LockedJob) -> None:
-        self.locked = job
-        self.notes = Notes()
-        self.id: str = str(job.id)
-        self.name: str = job.name
-        self.attempt: int = job.attempt
-        self.data: dict[str, Any] = job.data
-        self.meta: dict[str, Any] = job.meta
-        self.scheduled_at: datetime = job.scheduled_at
-        self.cancelled: bool = False
-        """Turns true when the run should stop. A handler on a thread has to look at it."""
-        self.secrets: list[Secret] = []
-        """Those of its arguments. They are masked in logs and errors while they are held here."""
-
-    @property
-    def idempotency_key(self) -> str:
-        """The same across retries, and new for each tick of a schedule."""
-        return f"{self.id}-{self.scheduled_at:%Y%m%dT%H%M%S%f}"
-
-    @property
-    def last_checkpoint(self) -> Any:
-        """The latest checkpoint of this run or an earlier try of it, or None."""
-        latest = self.notes.snapshot().get("checkpoint", self.locked.checkpoint)
-        return as_read({"": latest})[""]
-
-    def checkpoint(self, value: object) -> None:
-        """Save where the work has got to, for a run that takes over after a stop or a failure."""
-        self.notes.set(checkpoint=encode(value, "checkpoint", MAX_CHECKPOINT))
-
-    def progress(self, percent: float, message: str | None = None) -> None:
-        if not isinstance(percent, int | float) or not -1e-6 <= percent <= 100 + 1e-6:
-            raise InvalidArguments(f"Progress is a number from 0 to 100, not {percent!r:.80}.")
-        self.notes.set(
-            progress=min(max(percent, 0), 100),
-            progressMessage=None if message is None else clip(str(message), MAX_LINE),
-        )
-
-    def log(self, message: object) -> None:
-        """Log a line, and keep it with the job's run."""
-        self.notes.add_line(clip(str(message), MAX_LINE))
-        _log.info("%s", redact(str(message)))
-
-
-active: ContextVar[JobContext | None] = ContextVar("scheduler_job", default=None)
-
-
-def current_job() -> JobContext:
-    """The job whose handler is calling."""
-    if (job := active.get()) is None:
-        raise SchedulerError("current_job() was called outside a running job.")
-    return job

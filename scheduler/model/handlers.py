@@ -1,4 +1,8 @@
-"""Refuses a function that cannot be a handler, and says what to write instead."""
+"""Refuses a function that cannot be a handler, and says what to write instead.
+
+Under a decorator, some faults show only in the returned value: the call may return before the
+function's body has run. `await_result` and `refuse_generator` deal with that.
+"""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -23,7 +27,7 @@ def default_name(function: object) -> str:
 
 def check_handler(name: str, function: object) -> None:
     if isinstance(function, classmethod):
-        raise _method(name)
+        raise _method_error(name)
     if not callable(function):
         raise InvalidArguments(f'The handler of "{name}" is not a function: {function!r:.80}.')
     if is_generator(function):
@@ -33,12 +37,12 @@ def check_handler(name: str, function: object) -> None:
 def check_parameters(
     name: str, function: Callable[..., Any], parameters: Iterable[inspect.Parameter]
 ) -> None:
-    """`parameters` are those that callers supply."""
+    """Refuse parameters that a job cannot fill. Pass only those that callers supply."""
     owner = getattr(function, "__qualname__", "").rpartition(".")[0]
     in_a_class = owner and not owner.endswith("<locals>")
     for position, parameter in enumerate(parameters):
         if in_a_class and position == 0 and parameter.name in ("self", "cls"):
-            raise _method(name)
+            raise _method_error(name)
         if any(map(_is_fastapi_dependency, (parameter.default, *get_args(parameter.annotation)))):
             raise InvalidArguments(
                 f'The parameter "{parameter.name}" of "{name}" uses Depends, which only FastAPI '
@@ -66,7 +70,7 @@ def _is_fastapi_dependency(value: object) -> bool:
     return any((cls.__module__, cls.__name__) == ("fastapi.params", "Depends") for cls in bases)
 
 
-def _method(name: str) -> InvalidArguments:
+def _method_error(name: str) -> InvalidArguments:
     return InvalidArguments(
         f'The handler of "{name}" is a method, and a job has no instance to call it on. Make it a '
         "function or a @staticmethod, or pass a bound method: app.job(mailer.send)."
@@ -74,17 +78,17 @@ def _method(name: str) -> InvalidArguments:
 
 
 async def await_result(value: Any) -> Any:
-    """Await a returned value until it is a result."""
+    """Await a handler's returned value until it is not awaitable."""
     while value is not None and inspect.isawaitable(value):
         awaited, value = value, await value
-        if value is awaited:  # Some clients and ORM models give themselves when awaited.
+        if value is awaited:  # Some clients and ORM models return themselves when awaited.
             break
     return refuse_generator(value)
 
 
 def refuse_generator(value: Any) -> Any:
     """Return the value, unless it is a generator that still has code to run."""
-    if value is None:  # The usual case, which should cost a run nothing.
+    if value is None:  # A shortcut for the usual case.
         return None
     if isinstance(value, GeneratorType) and value.gi_frame:
         kind = "a generator"

@@ -1,13 +1,12 @@
-"""The code that an app wraps around its workers and their runs."""
+"""An app's hooks: event listeners, middleware and lifespans."""
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from scheduler.errors import InvalidArguments
-from scheduler.model.checks import check_keywords, check_name
 from scheduler.model.context import JobContext
 from scheduler.model.job import Job
 
@@ -17,10 +16,14 @@ EVENT_TYPES: tuple[str, ...] = get_args(EventType)
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """What a worker tells a listener of `app.on`, or a reader of `worker.events()`."""
+
     type: EventType
+    """What happened. "retrying" is a failure with another attempt, and "failed" is the last."""
     job: Job | None = None
     """The job just after the event. None for `error` and `stopped`, which are the worker's own."""
     exception: BaseException | None = None
+    """The error, if the event has one."""
 
 
 class Listener(NamedTuple):
@@ -33,45 +36,23 @@ CallNext = Callable[..., Awaitable[Any]]
 Middleware = Callable[[JobContext, CallNext], Awaitable[Any]]
 Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
 
-OnEvent = TypeVar("OnEvent", bound=Callable[[Event], object])
-Around = TypeVar("Around", bound=Middleware)
-Span = TypeVar("Span", bound=Lifespan | Callable[[], AsyncIterator[Any]])
-
 
 class Hooks:
+    """The hooks that an app has registered."""
+
     def __init__(self) -> None:
         self.listeners: list[Listener] = []
         self.middlewares: list[Middleware] = []
         self.lifespans: list[Lifespan] = []
         self.child_middlewares: list[Middleware] = []
-        """Around each run inside a child process, where the others do not reach."""
+        """These wrap each run inside a child process. `middlewares` run only in the worker."""
         self.ambient_meta: Callable[[], dict[str, Any]] | None = None
-        """What the caller's context adds to the `meta` of a one-off job."""
+        """Returns what the caller's context adds to a one-off job's `meta`, such as a trace."""
 
-    def on(self, type: EventType, *, name: str | None = None) -> Callable[[OnEvent], OnEvent]:
-        """Call a function in the worker after each such event, for every job or for one name."""
-        check_keywords([str(type)], EVENT_TYPES, "event")
-        name = None if name is None else check_name(name)
-
-        def listen(function: OnEvent) -> OnEvent:
-            self.listeners.append(Listener(type, name, function))
-            return function
-
-        return listen
-
-    def middleware(self, function: Around) -> Around:
-        """Wrap each run. The first one registered is the outermost."""
-        if inspect.isfunction(function) and not inspect.iscoroutinefunction(function):
-            raise InvalidArguments("Write middleware as: async def name(job, call_next).")
-        self.middlewares.append(function)
-        return function
-
-    def lifespan(self, function: Span) -> Span:
-        """Have each worker and child process enter an async context manager, or a generator."""
-        opener: Any = function
-        if inspect.isasyncgenfunction(opener):
-            opener = asynccontextmanager(opener)
-        elif inspect.iscoroutinefunction(opener) or inspect.isgeneratorfunction(opener):
+    def lifespan(self, function: Any) -> None:
+        """Register a lifespan. An async generator becomes a context manager."""
+        if inspect.isasyncgenfunction(function):
+            function = asynccontextmanager(function)
+        elif inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
             raise InvalidArguments("Write a lifespan as an async def with one yield.")
-        self.lifespans.append(opener)
-        return function
+        self.lifespans.append(function)

@@ -10,15 +10,24 @@ from scheduler.model.codec import to_json
 
 
 class State(StrEnum):
+    """The state of a job. Each member equals its name in lower case, such as "queued"."""
+
     WAITING = "waiting"
+    """It waits for its parents, or behind a limit's key."""
     QUEUED = "queued"
+    """It starts when it is due and a worker has room."""
     RUNNING = "running"
+    """A worker has locked it."""
     SUCCEEDED = "succeeded"
+    """Its handler returned, or its schedule has reached `end` or `times`."""
     FAILED = "failed"
+    """It has no attempt left, or a parent did not succeed."""
     CANCELLED = "cancelled"
+    """It was ended by `cancel`."""
 
     @property
     def ended(self) -> bool:
+        """Whether the job has succeeded, failed or been cancelled."""
         return self not in UNFINISHED
 
 
@@ -27,51 +36,76 @@ UNFINISHED = (State.WAITING, State.QUEUED, State.RUNNING)
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """One run of a job."""
+    """The record of one past run of a job."""
 
     outcome: str
     """`succeeded`, `failed`, `snoozed`, `interrupted` or `lost`."""
     attempt: int
+    """The number of the attempt, from 1."""
     worker: str | None
+    """The id of the worker that ran it."""
     scheduled_at: datetime | None
+    """The time that the run stands for. For a schedule, that is the tick."""
     started_at: datetime | None
+    """When it started."""
     finished_at: datetime | None
+    """When it ended."""
     error: str | None
+    """Its error, in up to 2,000 characters."""
     traceback: str | None
+    """The error's traceback, in up to 10,000 characters."""
     logs: tuple[str, ...]
+    """The last 100 lines that the handler passed to `current_job().log`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """A job as it was when it was read."""
+    """A snapshot of a job as it was when it was read. It does not change afterwards."""
 
     id: str
+    """24 hexadecimal digits."""
     name: str
+    """The name of its definition."""
     state: State
+    """Whether it waits, runs or has ended."""
     key: str | None = None
+    """Its `key`, or its `unique` or debounce key."""
     data: Mapping[str, Any] = field(default_factory=dict)
+    """The handler's arguments, in their stored form."""
     meta: Mapping[str, Any] = field(default_factory=dict)
+    """The context that was passed as `meta`."""
     priority: int = 0
+    """From -100 to 100. Among due jobs, the highest starts first."""
     disabled: bool = False
+    """Whether `disable` keeps it from starting."""
     created_at: datetime | None = None
+    """When it was added."""
     next_run_at: datetime | None = None
+    """When it is due."""
     finished_at: datetime | None = None
+    """When it last ended."""
     every: str | None = None
+    """Its schedule, or None for a one-off job."""
     timezone: str | None = None
+    """The zone of its schedule."""
     parents: tuple[str, ...] = ()
     """The ids in its `after`."""
     attempt: int = 0
     """The number of the attempt that is running, or else how many were used."""
     worker: str | None = None
+    """The id of the worker that is running it."""
     progress: float | None = None
+    """The percentage that the handler last reported."""
     progress_message: str | None = None
+    """The message that came with `progress`."""
     logs: tuple[str, ...] = ()
     """The lines of the run in progress; those of past runs are in `runs`."""
     result: Any = None
+    """What the latest run returned, in its stored form."""
     error: str | None = None
     """Why the latest run failed, or why a job that succeeded has no result."""
     runs: tuple[Run, ...] = ()
-    """The latest runs, oldest first."""
+    """The latest 10 runs, oldest first."""
     created: bool = field(default=False, compare=False)
     """Whether the call that returned this snapshot added the job."""
 
@@ -79,11 +113,14 @@ class Job:
         return hash(self.id)
 
     def to_dict(self) -> dict[str, Any]:
-        """The snapshot as values that `json.dumps` accepts."""
+        """Return the snapshot as values that `json.dumps` accepts."""
         return {name: to_json(value) for name, value in asdict(self).items()}
 
 
 class Page(NamedTuple):
+    """One page of jobs, from `app.page`."""
+
     jobs: list[Job]
+    """The jobs. A page of a search may be short or empty and still not be the last."""
     next_id: str | None
     """The `after_id` of the next page, or None at the end."""

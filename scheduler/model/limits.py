@@ -12,10 +12,18 @@ MAX_PERIOD = timedelta(days=3660)
 
 @dataclass(frozen=True)
 class Limit:
-    """At most `n` jobs at once: of a name, or for each value of the argument `per`."""
+    """A `global_limit`: how many jobs may run at once across all workers.
+
+    `Limit(1, per="account_id")` runs each account's due jobs one at a time, in order.
+
+    Raises:
+        InvalidArguments: `n` is not a whole number from 1 up, or `per` is not a name.
+    """
 
     n: int
+    """The most jobs that run at once."""
     per: str | None = None
+    """The name of an argument. Each of its values has its own limit."""
 
     def __post_init__(self) -> None:
         check_count(self.n, "A limit")
@@ -24,11 +32,21 @@ class Limit:
 
 @dataclass(frozen=True, init=False)
 class Rate:
-    """At most `n` starts in any `period`: of a name, or for each value of the argument `per`."""
+    """A rate for `rate_limit` or `app.throttle`, such as `Rate(100, "1 minute")`.
+
+    No window of the period's length holds more than `n` starts. They may come in one burst.
+
+    Raises:
+        InvalidArguments: `n` or `period` is out of range, or `per` is not a name.
+        InvalidSchedule: `period` cannot be read.
+    """
 
     n: int
+    """The most starts in one period."""
     period: timedelta
+    """A duration from a millisecond to ten years."""
     per: str | None
+    """The name of an argument. Each of its values has its own rate."""
 
     def __init__(self, n: int, period: Duration, per: str | None = None) -> None:
         span = parse_duration(period)
@@ -41,7 +59,7 @@ class Rate:
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """Those of one definition."""
+    """The `global_limit` and `rate_limit` of one definition, which share one `per`."""
 
     at_once: Limit | None
     rate: Rate | None
@@ -67,7 +85,7 @@ def read_limits(at_once: object, rate: object) -> Limits | None:
     if len(pers) > 1:
         raise InvalidArguments(
             f"global_limit and rate_limit cannot be per different arguments ({', '.join(pers)}): "
-            "a job waits in one line. Call app.throttle in the handler for the rate."
+            "a job waits behind one key. Call app.throttle in the handler for the rate."
         )
     return Limits(at_once, rate, pers[0] if pers else None)
 

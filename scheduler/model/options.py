@@ -1,4 +1,4 @@
-"""The options of one scheduling call."""
+"""The options of the calls that add jobs, and their validation."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -23,19 +23,29 @@ from scheduler.model.codec import MAX_META, encode
 from scheduler.model.retry import Retry, check_retry
 from scheduler.when import Duration, parse_duration, parse_zone
 
+MAX_PARENTS = 100_000
+
 
 @dataclass(frozen=True, init=False)
 class Debounce:
-    """Run once no call has come for `wait`, or `max_wait` after the first, with the latest data.
+    """Turns calls in quick succession into one run with the latest data.
 
-    With `leading`, a call after a quiet spell runs at once, and the calls that follow it make
-    one more run.
+    Pass it as `debounce=Debounce("key", "30 seconds")`. A call during a run causes one more run
+    after it.
+
+    Raises:
+        InvalidArguments: The key or `leading` is wrong.
+        InvalidSchedule: A duration cannot be read.
     """
 
     key: str
+    """Calls with the same job name and key are joined."""
     wait: timedelta
+    """The job runs once no call has come for this long."""
     max_wait: timedelta | None
+    """The job runs at the latest this long after the first call."""
     leading: bool
+    """Run the first call after a quiet time at once. The calls that follow make one more run."""
 
     def __init__(
         self, key: Key, wait: Duration, max_wait: Duration | None = None, leading: bool = False
@@ -48,39 +58,49 @@ class Debounce:
         )
 
     def due(self, first_call: datetime, now: datetime) -> datetime:
+        """When the job is due after a call at `now`, in a series that began at `first_call`."""
         quiet = later(now, self.wait)
         return quiet if self.max_wait is None else min(quiet, later(first_call, self.max_wait))
 
 
-MAX_PARENTS = 100_000
-
-
 class CommonOptions(TypedDict, total=False):
+    """The options of every call that adds a job or a schedule."""
+
     priority: int | str | None
+    """Overrides the definition's: -100 to 100, "lowest", "low", "normal", "high" or "highest"."""
     retry: Retry | int | None
+    """Overrides the definition's. It is stored with the job, so it takes no function or `on`."""
     timeout: Duration | None
+    """Overrides the definition's limit on the length of a run."""
     timezone: str | None
+    """The IANA zone in which a phrase or cron line is read. Default: the `timezone` setting."""
     meta: Mapping[str, Any] | None
+    """Context that is stored beside the arguments, such as a tenant. Up to 100 kB."""
 
 
 class PushOptions(CommonOptions, total=False):
-    """What `push` takes."""
+    """The options of `push`."""
 
     after: Iterable[JobId] | JobId | None
+    """Run only once these jobs have succeeded, and fail if one does not. Up to 100,000 jobs."""
     session: Any
+    """A session of your MongoDB client, to add the job inside your transaction."""
 
 
 class JobOptions(PushOptions, total=False):
-    """What `now` and `schedule` take."""
+    """The options of `now` and `schedule`. `unique`, `key` and `debounce` exclude each other."""
 
     unique: Key | None
+    """While a job of this name and key is unfinished, return that job and add nothing."""
     key: Key | None
+    """Like `unique`, but for as long as the job is kept, finished or not."""
     debounce: Debounce | None
+    """Turn calls in quick succession into one run with the latest data."""
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """The options that are stored with a job, checked. Those left unset are the definition's."""
+    """The validated options that are stored with a job. None means the definition's value."""
 
     priority: int | None = None
     retry: Retry | None = None

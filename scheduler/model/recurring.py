@@ -112,24 +112,37 @@ class RepeatOptions(TypedDict, total=False):
     """The options that decide which ticks a schedule has, and which of them run."""
 
     run_now: bool
+    """Also run once when the schedule is first created."""
     missed: Missed
+    """What to do with the ticks that passed during downtime or a long run.
+
+    "once", the default, runs the latest tick. "all" runs each in order. "skip" runs the latest only
+    if it is at most a minute late.
+    """
     spread: Duration | None
+    """Delay each key by its own fixed share of this duration, to spread the load."""
     start: Moment | None
+    """No tick is earlier. An interval's first tick is `start`, or else one interval from now."""
     end: Moment | None
+    """No tick is later."""
     times: int | None
+    """The number of runs. It counts `run_now` and failed ticks, but not retries or `trigger`."""
     skip_days: str | Collection[str] | None
+    """Weekdays to leave out, by name and in the schedule's zone, such as "weekend"."""
 
 
 class ScheduleOptions(CommonOptions, RepeatOptions, total=False):
     """The options of `every_many`."""
 
     session: Any
+    """A session of your MongoDB client, to write the schedule inside your transaction."""
 
 
 class EveryOptions(ScheduleOptions, total=False):
     """The options of `every`."""
 
     key: Key | None
+    """Tells the schedules of one name apart. There is one schedule for each name and key."""
 
 
 @dataclass(frozen=True)

@@ -9,30 +9,13 @@ from urllib.parse import quote, quote_plus
 
 from pydantic import SecretBytes, SecretStr
 
-# A shorter value would be found in ordinary words.
-_SHORTEST = 4
+# A shorter secret is not masked, because it would match parts of ordinary words.
+_SHORTEST_SECRET = 4
 
-_alive: weakref.WeakValueDictionary[int, SecretStr | SecretBytes] = weakref.WeakValueDictionary()
-
-
-def remember(secret: SecretStr | SecretBytes) -> None:
-    """Mask its value for as long as somebody holds this object."""
-    _alive[id(secret)] = secret
-
-
-def mask_known(text: str, mask: str) -> str:
-    """Replace each secret's value: as it is, as `repr` writes it, and as a URL holds it."""
-    if not _alive:
-        return text
-    forms = set()
-    for reference in _alive.valuerefs():  # A copy, so other threads may add secrets meanwhile.
-        if (secret := reference()) and len(value := secret.get_secret_value()) >= _SHORTEST:
-            plain = value if isinstance(value, str) else value.decode(errors="replace")
-            written = repr(value).removeprefix("b")[1:-1]
-            forms |= {plain, written, quote(value), quote(value, safe=""), quote_plus(value)}
-    for form in sorted(forms, key=len, reverse=True):  # One secret may contain another.
-        text = text.replace(form, mask)
-    return text
+_known_secrets: weakref.WeakValueDictionary[int, SecretStr | SecretBytes] = (
+    weakref.WeakValueDictionary()
+)
+"""The secrets that this process has decrypted and still uses."""
 
 
 _MASK = "***"
@@ -76,13 +59,34 @@ _LABELLED_SECRET = re.compile(
 
 def redact(text: str) -> str:
     """Mask URLs' passwords, values that are labelled as secrets, and jobs' own secrets."""
-    text = mask_known(text, _MASK)
+    text = _mask_known(text)
     if "://" in text:
         text = _URL_TAIL.sub(_mask_url, text)
     # For most log lines this test is enough, and it is many times faster than the pattern.
     if not ("=" in text or ":" in text or "%" in text or "bearer" in text.lower()):
         return text
     return _LABELLED_SECRET.sub(_mask_labelled, text)
+
+
+def remember(secret: SecretStr | SecretBytes) -> None:
+    """Mask this secret's value for as long as the object exists."""
+    _known_secrets[id(secret)] = secret
+
+
+def _mask_known(text: str) -> str:
+    """Replace each secret's value: as it is, as `repr` writes it, and as a URL holds it."""
+    if not _known_secrets:
+        return text
+    forms = set()
+    # A copy, so other threads may add secrets meanwhile.
+    for reference in _known_secrets.valuerefs():
+        if (secret := reference()) and len(value := secret.get_secret_value()) >= _SHORTEST_SECRET:
+            plain = value if isinstance(value, str) else value.decode(errors="replace")
+            written = repr(value).removeprefix("b")[1:-1]
+            forms |= {plain, written, quote(value), quote(value, safe=""), quote_plus(value)}
+    for form in sorted(forms, key=len, reverse=True):  # One secret may contain another.
+        text = text.replace(form, _MASK)
+    return text
 
 
 def _mask_labelled(secret: re.Match[str]) -> str:
@@ -94,7 +98,7 @@ def _mask_url(url: re.Match[str]) -> str:
     tail = _SECRET_OPTION.sub(rf"\1{_MASK}", url[0].removeprefix("://"))
     credentials, _, address = tail.rpartition("@")
     user, _, password = credentials.partition(":")
-    # In "https://host:8443/users/@ada" the colon starts a port. Elsewhere, doubt means masking.
+    # In "https://host:8443/users/@ada" the colon starts a port. In other schemes, mask to be safe.
     on_the_web = url.string.endswith(("http", "https"), 0, url.start())
     if not password or "/" in user or (on_the_web and _PORT_AND_PATH.match(password)):
         return f"://{tail}"

@@ -31,25 +31,41 @@ from scheduler.when import Duration
 
 
 class DefinitionOptions(RepeatOptions, total=False):
-    """What `@app.job` takes."""
+    """The options of `@app.job`."""
 
     concurrency: int | None
+    """How many jobs of this name one worker runs at once. Default: `default_concurrency`."""
     lock_limit: int | None
+    """How many jobs of this name one worker holds locked, until their outcomes are stored.
+
+    The default is `default_lock_limit`, or else twice `concurrency`. With `batch_lock` it is 1,000,
+    or `concurrency` if that is higher.
+    """
     batch_lock: bool | None
+    """Lock many jobs in one write, for floods of tiny jobs. Not with a limit or a rate."""
     priority: int | str | None
+    """-100 to 100, or "lowest", "low", "normal", "high" or "highest". The default is 0."""
     retry: Retry | int | None
+    """A `Retry`, or the number of attempts. Without it, a job that raises has failed."""
     timeout: Duration | None
+    """A run that takes longer is cancelled, and fails with `TimeoutError`."""
     run_in: Literal["process"] | None
+    """"process" runs the handler in a child process: for code that is CPU-bound or may crash."""
     keep: Duration | None
+    """How long a succeeded or cancelled job stays, or "forever". Default: the `keep` setting."""
     global_limit: Limit | int | None
+    """How many jobs run at once across all workers: a number, or a `Limit` with `per`."""
     rate_limit: Rate | None
+    """How many jobs start in a period across all workers, such as `Rate(100, "1 minute")`."""
     timezone: str | None
+    """The IANA zone in which `every` is read. The default is the `timezone` setting."""
     every: Every | None
+    """A schedule, such as "day at 9am". Each worker that runs this name declares it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Spec:
-    """A definition, with the settings' defaults filled in."""
+    """A validated definition, with the defaults from the settings filled in."""
 
     name: str
     function: Callable[..., Any]
@@ -72,6 +88,8 @@ class Spec:
 
 
 class Registry(Hooks):
+    """The definitions and hooks of one app."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self._settings = settings
@@ -100,9 +118,11 @@ class Registry(Hooks):
         concurrency = given.get("concurrency", settings.default_concurrency)
         check_count(concurrency, "concurrency")
         batch_lock = check_flag(given.get("batch_lock", False), "batch_lock")
-        # By default, one round of jobs may start while the last one's outcomes are stored.
-        usual = settings.default_lock_limit or min(2 * concurrency, 2**31 - 1)
-        lock_limit = given.get("lock_limit", max(1000, concurrency) if batch_lock else usual)
+        # Twice the concurrency lets new jobs start while finished ones are being stored.
+        default_lock_limit = settings.default_lock_limit or min(2 * concurrency, 2**31 - 1)
+        lock_limit = given.get(
+            "lock_limit", max(1000, concurrency) if batch_lock else default_lock_limit
+        )
         limits = read_limits(given.get("global_limit"), given.get("rate_limit"))
         if limits and batch_lock:
             raise InvalidArguments(
@@ -118,7 +138,7 @@ class Registry(Hooks):
             name=name,
             function=function,
             arguments=arguments,
-            run_in=_place(function, given.get("run_in")),
+            run_in=_where_to_run(function, given.get("run_in")),
             concurrency=concurrency,
             lock_limit=check_count(lock_limit, "lock_limit"),
             batch_lock=batch_lock,
@@ -165,11 +185,11 @@ class Registry(Hooks):
         return None
 
 
-def _place(function: Callable[..., Any], run_in: object) -> str:
-    natural = "loop" if inspect.iscoroutinefunction(function) else "thread"
-    if run_in not in (None, natural, "process"):
+def _where_to_run(function: Callable[..., Any], run_in: object) -> str:
+    default = "loop" if inspect.iscoroutinefunction(function) else "thread"
+    if run_in not in (None, default, "process"):
         raise InvalidArguments(
             f'run_in can be "process", not {run_in!r}. Without it, an async def runs on the '
             "event loop and a plain def on a thread."
         )
-    return str(run_in or natural)
+    return str(run_in or default)

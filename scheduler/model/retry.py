@@ -1,4 +1,4 @@
-"""Whether and when a failed job runs again."""
+"""Decides whether and when a job runs again after an error or a lost lock."""
 
 import random
 from collections.abc import Callable
@@ -16,17 +16,43 @@ Backoff = (
 )
 Errors = tuple[type[BaseException], ...]
 
+# From so many lost locks on, a job may be what kills workers.
+UNSTOCKED_LOSSES = 2
+"""It is not locked ahead, where it could lose a lock without running."""
+QUARANTINE_LOSSES = 3
+"""It runs beside no other such job."""
+MAX_LOSSES = 5
+
+SUSPECT_LOSSES = 5
+"""A task that lost this many locks runs alone, so that its next losses are its own."""
+MAX_TASK_LOSSES = 10
+
 
 @dataclass(frozen=True, init=False)
 class Retry:
-    """Up to `attempts` runs in all, for errors of the types in `on`."""
+    """When and how often a failed job runs again. `retry=5` means `Retry(5)`.
+
+    Raises:
+        InvalidArguments: An argument is out of range or of the wrong kind.
+        InvalidSchedule: A duration cannot be read.
+    """
 
     attempts: int
+    """The number of runs in all, including the first."""
     backoff: Backoff
+    """How the wait grows: "exponential", "linear" or "constant".
+
+    It may also be a function of the attempt and the error that returns a duration, or None for no
+    retry.
+    """
     delay: timedelta
+    """The first wait."""
     max_delay: timedelta
+    """The longest wait. The default is an hour, or `delay` if that is longer."""
     jitter: float
+    """Each wait varies at random by up to this share, from 0 to 1."""
     on: Errors
+    """The classes of the errors that are retried."""
 
     def __init__(
         self,
@@ -37,7 +63,6 @@ class Retry:
         jitter: float = 0.1,
         on: Errors | type[BaseException] = (Exception,),
     ) -> None:
-        """`max_delay` defaults to an hour, or to `delay` if that is longer."""
         if not callable(backoff) and backoff not in ("exponential", "linear", "constant"):
             raise InvalidArguments(
                 'backoff must be "exponential", "linear", "constant" or a function of the '
@@ -60,10 +85,11 @@ class Retry:
         )
 
     def allows(self, error: BaseException, attempt: int) -> bool:
+        """Whether attempt number `attempt`, which raised `error`, may be followed by another."""
         return attempt < self.attempts and isinstance(error, self.on)
 
     def delay_after(self, attempt: int, error: BaseException) -> timedelta | None:
-        """The wait after attempt number `attempt`, counted from 1, has failed. None: no retry."""
+        """The wait after a failed attempt, counted from 1. None means no retry."""
         if callable(self.backoff):
             if (wait := self.backoff(attempt, error)) is None:
                 return None
@@ -73,7 +99,7 @@ class Retry:
             seconds = self.delay.total_seconds() * growth[self.backoff]
         longest = self.max_delay.total_seconds()
         spread = random.uniform(1 - self.jitter, 1 + self.jitter)
-        # Capped before the jitter too, so that jobs at the cap still part from each other.
+        # Cap before the jitter too. Otherwise all jobs above the cap would get the same delay.
         return timedelta(seconds=min(min(seconds, longest) * spread, longest))
 
 
@@ -86,6 +112,7 @@ class Snooze(Exception):
 
     def __init__(self, delay: Duration) -> None:
         self.delay = parse_duration(delay)
+        """How long to wait before the next run."""
         super().__init__(self.delay)
 
 
@@ -93,19 +120,8 @@ class Abort(Exception):
     """Raise it in a handler to fail the job with no retry."""
 
 
-# From so many lost locks on, a job may be what kills workers.
-UNSTOCKED_LOSSES = 2
-"""It is not locked ahead, where it could lose a lock without running."""
-QUARANTINE_LOSSES = 3
-"""It runs beside no other such job."""
-MAX_LOSSES = 5
-
-SUSPECT_LOSSES = 5
-"""A task that lost this many locks runs alone, so that its next losses are its own."""
-MAX_TASK_LOSSES = 10
-
-
 def judge(error: BaseException, attempt: int, retry: Retry | None) -> Failed | Snoozed:
+    """Turn a handler's error into the run's outcome, with the wait before any retry."""
     if isinstance(error, Snooze) and isinstance(getattr(error, "delay", None), timedelta):
         return Snoozed(error.delay)
     failed = Failed.raising(error)
@@ -119,6 +135,7 @@ def judge(error: BaseException, attempt: int, retry: Retry | None) -> Failed | S
 
 
 def judge_loss(losses: int, lock_lifetime: timedelta) -> Lost:
+    """The outcome for a job that lost its lock, after `losses` earlier losses."""
     if losses + 1 >= MAX_LOSSES:
         return Lost(
             f"The job lost its lock {MAX_LOSSES} times, so it probably kills its worker, as by "
@@ -126,18 +143,19 @@ def judge_loss(losses: int, lock_lifetime: timedelta) -> Lost:
         )
     if losses == 0:
         return Lost("Its worker died, froze or lost the database.", timedelta(0))
-    # At random, so that the jobs that ran beside a killer part from it.
+    # Add jitter, so that a poison job does not run beside the same jobs again.
     delay = lock_lifetime / 4 * 2 ** (losses - 1) * random.random()
     return Lost("Its worker died, froze or lost the database again.", delay)
 
 
 def judge_task_loss(losses: int) -> Lost:
-    """People kill scripts far more often than workers, so a loss says less about a task."""
+    """The same for a task, which gets more tries: people often kill scripts on purpose."""
     if losses + 1 >= MAX_TASK_LOSSES:
         return Lost(
             f"The task lost its lock {MAX_TASK_LOSSES} times, so it probably kills its script, "
             "as by running out of memory."
         )
-    # Any delay sends it to the end of the list, out of the way of the next kill.
+    # Any delay moves the task to the end of the list, so it is unlikely to be running at the next
+    # kill.
     delay = timedelta(microseconds=1 if losses else 0)
     return Lost("Its script died, froze, dropped it or lost the database.", delay)

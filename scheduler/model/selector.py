@@ -1,4 +1,4 @@
-"""Which jobs a call is about. Values stay values: none can act as a query operator."""
+"""Selectors say which jobs a call is about. Only `where` can hold a query operator."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -23,18 +23,30 @@ from scheduler.model.job import State
 
 
 class Selection(TypedDict, total=False):
+    """The selectors. A job is selected if it matches all that are given."""
+
     id: JobId | None
+    """The job's id, or the job."""
     name: str | None
+    """The job's name."""
     key: Key | None
+    """The job's `key`, or its `unique` or debounce key."""
     state: str | Collection[str] | None
+    """One state, or any of a list of states."""
     data: Mapping[str, Any] | None
+    """Values of arguments. A dotted name reaches into one. It has no index, so add `name`."""
     failing: bool | None
+    """Whether the job's latest run failed."""
     recurring: bool | None
+    """Whether the job is a schedule."""
     where: Mapping[str, Any] | None
+    """A raw MongoDB filter on the stored document. Never build it from a request."""
 
 
 @dataclass(frozen=True, slots=True)
 class Selector:
+    """A `Selection` that has been validated."""
+
     id: ObjectId | None = None
     name: str | None = None
     key: str | None = None
@@ -51,7 +63,7 @@ def read_selector(given: Mapping[str, Any]) -> Selector:
 
 
 def read_strict_selector(given: Mapping[str, Any]) -> Selector:
-    """For calls that change jobs, where a value that went missing must not widen the choice."""
+    """For calls that change jobs. A `None` passed by mistake must not select more jobs."""
     if not given:
         raise InvalidArguments("Say which jobs to change, with a selector such as id= or name=.")
     for word, value in given.items():
@@ -75,7 +87,7 @@ def _check_data(value: object) -> Any:
     for path in data:
         if any(not part or part.startswith("$") for part in path.split(".")):
             raise InvalidArguments(
-                f"data selects by argument names, and {path!r:.80} is none. "
+                f"data selects by argument names, and {path!r:.80} is not one. "
                 "In Python, a MongoDB filter goes in where=."
             )
     return data

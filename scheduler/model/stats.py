@@ -1,4 +1,4 @@
-"""What an app reports about its jobs and workers, beyond single snapshots."""
+"""The reports that an app gives about its jobs and workers."""
 
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
@@ -9,7 +9,7 @@ from scheduler.model.codec import to_json
 
 class _Report:
     def to_dict(self: Any) -> dict[str, Any]:
-        """For JSON, with durations in seconds."""
+        """Return the fields as values that `json.dumps` accepts, with durations in seconds."""
         return {
             name: value.total_seconds() if isinstance(value, timedelta) else to_json(value)
             for name, value in asdict(self).items()
@@ -18,52 +18,74 @@ class _Report:
 
 @dataclass(frozen=True)
 class Stats(_Report):
-    """How the jobs of one name stand."""
+    """The counts for one job name, from `app.stats`."""
 
     waiting: int = 0
+    """Jobs that wait for their parents, or behind a limit's key."""
     queued: int = 0
+    """Jobs that start when they are due and a worker has room."""
     running: int = 0
+    """Jobs that a worker has locked."""
     succeeded: int = 0
+    """Jobs that succeeded and are still kept."""
     failed: int = 0
+    """Jobs that failed and have no attempt left."""
     cancelled: int = 0
+    """Jobs that were cancelled and are still kept."""
     oldest_due_age: timedelta | None = None
     """How long the oldest due job has waited. None if no job is due."""
     paused: bool = False
+    """Whether the name is paused."""
     last_success_at: datetime | None = None
+    """When a run last succeeded. Workers store this every 5 seconds."""
 
 
 @dataclass(frozen=True)
 class Tally(_Report):
-    """The runs that ended in one span of time."""
+    """The runs that ended in one step of `app.history`."""
 
     start: datetime
+    """When the step begins."""
     succeeded: int
+    """How many runs succeeded."""
     failed: int
+    """How many runs failed."""
 
 
 @dataclass(frozen=True)
 class WorkerInfo(_Report):
-    """A live worker, as of `seen_at`."""
+    """A live worker, from `app.workers`."""
 
     id: str
+    """The worker's id, which `Job.worker` also shows."""
     host: str
+    """The name of its machine."""
     pid: int
+    """Its process id."""
     names: tuple[str, ...]
+    """The job names that it runs."""
     running: int
+    """How many jobs it was running at `seen_at`."""
     max_concurrency: int
+    """The most jobs that it runs at once."""
     started_at: datetime
+    """When it started."""
     seen_at: datetime
+    """When it last reported."""
 
 
 @dataclass(frozen=True)
 class Finding(_Report):
-    """One line of `check`."""
+    """One result of `app.check`."""
 
     level: Literal["ok", "warning", "error"]
+    """How serious it is."""
     topic: str
+    """What was checked, such as "connection" or "indexes"."""
     message: str
+    """What was found, as a sentence."""
 
 
 def rest_after_counting(seconds: float) -> float:
-    """How long a count that took `seconds` serves, so that counting stays a small load."""
+    """How long to reuse a count that took `seconds`, so that counting stays a small load."""
     return min(seconds * 20, 60)

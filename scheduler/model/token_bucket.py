@@ -1,7 +1,16 @@
-"""The arithmetic of a rate. No I/O; times are Unix seconds.
+"""The arithmetic of a rate. There is no I/O here, and times are Unix seconds.
 
-A rate of n is n tokens. A start takes one, and it comes back a period after the last moment at
-which that start may happen. So no token is used twice in a window, however late a start is.
+A rate of n starts in a period has n tokens. Taking a token gives a permit: a short window of time
+in which one start may happen. The token returns one period after that window has closed. So
+wherever in its window each start falls, no period holds more than n starts. Unlike the usual token
+bucket, this one has no steady refill, which would allow up to 2n starts in one period.
+
+For example, take `Rate(2, "10 seconds")`, whose margin is 0.6 seconds:
+
+    time 0     Two tokens are taken. Their permits open at 0 and close at 0.36.
+               The bucket stores one entry, (10.6, 2): two tokens return at 10.6.
+    time 5     No token is free. `opens` is 10.6, so the caller sleeps.
+    time 10.55 The return is near, so a token is taken ahead. Its permit opens at 10.6.
 """
 
 import math
@@ -20,76 +29,88 @@ class Permit(NamedTuple):
 
     opens: float
     closes: float
-    back: float
-    """When its token comes back."""
+    returns_at: float
+    """When the permit's token returns to the bucket."""
 
 
 class Pace(NamedTuple):
-    """How slow the taker of permits is, in seconds."""
+    """The delays of the process that takes permits, in seconds."""
 
     write: float
-    """To store the ledger and hear back."""
+    """How long it takes to store the bucket and get the reply."""
     wake: float
-    """To wake from a sleep."""
+    """How late a sleep ends."""
 
     @property
     def horizon(self) -> float:
-        """How long before a permit opens it is taken."""
+        """How long before a permit opens it may be taken, so that the write ends in time."""
         return min(0.04 + 2 * self.write, 1)
 
 
 class TokenBucket:
+    """The tokens of one rate at the moment `now`. Only the tokens in use are stored."""
+
     def __init__(self, rate: Rate, entries: Iterable[Sequence[float]], now: float) -> None:
         self._n = rate.n
         self._period = rate.period.total_seconds()
         self._now = now
-        self.entries = [(back, int(count)) for back, count in entries if back > now]
-        """When tokens come back and how many, soonest first."""
-        while (surplus := self._out - self._n) > 0:  # The rate was lowered.
+        self.entries = [
+            (returns_at, int(count)) for returns_at, count in entries if returns_at > now
+        ]
+        """The tokens in use: when they return and how many, soonest first."""
+        while (surplus := self._in_use - self._n) > 0:  # The rate was lowered.
             self._take_soonest(surplus)
 
     @property
     def opens(self) -> float:
         """When the next start is allowed."""
-        return self._now if self._out < self._n else self.entries[0][0]
+        return self._now if self._in_use < self._n else self.entries[0][0]
 
     def available(self, within: float) -> int:
-        return self._n - sum(count for back, count in self.entries if back > self._now + within)
+        """How many tokens are free, or return within so many seconds."""
+        return self._n - sum(
+            count for returns_at, count in self.entries if returns_at > self._now + within
+        )
 
     def take(self, count: int, pace: Pace) -> list[Permit]:
-        """Up to `count` permits that open within the horizon, in order."""
-        slack = max(min(self._period * 0.06, 1), 2 * pace.wake)
+        """Take up to `count` permits that are open or open soon, in order."""
+        margin = max(min(self._period * 0.06, 1), 2 * pace.wake)
         permits: list[Permit] = []
         while (wanted := count - len(permits)) and self.opens <= self._now + pace.horizon:
             opens = self.opens
-            taken = min(self._n - self._out, wanted) or self._take_soonest(wanted)
-            closes = max(opens + slack * 0.6, self._now + 2 * pace.write + slack * 0.2)
-            # The rest of the slack is for the way from the last check to the handler's first line.
-            back = closes + slack * 0.4 + self._period
-            insort(self.entries, (back, taken))
-            permits += [Permit(opens, closes, back)] * taken
+            taken = min(self._n - self._in_use, wanted) or self._take_soonest(wanted)
+            closes = max(opens + margin * 0.6, self._now + 2 * pace.write + margin * 0.2)
+            # The rest of the margin covers the time from the last check to the handler's start.
+            returns_at = closes + margin * 0.4 + self._period
+            insort(self.entries, (returns_at, taken))
+            permits += [Permit(opens, closes, returns_at)] * taken
         if len(self.entries) > _MAX_ENTRIES:
-            self._merge()
+            self._merge_entries()
         return permits
 
     def refund(self, unused: Iterable[Permit]) -> None:
-        backs = Counter(permit.back for permit in unused)
-        left = ((back, count - backs.pop(back, 0)) for back, count in self.entries)
-        self.entries = [(back, count) for back, count in left if count > 0]
+        """Free the tokens of permits that were not used."""
+        unused_by_return = Counter(permit.returns_at for permit in unused)
+        left = (
+            (returns_at, count - unused_by_return.pop(returns_at, 0))
+            for returns_at, count in self.entries
+        )
+        self.entries = [(returns_at, count) for returns_at, count in left if count > 0]
 
     @property
-    def _out(self) -> int:
+    def _in_use(self) -> int:
         return sum(count for _, count in self.entries)
 
     def _take_soonest(self, most: int) -> int:
-        back, count = self.entries[0]
-        self.entries[:1] = [(back, count - most)] if count > most else []
+        """Remove up to `most` tokens from the first entry, and return how many."""
+        returns_at, count = self.entries[0]
+        self.entries[:1] = [(returns_at, count - most)] if count > most else []
         return min(count, most)
 
-    def _merge(self) -> None:
-        """Tokens that come back within the same hundredth of a period come with the last."""
-        cells: dict[int, tuple[float, int]] = {}
-        for back, count in self.entries:
-            cell = math.floor(back * 100 / self._period)
-            cells[cell] = back, count + cells.get(cell, (0, 0))[1]
-        self.entries = list(cells.values())
+    def _merge_entries(self) -> None:
+        """Bound the size: entries in the same hundredth of a period join the latest of them."""
+        groups: dict[int, tuple[float, int]] = {}
+        for returns_at, count in self.entries:
+            group = math.floor(returns_at * 100 / self._period)
+            groups[group] = returns_at, count + groups.get(group, (0, 0))[1]
+        self.entries = list(groups.values())

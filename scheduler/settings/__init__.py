@@ -1,4 +1,4 @@
-"""The settings: what each may be, and what a wrong one is told."""
+"""The settings: their defaults, their allowed values, and the errors for wrong ones."""
 
 import re
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ def parse_keep(value: Any) -> timedelta | None:
     try:
         return _duration(value)
     except InvalidSchedule as error:
-        raise InvalidSchedule(f'{error} To keep jobs for good, type "forever".') from None
+        raise InvalidSchedule(f'{error} To never delete jobs, type "forever".') from None
 
 
 def _duration(value: Any) -> timedelta:
@@ -112,7 +112,12 @@ _Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 
 
 class Settings(BaseSettings):
-    """Every setting. Make one with `load_settings`, which explains what is wrong."""
+    """The settings of an app, which `app.settings` holds.
+
+    The first source that has a setting wins: a keyword of `Scheduler`, a `SCHEDULER_*` variable in
+    the environment or in `.env`, a secret file, and `config/scheduler.toml`. A duration is a number
+    of seconds, a `timedelta`, or text such as "90s".
+    """
 
     model_config = SettingsConfigDict(
         extra="forbid",
@@ -124,33 +129,55 @@ class Settings(BaseSettings):
     mongo_url: Annotated[SecretStr, AfterValidator(check_mongo_url)] = SecretStr(
         "mongodb://127.0.0.1:27017"
     )
+    """Where MongoDB is: a `mongodb://` or `mongodb+srv://` URL. `w=0` is refused."""
     database: Annotated[str, AfterValidator(_visible), AfterValidator(_database)] | None = None
+    """The database. Unset, it is the one in the URL, or else "scheduler"."""
     collection: Annotated[str, AfterValidator(_visible), AfterValidator(_collection)] = "jobs"
+    """The collection of jobs. Helper collections are named after it."""
     operation_timeout: _Duration = timedelta(seconds=10)
+    """How long a call waits for MongoDB before it raises `Unavailable`."""
 
     process_every: _Duration = timedelta(seconds=1)
+    """The time between polls for due jobs. On a replica set, a new job usually starts sooner."""
     max_concurrency: _Count = 100
+    """How many jobs one worker runs at once, of all names together."""
     default_concurrency: _Count = 10
+    """The `concurrency` of a definition that has none."""
     default_lock_limit: _Count | None = None
+    """The `lock_limit` of a definition that has neither that option nor `batch_lock`."""
     lock_lifetime: Annotated[timedelta, BeforeValidator(_lock_lifetime)] = timedelta(seconds=60)
+    """How long after a worker's death its jobs run elsewhere. At least half a second.
+
+    A live worker renews its locks, so this does not limit how long a job may run.
+    """
     shutdown_timeout: Annotated[timedelta, BeforeValidator(parse_duration)] = timedelta(seconds=25)
+    """How long a stopping worker waits for running jobs before it interrupts them. May be 0."""
     keep: Annotated[timedelta | None, BeforeValidator(parse_keep)] = timedelta(days=7)
+    """How long a succeeded or cancelled job stays, or "forever". Failed jobs always stay."""
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    """The IANA zone in which cron lines and phrases such as "tomorrow at 9am" are read."""
     secret_keys: Annotated[tuple[SecretStr, ...], BeforeValidator(_secret_keys)] = ()
+    """The keys for `SecretStr` and `SecretBytes` values. The first encrypts, and all decrypt."""
 
     app: Annotated[str, Field(min_length=1)] = "jobs:app"
+    """The `Scheduler` that the commands use, as `module:attribute`."""
     names: _Names = ()
+    """The job names that a worker runs, or patterns such as "send-*". Empty means all."""
     exclude: _Names = ()
+    """The job names or patterns that a worker leaves to others."""
     dashboard_token: SecretStr | None = None
+    """The secret that the dashboard and the HTTP API ask for, of 16 characters or more."""
 
     log_level: Annotated[
         Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"],
         BeforeValidator(lambda level: str(level).strip().upper()),
     ] = "INFO"
+    """The lowest level that a worker logs."""
     log_format: Annotated[
         Literal["auto", "text", "json", "none"],
         BeforeValidator(lambda name: str(name).strip().lower()),
     ] = "auto"
+    """"auto" is text on a terminal and JSON elsewhere. "none" leaves logging as it is."""
 
     @property
     def database_name(self) -> str:
@@ -163,25 +190,30 @@ class Settings(BaseSettings):
     def settings_customise_sources(
         cls, settings_cls: type[BaseSettings], *_: Any, **sources: Any
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        """The library's own sources skip a line that they cannot read, so ours replace them."""
+        """Use our own sources, because those of pydantic-settings skip unreadable lines."""
         entries = read_sources(sources["init_settings"].init_kwargs, cls.model_fields.keys())
         return (InitSettingsSource(cls, {name: entry.value for name, entry in entries.items()}),)
 
 
 def load_settings(**overrides: Any) -> Settings:
-    """Read the settings from keywords, variables, `.env`, secret files and the TOML file."""
+    """Read the settings from keywords, variables, `.env`, secret files and the TOML file.
+
+    Raises:
+        InvalidSettings: A setting is unknown or wrong. The message says where it was set.
+    """
     try:
         return Settings(**overrides)
     except ValidationError as error:
         faults = error.errors(include_input=False)
-    # Raised out here so that pydantic's error, which holds the values, is not chained.
+    # Raised outside the `except` block, so that pydantic's error, which holds the values, is not
+    # chained.
     entries = read_sources(overrides, Settings.model_fields.keys())
     explained = (_explain(fault, entries[str(fault["loc"][0])]) for fault in faults)
     raise InvalidSettings(redact("\n".join(explained)))
 
 
 def read_variable(name: str) -> str | None:
-    """A SCHEDULER_* variable that is no setting, from the environment or else from `.env`."""
+    """Read a SCHEDULER_* variable that is not a setting, from the environment or `.env`."""
     entry = read_variables(Settings.model_fields.keys()).get(name)
     return entry.value if entry else None
 

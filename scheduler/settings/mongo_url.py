@@ -10,16 +10,6 @@ from pymongo.uri_parser import parse_uri
 _URL_EXAMPLE = "mongodb://host:27017/database"
 
 
-def _parse_offline(address: str, options: list[str]) -> dict[str, Any] | None:
-    """The driver's reading of a URL. Its errors are dropped: they may quote a password."""
-    # Read as a plain URL, because the driver would look an SRV name up in the DNS.
-    plain = "&".join(option for option in options if not option.lower().startswith("srv"))
-    try:
-        return parse_uri(f"mongodb://{address}?{plain}")
-    except (PyMongoError, ValueError, TypeError, OSError):
-        return None
-
-
 def check_mongo_url(secret: SecretStr) -> SecretStr:
     url = secret.get_secret_value().strip()
     scheme, _, rest = url.partition("://")
@@ -54,3 +44,13 @@ def _url_fault(address: str, options: list[str]) -> str:
                 "with another or names a file that cannot be read. Correct or remove it."
             )
     return f"Check it against {_URL_EXAMPLE}"
+
+
+def _parse_offline(address: str, options: list[str]) -> dict[str, Any] | None:
+    """Parse a URL with the driver, or return None. Its errors may quote a password."""
+    # Read as a plain URL, because the driver would look an SRV name up in the DNS.
+    plain = "&".join(option for option in options if not option.lower().startswith("srv"))
+    try:
+        return parse_uri(f"mongodb://{address}?{plain}")
+    except (PyMongoError, ValueError, TypeError, OSError):
+        return None

@@ -1,4 +1,8 @@
-"""Reads every source of settings, and lets the strongest win."""
+"""Reads settings from keywords, the environment, `.env`, secret files and the TOML file.
+
+A line that is meant as a setting and cannot be read is an error. Skipping it could, for example,
+send jobs to the wrong database.
+"""
 
 import io
 import os
@@ -18,6 +22,19 @@ from scheduler.model.redact import redact
 
 PREFIX = "scheduler_"
 
+ENV_FILE = Path(".env")
+
+_TOML_FILE = Path("config/scheduler.toml")
+FILES = (_TOML_FILE, ENV_FILE)
+_CONTAINER_SECRETS = Path("/run/secrets")
+# The SCHEDULER_* variables that are not settings.
+_OTHER_VARIABLES = ("secrets_dir", "mongod", "test_mongo_url")
+
+# Our prefix at the start of a word, before any "=" or comment. MY_SCHEDULER_URL is not ours.
+_MEANT_FOR_US = re.compile(r"[^=#\n]*?(?<!\w)scheduler[-_.]", re.IGNORECASE)
+_VARIABLE = re.compile(rf"{PREFIX}\w+", re.IGNORECASE)
+_REFERENCE_WITHOUT_DEFAULT = re.compile(r"\$\{(\w+)\}")
+
 _CURLY = "[\u2018-\u201f\xab\xbb]"
 _QUOTED = re.compile(rf"""{_CURLY}.*|.*{_CURLY}|["'`].*["'`]""", re.DOTALL)
 # UTF-16 with no byte order mark, as PowerShell appends it, is valid UTF-8 that is full of zeros.
@@ -26,11 +43,37 @@ _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """One setting as one source gives it, before validation."""
+
     name: str
     """As it was written, but without a variable's prefix."""
     value: Any = field(repr=False)
     place: str
     """Where it was written, for an error."""
+
+
+def read_sources(keywords: Mapping[str, Any], known: Collection[str]) -> dict[str, Entry]:
+    """The entry that wins for each name, including unknown keywords and TOML keys."""
+    variables = read_variables(known)
+    secrets = _secrets_dir(variables.get("secrets_dir"))
+    return {
+        **by_name(_read_toml()),
+        **by_name(_read_secrets(secrets, known) if secrets else ()),
+        **{name: entry for name, entry in variables.items() if name in known},
+        **by_name(Entry(name, value, "a keyword argument") for name, value in keywords.items()),
+    }
+
+
+def read_variables(settings: Collection[str]) -> dict[str, Entry]:
+    """The SCHEDULER_* variables of the environment, and else of `.env`."""
+    known = [*settings, *_OTHER_VARIABLES]
+    # Ignore unknown names here: Kubernetes sets SCHEDULER_PORT for a service of that name.
+    names = {PREFIX + name for name in known}
+    return read_env_file(known) | by_name(
+        text_entry(variable, value, f"{variable} in the environment")
+        for variable in os.environ
+        if variable.lower() in names and (value := os.environ[variable])
+    )
 
 
 def text_entry(variable: str, text: str, place: str) -> Entry:
@@ -65,7 +108,7 @@ def suggest(name: str, known: Collection[str], *, as_variable: bool = False) -> 
 
 
 def read_text(path: Path) -> str:
-    """A file's text without byte order marks, which joined files also have in the middle."""
+    """A file's text without byte order marks. Concatenated files also have them in the middle."""
     try:
         text = path.read_text("utf-8", "surrogateescape").replace("\ufeff", "")
     except OSError as error:
@@ -79,17 +122,9 @@ def read_text(path: Path) -> str:
     return text
 
 
-ENV_FILE = Path(".env")
-
-# Our prefix at the start of a word, before any "=" or comment. MY_SCHEDULER_URL is not ours.
-_MEANT_FOR_US = re.compile(r"[^=#\n]*?(?<!\w)scheduler[-_.]", re.IGNORECASE)
-_VARIABLE = re.compile(rf"{PREFIX}\w+", re.IGNORECASE)
-_REFERENCE_WITHOUT_DEFAULT = re.compile(r"\$\{(\w+)\}")
-
-
 def read_env_file(known: Collection[str]) -> dict[str, Entry]:
-    """The file's entries, by name. An empty value counts as unset."""
-    # It may be a password manager's pipe, and a folder of this name is a virtual environment.
+    """The entries of `.env`, by name. An empty value counts as unset."""
+    # Not `is_file`, as a password manager may make it a pipe. A folder is a virtual environment.
     if not ENV_FILE.exists() or ENV_FILE.is_dir():
         return {}
     entries = by_name(_entries(read_text(ENV_FILE), known))
@@ -151,37 +186,6 @@ def _expand(binding: Binding, above: list[Binding], place: str) -> str:
     return dotenv_values(stream=io.StringIO(so_far))[binding.key or ""] or ""
 
 
-_TOML_FILE = Path("config/scheduler.toml")
-FILES = (_TOML_FILE, ENV_FILE)
-_CONTAINER_SECRETS = Path("/run/secrets")
-# The SCHEDULER_* variables that are not settings.
-_OTHER_VARIABLES = ("secrets_dir", "mongod", "test_mongo_url")
-
-
-def read_sources(keywords: Mapping[str, Any], known: Collection[str]) -> dict[str, Entry]:
-    """The entry that wins for each name. Unknown keywords and TOML keys are among them."""
-    variables = read_variables(known)
-    secrets = _secrets_dir(variables.get("secrets_dir"))
-    return {
-        **by_name(_read_toml()),
-        **by_name(_read_secrets(secrets, known) if secrets else ()),
-        **{name: entry for name, entry in variables.items() if name in known},
-        **by_name(Entry(name, value, "a keyword argument") for name, value in keywords.items()),
-    }
-
-
-def read_variables(settings: Collection[str]) -> dict[str, Entry]:
-    """The SCHEDULER_* variables of the environment, and else of `.env`."""
-    known = [*settings, *_OTHER_VARIABLES]
-    # Unknown names are no fault here: Kubernetes sets SCHEDULER_PORT for a service of that name.
-    names = {PREFIX + name for name in known}
-    return read_env_file(known) | by_name(
-        text_entry(variable, value, f"{variable} in the environment")
-        for variable in os.environ
-        if variable.lower() in names and (value := os.environ[variable])
-    )
-
-
 def _secrets_dir(named: Entry | None) -> Path | None:
     if named is None:
         return _CONTAINER_SECRETS if os.access(_CONTAINER_SECRETS, os.R_OK | os.X_OK) else None
@@ -203,7 +207,7 @@ def _read_secrets(directory: Path, known: Collection[str]) -> Iterator[Entry]:
         if path.name.lower().removeprefix(PREFIX) in known:
             yield text_entry(path.name, read_text(path).strip(), str(path))
             continue
-        # The application's own secrets may have the prefix too, so only a near miss is refused.
+        # The application's own secrets may have the prefix too, so refuse only a likely typo.
         closest = get_close_matches(stem.removeprefix(PREFIX), known, n=1, cutoff=0.85)
         if closest and PREFIX + closest[0] not in present:
             raise InvalidSettings(
@@ -219,7 +223,8 @@ def _read_toml() -> list[Entry]:
         fault = str(error)
     else:
         return [Entry(key, value, _place_in_toml(key, text)) for key, value in values.items()]
-    # Raised out here so that the parser's error, which holds the text, is not chained.
+    # Raised outside the `except` block, so that the parser's error, which holds the text, is not
+    # chained.
     raise InvalidSettings(
         f"Cannot read {_TOML_FILE}: {fault}. Text that was pasted may hold no-break spaces or "
         'curly quotes. Write each setting once, with text in quotes: keep = "7 days"'

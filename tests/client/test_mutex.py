@@ -235,7 +235,7 @@ async def test_a_caller_cancelled_during_its_write_leaves_the_lock_free(make_fau
 def test_a_lock_object_serves_one_block_at_a_time(app):
     lock = app.sync.lock("a")
     for _ in range(2):
-        with lock, ThreadPoolExecutor() as pool, pytest.raises(SchedulerError, match="anew"):
+        with lock, ThreadPoolExecutor() as pool, pytest.raises(SchedulerError, match="again"):
             pool.submit(lock.__enter__).result()
 
 

@@ -4,7 +4,7 @@ A job's `data` holds each argument in its stored form (see `codec`), and pydanti
 into the annotated type. This is enough for most values. It loses something where the stored form
 fits two classes, where a validator changes a value each time it runs, and in similar cases.
 
-So the call tries it. If the value does not come back the same, `describe` writes down its
+So the call that adds a job tries that round trip. If the value changes, `describe` records its
 *shape*: its class, and the fields that came back wrong. The shape is stored beside `data`, and
 `rebuild` follows it. For `Email | Sms`, given `Sms(to="x")` whose `sender` was left unset:
 

@@ -55,13 +55,13 @@ class Annotation:
             return self._validate((value,), strict=False, by_name=True)[0]
         except ValidationError as error:
             # JSON has only text for an ObjectId, and pydantic knows that class by `isinstance`.
-            mended = [copy.deepcopy(value)]
+            with_ids = [copy.deepcopy(value)]
             for fault in error.errors():
                 if fault.get("ctx") == {"class": "ObjectId"} and isinstance(fault["input"], str):
                     with suppress(InvalidId, LookupError, TypeError):
                         *path, last = fault["loc"]
-                        reduce(getitem, path, mended)[last] = ObjectId(fault["input"])  # type: ignore[arg-type,index]
-            return self._validate(tuple(mended), strict=False, by_name=True)[0]
+                        reduce(getitem, path, with_ids)[last] = ObjectId(fault["input"])  # type: ignore[arg-type,index]
+            return self._validate(tuple(with_ids), strict=False, by_name=True)[0]
 
     @cached_property
     def names_a_secret(self) -> bool:
@@ -114,7 +114,7 @@ class Annotation:
         own `bases` that has the same name.
         """
         if name not in self._found:
-            # A plain class has no shape, so its namesake is a subclass, such as asyncpg's UUID.
+            # A plain class has no shape, so the name must mean a subclass, as asyncpg's UUID is.
             loaded = [c for c in (*self.classes, *_subclasses(self.classes)) if c not in PLAIN]
             short = name.partition(":")[2]
             alike = [c for c in loaded if c.__qualname__ == short and class_name(c) not in bases]
@@ -128,16 +128,16 @@ class Annotation:
 
     def item(self, index: int) -> "Annotation":
         """The annotation of an item of a list, tuple or set."""
-        return self._either([hint for one in self.members for hint in _item_hints(one, index)])
+        return self._union_of([hint for one in self.members for hint in _item_hints(one, index)])
 
     def key(self) -> "Annotation":
-        return self._either([hint for one in self.members for hint in _mapping_hints(one)[:1]])
+        return self._union_of([hint for one in self.members for hint in _mapping_hints(one)[:1]])
 
     def value(self, key: str) -> "Annotation":
         """The annotation of a mapping's value or a record's field."""
-        return self._either([hint for one in self.members for hint in _value_hints(one, key)])
+        return self._union_of([hint for one in self.members for hint in _value_hints(one, key)])
 
-    def _either(self, hints: list[Any]) -> "Annotation":
+    def _union_of(self, hints: list[Any]) -> "Annotation":
         # By identity, because annotations may be unhashable, and `int | str` equals `str | int`.
         if (ids := tuple(map(id, hints))) not in self._inner:
             self._inner[ids] = Annotation(Union[tuple(hints)] if hints else Any), hints  # noqa: UP007
@@ -176,8 +176,10 @@ def _members(hint: Any) -> Iterator[Any]:
     else:
         yield hint
         # A wrapper such as `Required[X]` or Beanie's `Link[X]`.
-        holds = isinstance(origin, type) and (issubclass(origin, abc.Iterable) or is_record(origin))
-        if len(arguments) == 1 and not holds:
+        is_container = isinstance(origin, type) and (
+            issubclass(origin, abc.Iterable) or is_record(origin)
+        )
+        if len(arguments) == 1 and not is_container:
             yield from _members(arguments[0])
 
 
@@ -242,7 +244,7 @@ def _declared(cls: type) -> dict[str, Any]:
     if dataclasses.is_dataclass(cls):
         fields = dataclasses.fields(cls)
         hints |= {f.name: f.type for f in fields if isinstance(f.type, type)}
-        # SQLAlchemy's `Mapped[X]` holds an X, which pydantic does not know.
+        # SQLAlchemy's `Mapped[X]` is_container an X, which pydantic does not know.
         mapped = [name for name, hint in hints.items() if getattr(hint, "__name__", "") == "Mapped"]
         hints |= {name: get_args(hints[name])[0] for name in mapped}
     return hints

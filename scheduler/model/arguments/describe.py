@@ -1,4 +1,8 @@
-"""Writes down a value's shape: what its stored form does not tell."""
+"""Records a value's shape: the facts about it that its stored form loses.
+
+A record's *draft* is what pydantic's validation makes of its stored form. The shape lists the
+attributes that are wrong in the draft.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -32,7 +36,7 @@ class Describer:
         self._keyring = keyring
         self.classes: dict[str, type] = {}
         """The classes that the shapes name."""
-        self._open: set[int] = set()
+        self._in_progress: set[int] = set()
 
     def read_back(self, encoded: Any) -> Any:
         """What a worker starts from: the stored form, with its secrets decrypted."""
@@ -53,7 +57,7 @@ class Describer:
         if is_record(cls):
             return self._record(value, stored, exact or validates_itself(cls))
         shape: dict[str, Any] = {"kind": "value", "class": class_name(cls)}
-        with suppress(Exception):  # Then it is left to the annotation to make one.
+        with suppress(Exception):  # On an error, the annotation must make the value.
             if not same(value, single_value(cls, stored)):
                 shape["lossy"] = True
         return shape
@@ -79,29 +83,29 @@ class Describer:
         return shapes
 
     def _record(self, record: Any, stored: Any, exact: bool) -> Shape:
-        if id(record) in self._open:
+        if id(record) in self._in_progress:
             raise BadValue("it contains itself")
         cls = type(record)
         shape: dict[str, Any] = {"kind": "record", "class": class_name(cls)}
         if bases := [class_name(base) for base in _bases(cls)]:
             shape["bases"] = bases
-        if (first := _draft(record, stored)) is None:
+        if (draft := _draft(record, stored)) is None:
             shape["whole"] = True
-        self._open.add(id(record))
+        self._in_progress.add(id(record))
         try:
-            if fields := self._corrections(record, first, stored, exact):
+            if fields := self._corrections(record, draft, stored, exact):
                 shape["fields"] = fields
         finally:
-            self._open.remove(id(record))
+            self._in_progress.remove(id(record))
         given = getattr(record, "model_fields_set", None)
-        if isinstance(record, BaseModel) and given != getattr(first, "model_fields_set", None):
+        if isinstance(record, BaseModel) and given != getattr(draft, "model_fields_set", None):
             shape["set"] = sorted(record.model_fields_set)
         return shape
 
-    def _corrections(self, record: Any, first: Any, stored: Any, exact: bool) -> dict[str, Any]:
-        """An entry for each attribute that is wrong in `first`, the record's draft."""
+    def _corrections(self, record: Any, draft: Any, stored: Any, exact: bool) -> dict[str, Any]:
+        """An entry for each attribute of the record that is wrong in its draft."""
         corrections, owner = {}, annotation_of(type(record))
-        drafted = {} if first is None else state_of(first)
+        drafted = {} if draft is None else state_of(draft)
         shown = stored if isinstance(stored, dict) else {}
         for name, value in state_of(record).items():
             if name in drafted and same(value, drafted[name]):
@@ -112,7 +116,7 @@ class Describer:
                 own = self.read_back(encoded)
                 shape = self.shape(value, own, exact)
             except BadValue as fault:
-                if _is_made_afresh(record, name, value, drafted):
+                if _is_made_by_instance(record, name, value, drafted):
                     continue
                 raise fault.inside(name) from None
             # A conversion, or a value under `Any`, differs from the passed one and is still right.
@@ -129,7 +133,7 @@ class Describer:
 
 
 def corrects(shape: Shape) -> bool:
-    """Whether it holds a record that comes back wrong even under an annotation of its own class."""
+    """Whether the shape has a record that pydantic gets wrong even if it knows the class."""
     return shape is not None and (
         "fields" in shape or "set" in shape or any(map(corrects, shape.get("items", ())))
     )
@@ -153,7 +157,7 @@ def _bases(cls: type) -> list[type]:
 
 
 def _refuse_excluded(record: object, name: str, value: object) -> None:
-    """Such a field may hold a password. Beanie's `revision_id`, a UUID, does not."""
+    """Refuse a field with `exclude=True`, which may be a password. Beanie's UUID is allowed."""
     if not isinstance(record, BaseModel) or name not in record.model_fields_set:
         return
     field = type(record).model_fields.get(name)
@@ -164,7 +168,7 @@ def _refuse_excluded(record: object, name: str, value: object) -> None:
         )
 
 
-def _is_made_afresh(record: Any, name: str, value: object, drafted: dict[str, Any]) -> bool:
+def _is_made_by_instance(record: Any, name: str, value: object, drafted: dict[str, Any]) -> bool:
     """Whether an attribute that cannot be stored is one that each instance makes for itself."""
     if not isinstance(record, BaseModel):
         return not any(f.name == name and (f.init or f.compare) for f in dataclasses.fields(record))

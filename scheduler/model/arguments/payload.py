@@ -24,6 +24,8 @@ _MAX_SHAPE = 20 * MAX_DATA
 
 
 class Payload(NamedTuple):
+    """A job's arguments, ready to be stored."""
+
     data: dict[str, Any]
     shapes: dict[str, bytes | Encrypted] | None = None
     format: int = 1
@@ -54,7 +56,7 @@ def encode_arguments(data: Any, encoder: Encoder) -> tuple[Mapping[str, Any], di
 
 
 def pack_by_name(keyring: Keyring, data: object, nonce: bytes | None = None) -> Payload:
-    """For a handler that is not known here. Any shape may turn out to be needed."""
+    """Encode data for a handler that is not known here. It stores every shape, to be safe."""
     encoder = Encoder(keyring, nonce)
     passed, stored = encode_arguments(data, encoder)
     if encoder.all_plain:
@@ -76,6 +78,7 @@ def describe(describer: Describer, key: str, value: object, stored: object) -> S
 def assemble(
     encoder: Encoder, data: dict[str, Any], shapes: Mapping[str, Shape], needs_shapes: bool
 ) -> Payload:
+    """Make the payload. Each shape is compressed together with a digest of its argument."""
     read = as_read(data)
     packed: dict[str, Any] = {
         key: zlib.compress(as_bytes({"of": _digest(read[key]), "shape": shape}))

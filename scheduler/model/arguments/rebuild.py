@@ -1,4 +1,11 @@
-"""Makes a value again from its stored form and its shape."""
+"""Rebuilds a value from its stored form, its shape and its annotation.
+
+The shape names the value's class, but that name only chooses among the classes that the annotation
+allows. If it matches none, pydantic converts the stored form to the annotated type.
+
+`exact` is true inside a model. The model's validators have already run on those values, so they
+must come back as they were, and are not converted again.
+"""
 
 import dataclasses
 from collections import defaultdict
@@ -29,17 +36,18 @@ Shape = dict[str, Any] | None
 
 
 class Rebuilder:
-    """`passed` has the classes of the caller's values by name, and is given only at the call.
+    """Rebuilds values, both in a worker and as a trial in the call that adds the job.
 
-    Then each class must be found again exactly. A worker is more tolerant, because a class may have
-    been renamed since, or a caller that adds jobs by name may have classes of its own.
+    The trial gives `passed`, the classes of the caller's values by name, and each class must then
+    be found again exactly. A worker is more tolerant, because a class may have been renamed since,
+    or a caller that adds jobs by name may have classes of its own.
     """
 
     def __init__(self, passed: Mapping[str, type] | None = None) -> None:
         self._passed = passed
 
     def value(self, stored: Any, shape: Shape, annotation: Annotation, exact: bool = False) -> Any:
-        """A plain value becomes the annotated type, unless it is `exact`, as a model's field is."""
+        """Rebuild any value. One with no shape becomes the annotated type, unless `exact`."""
         if shape is None:
             return fresh(stored) if exact else convert(annotation, fresh(stored))
         if not exact and annotation.after_validators:  # pydantic runs them only for a plain value.
@@ -60,30 +68,30 @@ class Rebuilder:
         shape: Shape,
         exact: bool,
     ) -> Any:
-        """The value for one attribute of a record, whose draft has this `state`."""
+        """Rebuild one attribute of a record. `state` has the record's attributes so far."""
         annotation = owner.value(name)
         if name not in field_names(owner.classes[0]):
             exact = True
-            if annotation.hint is Any and name in state:  # It is of the class that it starts with.
+            if annotation.hint is Any and name in state:  # Use its initial value's class.
                 annotation = annotation_of(type(state[name]) | Any)
         return _inside(name, lambda: self.value(stored, shape, annotation, exact))
 
     def _single(
         self, stored: Any, shape: dict[str, Any], annotation: Annotation, exact: bool
     ) -> Any:
+        """Rebuild an object that is stored as one plain value, such as an enum or a date."""
         if "lossy" not in shape and (cls := annotation.find(shape["class"])):
-            with suppress(ValueError, TypeError):  # pydantic may know a way, or else says why not.
+            with suppress(ValueError, TypeError):  # On an error, let pydantic try below.
                 return self._checked(single_value(cls, stored), shape)
         if annotation.takes_anything:
             return fresh(stored)
         value = convert(annotation, fresh(stored))
         if class_name(type(value)) == shape["class"]:
             if "lossy" in shape:
-                raise BadValue(f"this {_short(shape)} cannot be stored without changing it")
+                raise BadValue(f"this {_short_name(shape)} cannot be stored without changing it")
         elif isinstance(value, UUID | ObjectId) and value == stored:
-            return (
-                value  # A driver's subclass of an id becomes the annotated class, also in a model.
-            )
+            # A driver's subclass of an id becomes the annotated class, also in a model.
+            return value
         elif exact or not _is_stored_as(value, stored):
             raise _other_class(shape, value)
         return self._checked(value, shape) if isinstance(value, Enum) else value
@@ -91,34 +99,40 @@ class Rebuilder:
     def _container(
         self, stored: Any, shape: dict[str, Any], annotation: Annotation, exact: bool
     ) -> Any:
-        builtin = CONTAINERS[shape["kind"]]
-        cls = annotation.find(shape["class"])
-        if cls is None and any(_admits(one, builtin) for one in annotation.classes):
-            cls = builtin
+        """Rebuild a dict, list, tuple or set: choose its class, and then fill it."""
+        cls = _container_class(shape, annotation)
         if cls is None and annotation.takes_anything:
             return fresh(stored)
         if cls is None and exact:
-            cls = builtin
-        if cls is None or cls is defaultdict:  # Only pydantic can tell a defaultdict's factory.
-            # Plain items are left to pydantic here, since the container may become a record.
-            value = convert(annotation, self._items(stored, shape, annotation, True, exact))
-            cls = type(value)
+            cls = CONTAINERS[shape["kind"]]
+        if cls is None or cls is defaultdict:
+            # Let pydantic choose, as when a tuple was passed for `list[int]` or a dict for a
+            # model. Also, only pydantic can work out a defaultdict's factory.
+            items = self._items(stored, shape, annotation, exact, convert_plain=False)
+            converted = convert(annotation, items)
+            cls = type(converted)
             if "items" not in shape or cls not in CONTAINERS.values():
-                return value
-        items = self._items(stored, shape, annotation, exact, exact)
-        return cls(*items) if hasattr(cls, "_fields") else cls(items)
+                return converted
+            # pydantic has validated the rebuilt items again, which may have changed them.
+            # Keep only its choice of class.
+        items = self._items(stored, shape, annotation, exact)
+        is_named_tuple = hasattr(cls, "_fields")
+        return cls(*items) if is_named_tuple else cls(items)
 
     def _items(
         self,
         stored: Any,
         shape: dict[str, Any],
         annotation: Annotation,
-        keep_plain: bool,
         exact: bool,
+        convert_plain: bool = True,
     ) -> Any:
+        """Rebuild a container's contents, as a plain list or dict."""
+
         def rebuilt(place: object, item: Any, own: Shape, inner: Annotation) -> Any:
-            is_exact = exact or (keep_plain and own is None)
-            return _inside(place, lambda: self.value(item, own, inner, is_exact))
+            if own is None and not convert_plain:
+                return fresh(item)
+            return _inside(place, lambda: self.value(item, own, inner, exact))
 
         shapes = shape.get("items") or [None] * len(stored)
         if isinstance(stored, list):
@@ -133,38 +147,59 @@ class Rebuilder:
     def _record(
         self, stored: Any, shape: dict[str, Any], annotation: Annotation, exact: bool
     ) -> Any:
+        """Rebuild a model or dataclass: choose its class, and then build it."""
         cls = annotation.find(shape["class"], shape.get("bases", ()))
-        if cls is None and annotation.takes_anything:
-            return fresh(stored)
         if cls is None:
+            if annotation.takes_anything:
+                return fresh(stored)
+            # The class may have been renamed, so let pydantic choose one.
             _refuse_a_guess(stored, shape, annotation)
-            value = convert(annotation, fresh(stored))
-            if not is_record(cls := type(value)):
+            converted = convert(annotation, fresh(stored))
+            cls = type(converted)
+            if not is_record(cls):  # As when a model was passed for a `dict`.
                 if exact:
-                    raise _other_class(shape, value)
-                return value
-        owner, exact = annotation_of(annotation.member_for(cls)), exact or validates_itself(cls)
+                    raise _other_class(shape, converted)
+                return converted
+        owner = annotation_of(annotation.member_for(cls))
+        record = self._build_record(stored, shape, owner, exact or validates_itself(cls))
+        return self._checked(record, shape)
 
-        def corrections(state: Mapping[str, Any]) -> dict[str, Any]:
-            return {
-                name: self.field(owner, state, name, source, entry.get("shape"), exact)
-                for name, entry in shape.get("fields", {}).items()
-                for source in [entry["value"] if "value" in entry else stored[name]]
-            }
+    def _build_record(
+        self, stored: Any, shape: dict[str, Any], owner: Annotation, exact: bool
+    ) -> Any:
+        """Make a draft of the record, and then correct the attributes that the shape lists.
 
-        record = (
-            _from_fields(owner, corrections({}))
-            if "whole" in shape
-            else convert(owner, fresh(stored))
-        )
-        for name, value in corrections(state_of(record)).items():
+        For example, a validator multiplies `cents` by 100, so the draft of a record that held 500
+        holds 50000. The shape lists `cents`, which is set back to 500 without validation.
+        """
+        if "whole" in shape:  # The stored form does not validate, so the shape has every field.
+            record = _from_fields(owner, self._corrections(stored, shape, owner, {}, exact))
+        else:
+            record = convert(owner, fresh(stored))
+        for name, value in self._corrections(stored, shape, owner, state_of(record), exact).items():
             set_state(record, name, value)
         if "set" in shape and isinstance(record, BaseModel):
             known = {*type(record).model_fields, *(record.model_extra or ())}
             object.__setattr__(record, "__pydantic_fields_set__", known.intersection(shape["set"]))
-        return self._checked(record, shape)
+        return record
+
+    def _corrections(
+        self,
+        stored: Any,
+        shape: dict[str, Any],
+        owner: Annotation,
+        state: Mapping[str, Any],
+        exact: bool,
+    ) -> dict[str, Any]:
+        """The right value of each attribute that the shape lists."""
+        values = {}
+        for name, entry in shape.get("fields", {}).items():
+            source = entry["value"] if "value" in entry else stored[name]
+            values[name] = self.field(owner, state, name, source, entry.get("shape"), exact)
+        return values
 
     def _checked(self, value: Any, shape: dict[str, Any]) -> Any:
+        """In the trial, refuse a value whose class is not the one that the caller passed."""
         passed = self._passed[shape["class"]] if self._passed else type(value)
         if unparametrized(passed) is not unparametrized(type(value)):
             raise _other_class(shape, value)
@@ -201,8 +236,16 @@ def single_value(cls: type[Any], stored: Any) -> Any:
     return cls(fresh(stored))
 
 
+def _container_class(shape: dict[str, Any], annotation: Annotation) -> type | None:
+    """The container's own class, or else its built-in base, if the annotation allows one."""
+    if cls := annotation.find(shape["class"]):
+        return cls
+    builtin = CONTAINERS[shape["kind"]]
+    return builtin if any(_admits(one, builtin) for one in annotation.classes) else None
+
+
 def _from_fields(owner: Annotation, fields: dict[str, Any]) -> Any:
-    """A record that validation cannot make from its stored form, as when that holds a mask."""
+    """Make a record whose stored form does not validate, as when a serializer masked a field."""
     cls = owner.classes[0]
     known = {name: fields[name] for name in field_names(cls) if name in fields}
     if not validates_itself(cls):
@@ -220,7 +263,7 @@ def _from_fields(owner: Annotation, fields: dict[str, Any]) -> Any:
 
 
 def _refuse_a_guess(stored: Any, shape: dict[str, Any], annotation: Annotation) -> None:
-    """A record whose class is not found may become another class, if only one can be meant."""
+    """Refuse a record whose class is not found, if pydantic might choose the wrong class."""
     fitting = 0
     for cls in annotation.classes:
         if class_name(cls) in shape.get("bases", ()):
@@ -235,7 +278,7 @@ def _refuse_a_guess(stored: Any, shape: dict[str, Any], annotation: Annotation) 
 
 
 def _admits(cls: type, builtin: type) -> bool:
-    with suppress(TypeError):  # A TypedDict or a protocol cannot be asked.
+    with suppress(TypeError):  # `issubclass` raises for a TypedDict or a protocol.
         return issubclass(builtin, cls)
     return False
 
@@ -254,12 +297,12 @@ def _inside(place: object, make: Callable[[], Any]) -> Any:
         raise fault.inside(place) from None
 
 
-def _short(shape: dict[str, Any]) -> str:
+def _short_name(shape: dict[str, Any]) -> str:
     return str(shape["class"].partition(":")[2].rpartition("<locals>.")[2])
 
 
 def _other_class(shape: dict[str, Any], value: object) -> BadValue:
     return BadValue(
-        f"its type is {_short(shape)}, and the annotation would turn it into "
+        f"its type is {_short_name(shape)}, and the annotation would turn it into "
         f"{type(value).__name__}; pass the annotated type, or add this one to the annotation"
     )

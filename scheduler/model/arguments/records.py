@@ -95,8 +95,10 @@ def same(one: Any, other: Any, outer: tuple[int, ...] = ()) -> bool:
     if is_record(cls):
         one, other = state_of(one), state_of(other)
     if isinstance(one, Mapping | set | frozenset):
-        twins = {key: key for key in other}
-        if twins.keys() != set(one) or not all(same(key, twins[key], outer) for key in one):
+        other_keys = {key: key for key in other}
+        if other_keys.keys() != set(one) or not all(
+            same(key, other_keys[key], outer) for key in one
+        ):
             return False
         return not isinstance(one, Mapping) or all(same(one[k], other[k], outer) for k in one)
     if isinstance(one, list | tuple):

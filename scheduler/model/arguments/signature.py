@@ -38,7 +38,7 @@ else:
 
 
 class Arguments:
-    """The parameters that callers of one job supply: all of its handler's but the `excluded`."""
+    """The parameters that callers of a job supply: the handler's, without the `excluded`."""
 
     def __init__(
         self,
@@ -102,7 +102,7 @@ class Arguments:
         payload, restored = self._pack(passed, stored, encoder)
         if not self._takes_secrets:
             return payload
-        # Text that the annotation turns into a secret, as from the command line, is one too.
+        # Also encrypt text that the annotation turns into a secret, as from the command line.
         secrets = {key: value for key, value in restored.items() if holds_secret(value)}
         if secrets and self.keyring.keys:
             return self._pack(*encode_arguments({**passed, **secrets}, encoder), encoder)[0]
