@@ -1,4 +1,4 @@
-"""A job as its lock holder sees it."""
+"""A job as the holder of its lock sees it."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -12,17 +12,24 @@ from scheduler.model.retry import Retry
 
 @dataclass(slots=True)
 class LockedJob:
+    """The typed fields of a locked job's document, as they were when the document was read."""
+
     id: ObjectId
     name: str
     token: ObjectId
-    """Proves the lock: a write that carries it misses once the lock is another's."""
+    """Proves the lock. A write with this token matches nothing after the lock has ended."""
     due_at: datetime
     scheduled_at: datetime
-    """The time that this run stands for, which retries leave alone."""
+    """The time that this run stands for. Retries do not change it."""
+    locked_at: datetime | None = None
+    locked_by: str | None = None
+    """The id of the worker that holds the lock."""
     lock_sent_at: float = 0.0
-    """When the write that locked it was sent, on the monotonic clock."""
+    """When the write that locked the job was sent, on the monotonic clock."""
+    key: str = ""
     attempt: int = 1
     losses: int = 0
+    """How many times the job's lock has expired."""
     data: dict[str, Any] = field(default_factory=dict)
     shapes: dict[str, Any] = field(default_factory=dict)
     """What the stored form of each argument in `data` does not tell about its type."""
@@ -31,32 +38,39 @@ class LockedJob:
     checkpoint: Any = None
     retry: Retry | None = None
     timeout: timedelta | None = None
+    has_children: bool = False
+    """Whether other jobs depend on this one."""
 
+    # Only for schedules
     repeat: Repeat | None = None
     tick: datetime | None = None
-    """The oldest tick that the schedule owes."""
+    """The oldest tick that has not run yet."""
     tick_due_at: datetime | None = None
     """When that tick is due, if it was moved and an extra run comes first."""
     extra: bool = False
-    """Whether this run is beside the schedule's ticks, so that `tick` is still owed after it."""
-
+    """Whether this run is in addition to the ticks, so that `tick` must still run after it."""
     skipped: bool = False
-    """Whether this tick is dropped for being late."""
+    """Whether this tick is dropped because it is too late."""
     run_count: int = 0
-    """The schedule's runs so far, towards `times`."""
+    """The schedule's runs so far, which `times` limits."""
     triggered_at: datetime | None = None
-    """When an extra run was asked for, to follow this one."""
+    """When an extra run was requested, to follow this run."""
 
+    # Edits that were made while the job was locked
     ending: str | None = None
-    """What an edit asked for while the job was locked: `cancel`, `remove` or `retire`."""
+    """How an edit asked the job to end: `cancel`, `remove` or `retire`."""
     moved_to: datetime | None = None
-    """When an edit asked for the next run to be."""
+    """The time that an edit set for the next run."""
     renewed: bool = False
-    """Whether that next run has new data, and so starts afresh."""
+    """Whether that next run has new data, and so starts with its first attempt."""
+    stop_requested: bool = False
+    """Whether this run must stop, although the job was added again and will not end."""
+    disabled: bool = False
 
     fault: str | None = None
     """Why the document cannot be run, if it cannot."""
     document: dict[str, Any] = field(default_factory=dict)
+    """The stored document. Only `store/` reads its fields."""
 
     @property
     def log_fields(self) -> dict[str, str]:

@@ -167,6 +167,9 @@ def read_locked(stored: Document) -> LockedJob:
         token=stored.get("lockToken"),  # type: ignore[arg-type]
         due_at=due_at,
         scheduled_at=get("scheduledAt") or due_at,
+        locked_at=get("lockedAt"),
+        locked_by=get("lockedBy"),
+        key=get("key", ""),
         attempt=get("attempts", 0) + 1,
         losses=get("losses", 0),
         data=get("data", {}),
@@ -174,9 +177,12 @@ def read_locked(stored: Document) -> LockedJob:
         format=get("v", 1),
         meta=get("meta", {}),
         checkpoint=get("checkpoint"),
+        has_children="awaited" in document,
         ending=get("ending"),
         renewed=bool(get("renewed")),
         moved_to=get("movedTo"),
+        stop_requested=bool(get("stop")),
+        disabled=get("disabled") is not None,
         document=stored,
     )
     if wrong:

@@ -53,16 +53,26 @@ class Released:
     def document(self) -> Document:
         return self.change.applied_to(validated(self.job.document)[0])
 
+    @property
+    def error(self) -> str | None:
+        """The reason for a failure, if this release stores one."""
+        return self.change.fields.get("failReason")
+
+    @property
+    def affects_children(self) -> bool:
+        """Whether a parent has ended, so that its children must be resolved."""
+        return "tendAt" in self.change.fields
+
 
 async def release(
     store: Store, completions: Sequence[Completion], *, expired_by: datetime | None = None
 ) -> list[Released]:
-    """Write each ending whose lock still holds. Safe to repeat after an error."""
+    """Write each completion whose lock still holds. Safe to repeat after an error."""
     done: list[Released] = []
     together = expired_by is None
     while completions:
         now = store.clock.now()
-        plans = [plan_for(ending, now) for ending in completions]
+        plans = [plan_for(completion, now) for completion in completions]
         combined, alone = combine(plans) if together else ([], plans)
         written = await store.jobs.bulk([*(_operation(p, expired_by) for p in alone), *combined])
         if written.matched == len(plans):
@@ -70,19 +80,19 @@ async def release(
         stored = await query.by_ids(store, [plan.job.id for plan in plans])
         faults = {plan: written.refused.get(n) for n, plan in enumerate(alone)}
         missed, completions, together = completions, [], False
-        for ending, plan in zip(missed, plans, strict=True):
+        for completion, plan in zip(missed, plans, strict=True):
             document = stored.get(plan.job.id)
             if document is None or document.get("lockToken") != plan.job.token:
                 if _shows(document, plan):
                     done.append(plan)
             elif plan not in faults:  # It shared an update. On its own, it shows why it missed.
-                completions.append(replace(ending, job=read_locked(document)))
+                completions.append(replace(completion, job=read_locked(document)))
             elif fault := faults[plan]:
                 log.error("MongoDB refused the outcome of job %s: %s", plan.job.id, fault["errmsg"])
-                if not ending.bare:
-                    completions.append(replace(ending, bare=True))
+                if not completion.bare:
+                    completions.append(replace(completion, bare=True))
             elif document.get("rev") != plan.job.document.get("rev"):
-                completions.append(replace(ending, job=read_locked(document)))
+                completions.append(replace(completion, job=read_locked(document)))
     return done
 
 
@@ -121,30 +131,30 @@ def _shows(document: Document | None, plan: Released) -> bool:
     )
 
 
-def plan_for(ending: Completion, now: datetime) -> Released:
+def plan_for(completion: Completion, now: datetime) -> Released:
     """What releasing the job would do to it."""
-    job, report = ending.job, ending.report
+    job, report = completion.job, completion.report
     transition = settle(job, report.outcome, now)
     if isinstance(transition, Delete):
         change = removal(job.document, now)
         change.fields |= _UNLOCK
         return Released(job, report, transition, change)
-    if report.started_at and not ending.bare:
+    if report.started_at and not completion.bare:
         change = Change(_outcome_fields(job, report), _run_entry(job, report))
     elif isinstance(report.outcome, Succeeded):
         change = Change({"noResult": "The job succeeded, but MongoDB refused its result."})
     else:
         change = Change()
     change.fields |= _UNLOCK
-    change.fields |= _transition_fields(ending, transition, now)
+    change.fields |= _transition_fields(completion, transition, now)
     change.fields |= {edit: None for edit in _EDITS if edit in job.document}
     return Released(job, report, transition, change)
 
 
 def _transition_fields(
-    ending: Completion, transition: Requeue | NextRun | End, now: datetime
+    completion: Completion, transition: Requeue | NextRun | End, now: datetime
 ) -> Document:
-    job, report = ending.job, ending.report
+    job, report = completion.job, completion.report
     match transition:
         case Requeue(at, attempts, losses):
             fields: Document = {"state": "queued", "nextRunAt": at, "losses": losses or None}
@@ -153,22 +163,26 @@ def _transition_fields(
             return fields
         case NextRun(at, tick, runs, extra_at, tick_due_at):
             fields = {**RUN_FIELDS, "state": "queued", "nextRunAt": at, "tickAt": tick}
-            fields |= {"runCount": runs or None, "tickDueAt": tick_due_at, **_tick_fields(ending)}
+            fields |= {
+                "runCount": runs or None,
+                "tickDueAt": tick_due_at,
+                **_tick_fields(completion),
+            }
             if extra_at:
                 fields |= {"extra": True, "scheduledAt": extra_at, "triggeredAt": None}
             return fields
         case End(state):
             attempts = job.attempt - (report.started_at is None)
-            fields = {**end_fields(job.document, state, now, ending.keep), "attempts": attempts}
+            fields = {**end_fields(job.document, state, now, completion.keep), "attempts": attempts}
             if job.repeat:
                 ran = report.started_at is not None and not job.extra
-                fields |= {"runCount": job.run_count + ran, **_tick_fields(ending)}
+                fields |= {"runCount": job.run_count + ran, **_tick_fields(completion)}
             return fields
 
 
-def _tick_fields(ending: Completion) -> Document:
+def _tick_fields(completion: Completion) -> Document:
     """What a schedule remembers of a run that is over."""
-    job, report = ending.job, ending.report
+    job, report = completion.job, completion.report
     if not job.repeat or not report.started_at:
         return {}
     failed = isinstance(report.outcome, Failed | Lost)
@@ -195,7 +209,7 @@ def _run_entry(job: LockedJob, report: Report) -> Document:
         "token": job.token,
         "outcome": _RUN_OUTCOMES[type(outcome)],
         "attempt": job.attempt,
-        "worker": job.document.get("lockedBy"),
+        "worker": job.locked_by,
         "scheduledAt": job.scheduled_at,
         "startedAt": report.started_at,
         "finishedAt": report.finished_at,

@@ -57,7 +57,7 @@ class Hold:
         return replace(failed, retry_in=timedelta(0)) if again else failed
 
     def decide(self, outcome: Outcome) -> None:
-        started_at = None if outcome is GIVEN_BACK else self.job.document["lockedAt"]
+        started_at = None if outcome is GIVEN_BACK else self.job.locked_at
         self.ending = Completion(
             self.job, Report(outcome, started_at, self._clock.now()), keep=None
         )

@@ -93,9 +93,7 @@ class TaskRun:
             if one.report.outcome is GIVEN_BACK:
                 self._fetcher.rewind()
             elif one.transition == End(State.FAILED):
-                error = one.change.fields.get("failReason")
-                key = one.job.document.get("key")
-                log.warning("The task %r of %r failed: %r", key, one.job.name, error)
+                log.warning("The task %r of %r failed: %r", one.job.key, one.job.name, one.error)
         self._held.difference_update(batch)
         self._stored += len(batch)
         self._unstored = []

@@ -36,7 +36,7 @@ def read_task(document: Document) -> TaskInfo:
 class _Taken:
     def __init__(self, hold: Hold) -> None:
         self._hold = hold
-        self.id: str = hold.job.document.get("key", "")
+        self.id: str = hold.job.key
         self.data = hold.job.data
         self.attempt = hold.job.attempt
 

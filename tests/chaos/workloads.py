@@ -28,7 +28,7 @@ def traced():
         job=job.id,
         name=job.name,
         # Not from two readings of the time, between which the process could be frozen.
-        locked=job.locked.document["lockedAt"].timestamp() - app.clock._offset,
+        locked=job.locked.locked_at.timestamp() - app.clock._offset,
         attempt=job.attempt,
         tick=job.scheduled_at.isoformat() if job.locked.repeat else "",
         data=job.data,

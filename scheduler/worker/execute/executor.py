@@ -78,7 +78,7 @@ class Executor:
         del self.running[run]
         self._slots.finish(run.job.name, started=True)
         # Until it is stored, it holds back its children, and jobs that need its lock or slot.
-        awaited = "awaited" in run.job.document or run.spec.limits is not None
+        awaited = run.job.has_children or run.spec.limits is not None
         urgent = awaited or self._slots.short_of_locks(run.spec)
         self.completer.submit(Completion(run.job, run.report, run.spec.keep), urgent=urgent)
 
@@ -91,8 +91,8 @@ class Executor:
             run.stop(Stop.LOCK_LOST)
         return Interrupted(run.stopped) if run.stopped else None
 
-    def _stored(self, ending: Completion, released: Released | None) -> None:
-        job = ending.job
+    def _stored(self, completion: Completion, released: Released | None) -> None:
+        job = completion.job
         lease = self.held.pop((job.id, job.token)).lease
         self._heartbeat.drop(lease)
         lease.stop = _too_late  # It referred to the run, which only the collector could then free.
@@ -103,7 +103,7 @@ class Executor:
             )
             for tell in self.on_lost:
                 tell(job)
-            if isinstance(outcome := ending.report.outcome, Failed) and outcome.exception:
+            if isinstance(outcome := completion.report.outcome, Failed) and outcome.exception:
                 clear_locals(outcome.exception)
             return
         self.announce(released)

@@ -19,9 +19,8 @@ async def drop_late_ticks(run: Execution) -> Outcome | None:
 async def obey_edits(run: Execution) -> Outcome | None:
     """A batch is read after it is locked, so an edit can come between."""
     job = run.job
-    edited = job.ending or job.moved_to or job.document.get("stop")
-    disabled = job.document.get("disabled") is not None
-    return Interrupted(Stop.UNSTARTED) if edited or disabled else None
+    edited = job.ending or job.moved_to or job.stop_requested or job.disabled
+    return Interrupted(Stop.UNSTARTED) if edited else None
 
 
 class Quarantine:

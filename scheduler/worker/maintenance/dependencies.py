@@ -21,7 +21,7 @@ class DependencyResolver:
         return self._tending or self._wakeup.is_set()
 
     def released(self, released: Released) -> None:
-        if "tendAt" in released.change.fields:
+        if released.affects_children:
             self._wakeup.set()
 
     async def resolve(self) -> bool:

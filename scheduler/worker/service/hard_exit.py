@@ -52,9 +52,8 @@ def exit_hard(runtime: Runtime, runs: Iterable[Execution], code: int, seconds: f
 def _report(run: Execution, now: datetime) -> Report:
     report = run.report
     if report is None:
-        started_at = run.job.document["lockedAt"]
         outcome = run.stopped_outcome(None) or Interrupted(Stop.SHUTDOWN)
-        report = Report(outcome, started_at, now, run.context.notes.snapshot())
+        report = Report(outcome, run.job.locked_at, now, run.context.notes.snapshot())
     if isinstance(report.outcome, Failed):  # A user's exception may not survive pickling.
         return replace(report, outcome=replace(report.outcome, exception=None))
     return report

@@ -43,7 +43,7 @@ def log_release(released: Released, success_level: int = logging.INFO) -> None:
         case Snoozed():
             level, message = logging.INFO, "Snoozed"
         case Lost(error):
-            message = f"The lock of {job.document.get('lockedBy')} expired. {error.rstrip('.')}"
+            message = f"The lock of {job.locked_by} expired. {error.rstrip('.')}"
     match released.transition:
         case Requeue(at) | NextRun(at):
             message += f"; next run at {at.isoformat(timespec='seconds')}"

@@ -49,7 +49,7 @@ async def test_competing_workers_notice_each_other_and_run_each_job_once(app, db
 
     @app.job
     async def note(n: int):
-        ran[current_job().locked.document["lockedBy"]].append(n)
+        ran[current_job().locked.locked_by].append(n)
 
     await note.push({"n": n} for n in range(900))
     await asyncio.gather(*(drain(app) for _ in range(3)))

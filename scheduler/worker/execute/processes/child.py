@@ -96,8 +96,8 @@ class Child:
         self._notes, self._watch = notes, watch
         with watch:
             self._sender.submit(self._send, request)
-            ending: Succeeded | BaseException = await self._answered()
-        return ending
+            answer: Succeeded | BaseException = await self._answered()
+        return answer
 
     async def started(self, seconds: float) -> bool:
         """Wait a while for it to be ready, or to have failed."""

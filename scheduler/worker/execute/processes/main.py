@@ -134,17 +134,17 @@ class _Server:
             return None
 
     async def _serve(self, body: bytes) -> None:
-        ending: Succeeded | Raised
+        answer: Succeeded | Raised
         try:
-            ending = await self._call(unpack(body))
+            answer = await self._call(unpack(body))
         except BaseException as error:
-            ending = Raised.of(error)
+            answer = Raised.of(error)
             clear_locals(error)
         if self._notes:
             self._notes.close()
         with suppress(Exception):  # What was printed would be lost to a later kill.
             sys.stdout.flush()
-        self._channel.send((Reply.ENDED, ending))
+        self._channel.send((Reply.ENDED, answer))
 
     async def _call(self, request: Request) -> Succeeded:
         spec = await self._spec(request.handler)

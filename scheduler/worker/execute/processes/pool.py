@@ -42,16 +42,16 @@ class Processes:
         while True:
             reserved = self._reserved.pop(job, None)
             child, was_idle = reserved or self._borrow(handler)
-            ending = await self._run(child, request, job, watch)
+            answer = await self._run(child, request, job, watch)
             # What went wrong in a child before this job came to it is not this job's failure.
-            spent = not child.ready or isinstance(ending, ProcessDied)
+            spent = not child.ready or isinstance(answer, ProcessDied)
             if child.taken or not (was_idle and spent):
                 break
-        if isinstance(ending, BaseException):
-            raise ending
+        if isinstance(answer, BaseException):
+            raise answer
         # Middleware expects the handler's value. Otherwise it need not be encoded again.
         return (
-            ending.result if self._runtime.registry.middlewares and not ending.no_result else ending
+            answer.result if self._runtime.registry.middlewares and not answer.no_result else answer
         )
 
     async def warm_up(self, run: Execution) -> None:
@@ -90,7 +90,7 @@ class Processes:
         self, child: Child, request: Request, job: JobContext, watch: Stopwatch
     ) -> Succeeded | BaseException:
         try:
-            ending = await child.run(request, job.notes, watch)
+            answer = await child.run(request, job.notes, watch)
         except BaseException:
             # One that is still starting has run nothing, so the next run can have it.
             if not child.ready and time.monotonic() - child.born < START_PATIENCE:
@@ -103,7 +103,7 @@ class Processes:
             self._rest(child)
         else:
             self._dismiss(child)
-        return ending
+        return answer
 
     @cached_property
     def _app(self) -> imports.AppAddress:
