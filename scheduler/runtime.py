@@ -138,13 +138,15 @@ class Calls:
         return target
 
     async def _resolve_dependencies(
-        self, store: Store, only: Sequence[ObjectId] | None = None
+        self, store: Store, ids: Sequence[ObjectId], *, with_descendants: bool = False
     ) -> bool:
-        """Show at once what a write means for parents and children. Any worker would, too."""
-        # A transaction cannot see what others do meanwhile, so it leaves this to them.
+        """Resolve these jobs, so that the caller need not wait for a worker to do it."""
+        # A transaction cannot see concurrent changes, so it leaves this to the workers.
         if store.driver.session is None:
             with suppress(Unavailable):
-                return await dependencies.resolve(store, self._runtime.wake, only)
+                if with_descendants:
+                    ids = await dependencies.with_descendants(store, ids)
+                return await dependencies.resolve(store, self._runtime.wake, ids)
         return False
 
     async def _heartbeat(self, helper: str | None = None) -> Heartbeat:

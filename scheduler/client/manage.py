@@ -21,7 +21,9 @@ class ManageCalls(Calls):
     async def cancel(self, **target: Unpack[Target]) -> int:
         """End unfinished jobs and schedules, and fail the jobs that depend on them.
 
-        A run in progress is interrupted, and shows as `running` until it has stopped.
+        A run in progress is interrupted, and shows as `running` until it has stopped. The call
+        itself updates up to 5,000 jobs that have dependencies, and 20 generations of descendants.
+        Workers update the rest at their next poll.
 
         Args:
             **target: Any of `id`, `name`, `key`, `state`, `data`, `failing`, `recurring` and
@@ -38,7 +40,7 @@ class ManageCalls(Calls):
         keep = await definitions.keep_of(
             await self._read_store(), runtime.registry.specs, runtime.settings.keep
         )
-        return await self._passed_on(store, await manage.cancel(store, selector, keep))
+        return await self._resolve_descendants(store, await manage.cancel(store, selector, keep))
 
     async def retry(self, **target: Unpack[Target]) -> int:
         """Run failed and cancelled jobs, or a schedule's failed tick, again with fresh attempts.
@@ -47,7 +49,7 @@ class ManageCalls(Calls):
         its `unique` key. The selectors, the returned count and the errors are as for `cancel`.
         """
         store, selector = await self._select(target)
-        return await self._passed_on(store, await manage.retry(store, selector))
+        return await self._resolve_descendants(store, await manage.retry(store, selector))
 
     async def disable(self, **target: Unpack[Target]) -> int:
         """Keep unfinished jobs from starting until `enable`. A run in progress continues.
@@ -99,7 +101,7 @@ class ManageCalls(Calls):
         returned count and the errors are as for `cancel`.
         """
         store, selector = await self._select(target)
-        return await self._passed_on(store, await manage.remove(store, selector))
+        return await self._resolve_descendants(store, await manage.remove(store, selector))
 
     async def pause(self, name: str, *, session: Any = None) -> int:
         """Stop all workers from starting jobs of a name, until `resume`.
@@ -137,10 +139,10 @@ class ManageCalls(Calls):
                 notify(name, paused)
         return changed
 
-    async def _passed_on(self, store: Store, changed: int) -> int:
-        if changed:
-            await self._resolve_dependencies(store)
-        return changed
+    async def _resolve_descendants(self, store: Store, changed: manage.Changed) -> int:
+        if changed.unresolved:
+            await self._resolve_dependencies(store, changed.unresolved, with_descendants=True)
+        return changed.total
 
     async def _select(self, target: Target) -> tuple[Store, Selector]:
         session = target.pop("session", None)

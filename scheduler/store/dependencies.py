@@ -1,7 +1,15 @@
-"""Carries a parent's end to its children.
+"""Resolves dependencies: queues or fails a child when its parents have ended.
 
-Whatever needs attention has a `tendAt`, set by the very write that caused the need and removed
-last of all. So any process may do the work, or do it again, and a crash strands nothing.
+A child lists its `parents`, and `awaits` is the one that it waits for or that failed it. A parent
+has `awaited`. A job that must be resolved is *marked* with `tendAt`. The write that causes the need
+also sets the mark, and the mark is removed last. So any process may do the work or repeat it, and a
+crash loses nothing.
+
+For example, B is `after` A. The write that ends A also marks A. Resolving A marks B, and then
+removes A's mark. Resolving B reads B's parents, queues or fails B, and removes B's mark.
+
+A parent also stays past its `keep` while a child may still read its result. For that, its `tendAt`
+is set to the time at which it would expire.
 """
 
 import random
@@ -18,15 +26,21 @@ from scheduler.model.outcome import MAX_ERROR, clip
 from scheduler.store import query
 from scheduler.store.change import Change, end_fields, scope_to_retake
 from scheduler.store.edit import LIGHT, try_edits
-from scheduler.store.manage import with_free_keys
+from scheduler.store.manage import MAX_RESOLVED_BY_CALL, with_free_keys
 from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT
 from scheduler.store.store import Store
 
-PARENT_FIELDS = dict.fromkeys(
+_PARENT_FIELDS = dict.fromkeys(
     ("name", "type", "state", "failReason", "awaits", "awaited", "removing"), 1
 )
-LETS_DOWN = (State.FAILED, State.CANCELLED)
+_FAILS_CHILDREN = (State.FAILED, State.CANCELLED)
+_FIELDS = {field: 0 for field in LIGHT if field != "parents"}
+_PAGE_SIZE = 1000
+_IDS_PER_READ = 5000
+_MAX_GENERATIONS = 20
+
+Wake = Callable[[str, datetime], None]
 
 
 def parents_of(job: Document) -> list[ObjectId]:
@@ -34,36 +48,143 @@ def parents_of(job: Document) -> list[ObjectId]:
     return [one for one in listed if isinstance(one, ObjectId)] if type(listed) is list else []
 
 
-def depends(job: Document) -> bool:
+async def check_parents(store: Store, ids: Sequence[ObjectId]) -> None:
+    """Refuse an `after` that names a missing job, a schedule or a task."""
+    found = await _read_parents(store, ids)
+    for one in ids:
+        if one not in found or found[one].get("removing"):
+            raise InvalidArguments(f"after names the job {one}, and there is no such job.")
+        if (kind := found[one].get("type")) in ("single", "task"):
+            what = "a schedule, which never ends" if kind == "single" else "a task"
+            raise InvalidArguments(f"after takes one-off jobs, and {one} is {what}.")
+    # A parent that has succeeded must not expire before the new child is first resolved.
+    done = [
+        one
+        for one in found.values()
+        if one.get("state") == State.SUCCEEDED and "awaited" not in one
+    ]
+    for some in query.chunks(done, _PAGE_SIZE):
+        await _update_by_name(store, some, _make_parent())
+
+
+async def resolve(store: Store, wake: Wake, only: Sequence[ObjectId] | None = None) -> bool:
+    """Resolve all marked jobs, or `only` those with these ids. Return whether any was marked."""
+    now, found, tries_without_change = store.clock.now(), False, 0
+    changed: list[int] = []
+
+    async def write(jobs: list[Document]) -> None:
+        changed.append(await _resolve_page(store, now, wake, jobs))
+
+    while tries_without_change < 3:  # Another process may be winning every write.
+        ids = {"$nin": list(store.skip_locked.skipped)} | ({"$in": only} if only else {})
+        which = {"tendAt": {"$lte": now}, "_id": ids}
+        page = await store.jobs.find(
+            which, _FIELDS, limit=_PAGE_SIZE, hint="_id_" if only else "tend"
+        )
+        if not page:
+            break
+        found = True
+        changed.clear()
+        await store.skip_locked.write(page, itemgetter("_id"), write)
+        tries_without_change = 0 if any(changed) else tries_without_change + 1
+    return found
+
+
+async def with_descendants(store: Store, ids: Sequence[ObjectId]) -> list[ObjectId]:
+    """These jobs and the descendants that wait for them or failed with them, nearest first.
+
+    The list is bounded in length and in generations, because a caller waits while it is resolved.
+    It follows `parents` and not the marks, which a worker may be removing at the same time.
+    """
+    found, generation = dict.fromkeys(ids), list(ids)
+    for _ in range(_MAX_GENERATIONS):
+        if not generation or len(found) >= MAX_RESOLVED_BY_CALL:
+            break
+        which = {"parents": {"$in": generation}, "awaits": {"$exists": True}}
+        children = await store.jobs.find(
+            which, {"_id": 1}, limit=MAX_RESOLVED_BY_CALL, hint="parents"
+        )
+        generation = [child["_id"] for child in children if child["_id"] not in found]
+        found |= dict.fromkeys(generation)
+    return list(found)[:MAX_RESOLVED_BY_CALL]
+
+
+async def _resolve_page(store: Store, now: datetime, wake: Wake, page: list[Document]) -> int:
+    """Resolve marked jobs, first as children and then as parents. Return how many changed."""
+    changes = await _child_changes(store, [job for job in page if _follows_parents(job)], now)
+    unchanged = [job for job in page if job["_id"] not in changes]
+    done = (
+        job for job in page if job["_id"] not in changes or "tendAt" in changes[job["_id"]].fields
+    )
+    parents = [job for job in done if job.get("awaited")]
+    expired = {job["_id"] for job in parents if _expired(job, now)}
+    needed = await _still_needed(store, expired)
+    leaving = expired - needed | {job["_id"] for job in parents if job.get("removing")}
+    await _mark_children(store, parents, leaving, now)
+    changes |= {job["_id"]: _final_change(job, job["_id"] in needed, now) for job in unchanged}
+    with store.driver.within(WRITE_TIMEOUT):
+        changed, _ = await try_edits(store, page, lambda job: changes[job["_id"]], ObjectId())
+    queued = (job for job in page if changes[job["_id"]].fields.get("state") == State.QUEUED)
+    for name, at in {(job["name"], changes[job["_id"]].fields["nextRunAt"]) for job in queued}:
+        wake(name, at)
+    return changed
+
+
+async def _child_changes(
+    store: Store, jobs: list[Document], now: datetime
+) -> dict[ObjectId, Change]:
+    """The change for each child that does not agree with its parents.
+
+    A child that waits or fails keeps its mark, because a parent may change before this write.
+    """
+    ids = list({one for job in jobs for one in parents_of(job)})
+    parents = await _read_parents(store, ids)
+    if new_parents := [one for one, parent in parents.items() if not parent.get("awaited")]:
+        await _update(store, [parents[one] for one in new_parents], _make_parent())
+        for one in new_parents:
+            del parents[one]
+        parents |= await _read_parents(store, new_parents)
+    changes = {}
+    for job in await with_free_keys(store, jobs):
+        if fields := _fields_from_parents(job, parents, now):
+            if job["state"] == State.WAITING and fields.get("state") == State.QUEUED:
+                fields["tendAt"] = None  # A parent's success cannot be undone.
+            changes[job["_id"]] = Change(fields)
+    return changes
+
+
+def _follows_parents(job: Document) -> bool:
     """Whether its parents decide its state: it waits for one, or has failed because of one."""
     return "awaits" in job and job.get("state") in (State.WAITING, State.FAILED)
 
 
-def verdict(job: Document, parents: Mapping[ObjectId, Document], now: datetime) -> Document | None:
-    """The fields to change, or None if the job is as its parents imply."""
+def _fields_from_parents(
+    job: Document, parents: Mapping[ObjectId, Document], now: datetime
+) -> Document | None:
+    """The fields to change so that a child agrees with its parents. None if it does."""
     states = {one: parents.get(one, {}).get("state", State.CANCELLED) for one in parents_of(job)}
     awaits, failed = job["awaits"], job["state"] == State.FAILED
-    if causes := [one for one, state in states.items() if state in LETS_DOWN]:
+    if causes := [one for one, state in states.items() if state in _FAILS_CHILDREN]:
         if failed and awaits in causes:
             return None
-        reason = _reason(causes[-1], parents.get(causes[-1]))
+        reason = _fail_reason(causes[-1], parents.get(causes[-1]))
         ended = {} if failed else end_fields(job, State.FAILED, now, None)
         return ended | {"awaits": causes[-1], "failReason": reason, "failedAt": now}
     fields: Document = dict.fromkeys(("failReason", "failedAt", "lastFinishedAt")) if failed else {}
     if failed and (scope := scope_to_retake(job)):
         fields["keyScope"] = scope
-    if open_ones := [one for one, state in states.items() if state != State.SUCCEEDED]:
-        if not failed and awaits in open_ones:
+    if unfinished := [one for one, state in states.items() if state != State.SUCCEEDED]:
+        if not failed and awaits in unfinished:
             return None
-        # Only this parent's success has the job looked at again. Chosen at random, that happens
-        # about log n times for n parents, in whatever order they end.
-        return fields | {"state": "waiting", "awaits": random.choice(open_ones)}
+        # The job is resolved again when this one parent succeeds. With a random choice that
+        # happens about log n times for n parents, in whatever order they end.
+        return fields | {"state": "waiting", "awaits": random.choice(unfinished)}
     at = job.get("nextRunAt")
     at = max(at, now) if isinstance(at, datetime) else now
     return fields | {"state": "queued", "awaits": None, "nextRunAt": at}
 
 
-def _reason(parent_id: ObjectId, parent: Document | None) -> str:
+def _fail_reason(parent_id: ObjectId, parent: Document | None) -> str:
     if parent is None or parent.get("removing"):
         return f"It depends on job {parent_id}, which was removed."
     which = f'It depends on job {parent_id} ("{parent.get("name")}"), which'
@@ -73,121 +194,39 @@ def _reason(parent_id: ObjectId, parent: Document | None) -> str:
     return cause if "awaits" in parent else clip(f"{which} failed: {cause}", MAX_ERROR)
 
 
-Wake = Callable[[str, datetime], None]
-
-_PAGE = 1000
-_IDS = 5000
-_FIELDS = {field: 0 for field in LIGHT if field != "parents"}
-
-
-async def check_parents(store: Store, ids: Sequence[ObjectId]) -> None:
-    found = await _read(store, ids)
-    for one in ids:
-        if one not in found or found[one].get("removing"):
-            raise InvalidArguments(f"after names the job {one}, and there is no such job.")
-        if (kind := found[one].get("type")) in ("single", "task"):
-            what = "a schedule, which never ends" if kind == "single" else "a task"
-            raise InvalidArguments(f"after takes one-off jobs, and {one} is {what}.")
-    # Those that have succeeded must not vanish unnoticed before the child is first tended.
-    done = [
-        one
-        for one in found.values()
-        if one.get("state") == State.SUCCEEDED and "awaited" not in one
-    ]
-    for some in query.chunks(done, _PAGE):
-        await _update_by_name(store, some, _marking())
+def _make_parent() -> list[Document]:
+    """The update that makes a job a parent, which is resolved when it ends or would expire."""
+    next_visit = {"$ifNull": ["$tendAt", "$expiresAt"]}
+    return [{"$set": {"awaited": True, "rev": ObjectId(), "tendAt": next_visit}}]
 
 
-async def resolve(store: Store, wake: Wake, only: Sequence[ObjectId] | None = None) -> bool:
-    """Attend to the jobs that need it, or `only` to some, and say whether there were any."""
-    now, found, fruitless = store.clock.now(), False, 0
-    changed: list[int] = []
-
-    async def write(jobs: list[Document]) -> None:
-        changed.append(await _resolve_page(store, now, wake, jobs))
-
-    while fruitless < 3:  # Another process may be winning every write.
-        ids = {"$nin": list(store.skip_locked.skipped)} | ({"$in": only} if only else {})
-        which = {"tendAt": {"$lte": now}, "_id": ids}
-        page = await store.jobs.find(which, _FIELDS, limit=_PAGE, hint="_id_" if only else "tend")
-        if not page:
-            break
-        found = True
-        changed.clear()
-        await store.skip_locked.write(page, itemgetter("_id"), write)
-        fruitless = 0 if any(changed) else fruitless + 1
-    return found
-
-
-async def _resolve_page(store: Store, now: datetime, wake: Wake, page: list[Document]) -> int:
-    changes = await _as_children(store, [job for job in page if depends(job)], now)
-    settled = [job for job in page if job["_id"] not in changes]
-    done = (
-        job for job in page if job["_id"] not in changes or "tendAt" in changes[job["_id"]].fields
-    )
-    parents = [job for job in done if job.get("awaited")]
-    expired = {job["_id"] for job in parents if _expired(job, now)}
-    needed = await _needed(store, expired)
-    leaving = expired - needed | {job["_id"] for job in parents if job.get("removing")}
-    await _tell_children(store, parents, leaving, now)
-    changes |= {job["_id"]: _resolved(job, job["_id"] in needed, now) for job in settled}
-    with store.driver.within(WRITE_TIMEOUT):
-        changed, _ = await try_edits(store, page, lambda job: changes[job["_id"]], ObjectId())
-    freed = (job for job in page if changes[job["_id"]].fields.get("state") == State.QUEUED)
-    for name, at in {(job["name"], changes[job["_id"]].fields["nextRunAt"]) for job in freed}:
-        wake(name, at)
-    return changed
-
-
-async def _as_children(store: Store, jobs: list[Document], now: datetime) -> dict[ObjectId, Change]:
-    """A job that changes keeps its `tendAt`, since a parent may move before the change lands."""
-    ids = list({one for job in jobs for one in parents_of(job)})
-    parents = await _read(store, ids)
-    if unmarked := [one for one, parent in parents.items() if not parent.get("awaited")]:
-        await _update(store, [parents[one] for one in unmarked], _marking())
-        for one in unmarked:
-            del parents[one]
-        parents |= await _read(store, unmarked)
-    changes = {}
-    for job in await with_free_keys(store, jobs):
-        if fields := verdict(job, parents, now):
-            if job["state"] == State.WAITING and fields.get("state") == State.QUEUED:
-                fields["tendAt"] = None  # Success is final.
-            changes[job["_id"]] = Change(fields)
-    return changes
-
-
-def _marking() -> list[Document]:
-    """Makes a job a parent, to be tended when it ends and when it would expire."""
-    visit = {"$ifNull": ["$tendAt", "$expiresAt"]}
-    return [{"$set": {"awaited": True, "rev": ObjectId(), "tendAt": visit}}]
-
-
-async def _tell_children(
+async def _mark_children(
     store: Store, parents: list[Document], leaving: set[ObjectId], now: datetime
 ) -> None:
-    def those(*states: State) -> Document:
+    """Mark the children that these parents affect. `leaving` has those about to be deleted."""
+
+    def ids_in(*states: State) -> Document:
         return {"$in": [job["_id"] for job in parents if job.get("state") in states]}
 
     if not parents:
         return
-    gone = {"$in": [one for one in those(State.SUCCEEDED)["$in"] if one in leaving]}
-    concerned = [
-        {"awaits": those(State.SUCCEEDED)},
-        {"awaits": those(*UNFINISHED), "state": "failed"},
-        {"parents": those(*LETS_DOWN), "state": "waiting"},
+    gone = {"$in": [one for one in ids_in(State.SUCCEEDED)["$in"] if one in leaving]}
+    affected = [
+        {"awaits": ids_in(State.SUCCEEDED)},
+        {"awaits": ids_in(*UNFINISHED), "state": "failed"},
+        {"parents": ids_in(*_FAILS_CHILDREN), "state": "waiting"},
         {"parents": gone},
     ]
-    which = {"parents": those(*State), "awaits": {"$exists": True}, "$or": concerned}
+    which = {"parents": ids_in(*State), "awaits": {"$exists": True}, "$or": affected}
     children = await store.jobs.find(which, {"name": 1}, hint="parents")
     change: Document = {"$set": {"rev": ObjectId()}, "$min": {"tendAt": now}}
-    if gone["$in"]:  # They have done their part, so their absence must not fail a child.
+    if gone["$in"]:  # These parents succeeded, so their deletion must not fail a child.
         change["$pull"] = {"parents": gone}
     await _update(store, children, change)
 
 
-async def _needed(store: Store, ids: Collection[ObjectId]) -> set[ObjectId]:
-    """Those of these parents with a child that may yet run, and read their results."""
+async def _still_needed(store: Store, ids: Collection[ObjectId]) -> set[ObjectId]:
+    """The parents among `ids` with a child that may still run and read their results."""
     left = set(ids)
     while left:
         which = {"parents": {"$in": list(left)}, "state": {"$in": [*UNFINISHED, State.FAILED]}}
@@ -198,14 +237,15 @@ async def _needed(store: Store, ids: Collection[ObjectId]) -> set[ObjectId]:
     return set(ids) - left
 
 
-def _resolved(job: Document, needed: bool, now: datetime) -> Change:
+def _final_change(job: Document, needed: bool, now: datetime) -> Change:
+    """Delete a resolved job that was removed. Otherwise clear its mark, or postpone it."""
     if job.get("removing"):
         return Change(delete=True)
     if needed:
         overdue = now - job["expiresAt"]
         return Change({"tendAt": later(now, min(overdue, timedelta(days=1)) + timedelta(0, 1))})
     if _expired(job, now):
-        return Change({"tendAt": None, "awaited": None})  # The TTL index can now take it.
+        return Change({"tendAt": None, "awaited": None})  # The TTL index may delete it.
     return Change({"tendAt": job.get("expiresAt") if job.get("awaited") else None})
 
 
@@ -213,21 +253,21 @@ def _expired(job: Document, now: datetime) -> bool:
     return isinstance(at := job.get("expiresAt"), datetime) and at <= now
 
 
-async def _read(store: Store, ids: Sequence[ObjectId]) -> dict[ObjectId, Document]:
+async def _read_parents(store: Store, ids: Sequence[ObjectId]) -> dict[ObjectId, Document]:
     found: dict[ObjectId, Document] = {}
-    for some in query.chunks(ids, _IDS):
-        found |= await query.by_ids(store, some, PARENT_FIELDS)
+    for some in query.chunks(ids, _IDS_PER_READ):
+        found |= await query.by_ids(store, some, _PARENT_FIELDS)
     return found
 
 
 async def _update(store: Store, jobs: Sequence[Document], change: object) -> None:
-    for some in query.chunks(jobs, _PAGE):
+    for some in query.chunks(jobs, _PAGE_SIZE):
         with store.driver.within(WRITE_TIMEOUT):
             await _update_by_name(store, some, change)
 
 
 async def _update_by_name(store: Store, jobs: Sequence[Document], change: object) -> None:
-    """A write that names no shard can miss a job that is moving between two."""
+    """Filter by name too, because a write with no shard key can miss a migrating job."""
     groups: dict[str, Document] = {}
     for job in jobs:
         name = job.get("name")  # Of any type, in a damaged document.

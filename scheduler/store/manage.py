@@ -4,8 +4,11 @@ None of them ends a lock. On a running job they only record the request, and the
 the lock applies the request when it releases the job.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Any, NamedTuple
 
+from bson import ObjectId
 from pymongo import UpdateOne
 
 from scheduler.model.job import UNFINISHED, State
@@ -13,7 +16,7 @@ from scheduler.model.selector import Selector
 from scheduler.store import definitions
 from scheduler.store.change import Change, end_fields, removal, scope_to_retake
 from scheduler.store.documents import has_been_tried, read_locked
-from scheduler.store.edit import edit
+from scheduler.store.edit import Decide, edit
 from scheduler.store.mongo.driver import Document
 from scheduler.store.recurring_rules import retry_schedule
 from scheduler.store.store import Store
@@ -21,10 +24,19 @@ from scheduler.store.store import Store
 HELPER = "pauses"
 """The helper collection with the paused names, whose jobs no worker starts."""
 
+MAX_RESOLVED_BY_CALL = 5000
+"""The most jobs whose dependencies one call resolves. Workers resolve the rest."""
+
 _CLEARED_BY_RETRY = dict.fromkeys(("attempts", "losses", "expiresAt", "failReason", "failedTickAt"))
 
 
-async def cancel(store: Store, selector: Selector, keep: definitions.KeepOf) -> int:
+class Changed(NamedTuple):
+    total: int
+    unresolved: list[ObjectId]
+    """The first of the changed jobs whose dependencies must be resolved again."""
+
+
+async def cancel(store: Store, selector: Selector, keep: definitions.KeepOf) -> Changed:
     def decide(job: Document) -> Change | None:
         if job["state"] == State.RUNNING:
             if job.get("ending") in ("cancel", "remove"):
@@ -34,10 +46,10 @@ async def cancel(store: Store, selector: Selector, keep: definitions.KeepOf) -> 
             end_fields(job, State.CANCELLED, store.clock.now(), keep(str(job.get("name"))))
         )
 
-    return await edit(store, selector, UNFINISHED, decide)
+    return await _edit_states(store, selector, UNFINISHED, decide)
 
 
-async def remove(store: Store, selector: Selector) -> int:
+async def remove(store: Store, selector: Selector) -> Changed:
     def decide(job: Document) -> Change | None:
         if job["state"] == State.RUNNING:
             if job.get("ending") == "remove":
@@ -45,7 +57,7 @@ async def remove(store: Store, selector: Selector) -> int:
             return Change({"ending": "remove", "retired": None})
         return None if job.get("removing") else removal(job, store.clock.now())
 
-    return await edit(store, selector, tuple(State), decide)
+    return await _edit_states(store, selector, tuple(State), decide)
 
 
 async def set_disabled(store: Store, selector: Selector, disabled: bool) -> int:
@@ -66,7 +78,7 @@ async def reschedule(store: Store, selector: Selector, at: datetime) -> int:
     return await edit(store, selector, UNFINISHED, decide)
 
 
-async def retry(store: Store, selector: Selector) -> int:
+async def retry(store: Store, selector: Selector) -> Changed:
     def decide(job: Document) -> Change | None:
         if job.get("removing"):
             return None
@@ -77,7 +89,22 @@ async def retry(store: Store, selector: Selector) -> int:
     ended = {"state": {"$in": ["failed", "cancelled"]}}
     only = {"$or": [ended, {"type": "single", "failReason": {"$ne": None}}]}
     states = [state for state in State if state is not State.RUNNING]
-    return await edit(store, selector, states, decide, only, with_free_keys)
+    return await _edit_states(store, selector, states, decide, only, with_free_keys)
+
+
+async def _edit_states(
+    store: Store, selector: Selector, states: Sequence[State], decide: Decide, *filters: Any
+) -> Changed:
+    """Call `edit`, and note the jobs whose change matters to their parents or children."""
+    unresolved: list[ObjectId] = []
+
+    def decide_and_note(job: Document) -> Change | None:
+        change = decide(job)
+        if change and change.fields.get("tendAt") and len(unresolved) < MAX_RESOLVED_BY_CALL:
+            unresolved.append(job["_id"])
+        return change
+
+    return Changed(await edit(store, selector, states, decide_and_note, *filters), unresolved)
 
 
 def _retry_job(job: Document, now: datetime) -> Document:

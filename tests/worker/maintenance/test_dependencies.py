@@ -92,7 +92,9 @@ async def test_a_cancelled_or_removed_parent_fails_its_child(app, step, call, wo
     async with app.worker(names=["endless" if running else "step"]):
         await reaches(app, parent, "running" if running else "queued")
         assert await getattr(app, call)(id=parent.id) == 1
-        assert word in (await reaches(app, child, "failed")).error
+        error = (await reaches(app, child, "failed")).error
+        assert error.startswith(f"It depends on job {parent.id}")
+        assert word in error
         await until(lambda: app.sync.count() == (2 if call == "cancel" else 1))
 
 
@@ -134,13 +136,13 @@ async def test_a_parent_outlives_its_keep_only_while_a_child_needs_it(app, db, s
 
 async def test_a_worker_that_dies_before_telling_the_child_strands_nothing(app, deployment, step):
     deployment.define("""
-        from scheduler.store import family
+        from scheduler.store import dependencies
 
         async def die(store, parents, *_):
             if parents:
                 os._exit(9)
 
-        family._tell_children = die
+        dependencies._mark_children = die
         app.job("first")(lambda: 1)
     """)
     parent = await app.now("first")
@@ -152,7 +154,7 @@ async def test_a_worker_that_dies_before_telling_the_child_strands_nothing(app, 
     assert await app.result(child, timeout=1) == 2
 
 
-async def test_a_family_made_in_a_transaction_runs_after_the_commit(app, mongo, step):
+async def test_a_parent_and_child_added_in_a_transaction_run_after_the_commit(app, mongo, step):
     outside = await step.now()
     async with app.worker():
         with mongo.start_session() as session, session.start_transaction():
@@ -208,7 +210,7 @@ async def test_a_wrong_parent_is_refused_and_nothing_is_stored(app):
     assert await app.count() == 1
 
 
-async def test_an_open_transaction_on_one_child_holds_up_no_other_family(app, mongo, step):
+async def test_an_open_transaction_on_one_child_holds_up_no_other_child(app, mongo, step):
     parents = await step.push([{}] * 2)
     held, free = [await step.options(after=[parent]).now() for parent in parents]
     async with app.worker(exclude=["step"]) as worker:
@@ -234,3 +236,52 @@ async def test_a_parent_that_succeeded_never_fails_its_child_by_going(app, mongo
         await app.retry(id=cancelled.id)
         assert await app.result(cancelled) == 1
         await reaches(app, child, "succeeded")
+
+
+@pytest.mark.parametrize(
+    ("call", "after"), [("cancel", "failed"), ("remove", "failed"), ("retry", "waiting")]
+)
+async def test_a_call_resolves_its_own_descendants_and_leaves_other_jobs_to_workers(
+    app, mongo, step, call, after
+):
+    parent, other_parent = await step.now(), await step.now()
+    child = await step.options(after=parent).now()
+    grandchild = await step.options(after=child).now()
+    other_child = await step.options(after=other_parent).now()
+    if call == "retry":
+        await app.cancel(id=parent.id)
+    with mongo.start_session() as session, session.start_transaction():
+        app.sync.cancel(id=other_parent.id, session=session)  # This leaves the child to a worker.
+
+    assert await getattr(app, call)(id=parent.id) == 1
+    assert await states(app, child, grandchild, other_child) == [after, after, "waiting"]
+    await drain(app)
+    assert await states(app, other_child) == ["failed"]
+
+
+async def test_cancelling_a_job_with_no_dependencies_resolves_nothing(app, mongo, step):
+    lone, parent = await step.now(), await step.now()
+    child = await step.options(after=parent).now()
+    with mongo.start_session() as session, session.start_transaction():
+        app.sync.cancel(id=parent.id, session=session)
+    assert await app.cancel(id=lone.id) == 1
+    assert await states(app, child) == ["waiting"]
+
+
+async def test_a_cancel_fails_twenty_generations_and_a_worker_fails_the_rest(app, step):
+    chain = [await step.now()]
+    for _ in range(22):
+        chain.append(await step.options(after=chain[-1]).now())
+    await app.cancel(id=chain[0].id)
+    assert await states(app, *chain[1:]) == ["failed"] * 20 + ["waiting"] * 2
+    await drain(app)
+    assert await app.count(state="failed") == 22
+
+
+async def test_a_cancel_resolves_5000_jobs_and_a_worker_resolves_the_rest(app, step):
+    parent = await step.now()
+    await step.options(after=parent).push([{}] * 5010)
+    await app.cancel(id=parent.id)
+    assert await app.count(state="failed") == 4999  # The parent is one of the 5,000.
+    await drain(app)
+    assert await app.count(state="failed") == 5010
