@@ -224,7 +224,8 @@ class Scheduler(Client):
             hosts: The host names that it is reached by, besides localhost and IP addresses.
 
         Raises:
-            InvalidSettings: The `dashboard` extra is not installed, or `auth` is missing.
+            InvalidArguments: `auth` is missing or wrong.
+            InvalidSettings: The `dashboard` extra is not installed, or the token is not usable.
         """
         if not all(map(find_spec, ("fastapi", "jinja2", "uvicorn"))):
             raise InvalidSettings(

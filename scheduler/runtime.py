@@ -73,10 +73,8 @@ class Runtime:
         for waker in tuple(self.wakers):
             waker(name, at)
 
-    async def priority_of(self, store: Store, name: str) -> int | None:
-        """A name's priority, from its definition here or from a worker. None if unknown."""
-        if spec := self.registry.specs.get(name):
-            return spec.priority
+    async def published_priority(self, store: Store, name: str) -> int | None:
+        """The priority that workers have published for a name, or None if none has."""
         until, priority = self._priorities.get(name, (0.0, None))
         if time.monotonic() < until:
             return priority

@@ -118,8 +118,8 @@ class AdminCalls(Calls):
             False if the collection was sharded already.
 
         Raises:
-            SchedulerError: The server is not a `mongos`, a shard is unknown, or the collection is
-                sharded on another key.
+            Refused: The server is not a `mongos`, or the collection is sharded on another key.
+            InvalidArguments: `place` is wrong, or names an unknown shard.
         """
         place = {} if place is None else place
         if not isinstance(place, Mapping) or not all(isinstance(v, str) for v in place.values()):

@@ -244,7 +244,7 @@ class EnqueueCalls(Calls):
     async def _priority_of(self, name: str) -> int | None:
         if spec := self._runtime.registry.specs.get(name):
             return spec.priority
-        return await self._runtime.priority_of(await self._read_store(), name)
+        return await self._runtime.published_priority(await self._read_store(), name)
 
     def _packer(self, name: str) -> Callable[..., Payload]:
         """The function that encodes a job's data. It checks the data if the handler is known."""

@@ -155,7 +155,6 @@ def judge_task_loss(losses: int) -> Lost:
             f"The task lost its lock {MAX_TASK_LOSSES} times, so it probably kills its script, "
             "as by running out of memory."
         )
-    # Any delay moves the task to the end of the list, so it is unlikely to be running at the next
-    # kill.
+    # Any delay moves the task to the end of the list, so the next kill is unlikely to hit it.
     delay = timedelta(microseconds=1 if losses else 0)
     return Lost("Its script died, froze, dropped it or lost the database.", delay)

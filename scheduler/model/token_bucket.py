@@ -54,9 +54,7 @@ class TokenBucket:
         self._n = rate.n
         self._period = rate.period.total_seconds()
         self._now = now
-        self.entries = [
-            (returns_at, int(count)) for returns_at, count in entries if returns_at > now
-        ]
+        self.entries = [(at, int(count)) for at, count in entries if at > now]
         """The tokens in use: when they return and how many, soonest first."""
         while (surplus := self._in_use - self._n) > 0:  # The rate was lowered.
             self._take_soonest(surplus)
@@ -68,9 +66,7 @@ class TokenBucket:
 
     def available(self, within: float) -> int:
         """How many tokens are free, or return within so many seconds."""
-        return self._n - sum(
-            count for returns_at, count in self.entries if returns_at > self._now + within
-        )
+        return self._n - sum(count for at, count in self.entries if at > self._now + within)
 
     def take(self, count: int, pace: Pace) -> list[Permit]:
         """Take up to `count` permits that are open or open soon, in order."""
@@ -90,12 +86,9 @@ class TokenBucket:
 
     def refund(self, unused: Iterable[Permit]) -> None:
         """Free the tokens of permits that were not used."""
-        unused_by_return = Counter(permit.returns_at for permit in unused)
-        left = (
-            (returns_at, count - unused_by_return.pop(returns_at, 0))
-            for returns_at, count in self.entries
-        )
-        self.entries = [(returns_at, count) for returns_at, count in left if count > 0]
+        refunds = Counter(permit.returns_at for permit in unused)
+        left = ((at, count - refunds.pop(at, 0)) for at, count in self.entries)
+        self.entries = [(at, count) for at, count in left if count > 0]
 
     @property
     def _in_use(self) -> int:

@@ -4,6 +4,7 @@ import inspect
 from scheduler.client import Client
 from scheduler.client.definition import BlockingScheduled, Scheduled
 from scheduler.client.sync import BlockingClient
+from tests.support.waiting import until
 
 
 def public(kind):
@@ -34,8 +35,20 @@ async def test_blocking_calls_work_inside_an_event_loop(app):
     assert await app.get(app.sync.now("a").id)
 
 
-def test_one_app_serves_one_event_loop_after_another_and_closes_each_client(app):
+def test_one_app_serves_one_event_loop_after_another_and_closes_each_client(
+    app, make_app, replica_set, mongo
+):
+    looping = make_app(f"{replica_set.url}/?appName=looping")
+
+    def connections():
+        everything = {"$currentOp": {"allUsers": True, "idleConnections": True, "localOps": True}}
+        return list(mongo.admin.aggregate([everything, {"$match": {"appName": "looping"}}]))
+
+    async def add_a_job():
+        await looping.now("a")
+        assert connections()
+
     for _ in range(3):
-        asyncio.run(app.now("a"))
+        asyncio.run(add_a_job())
     assert app.sync.count() == 3
-    assert app._runtime.connections._by_loop == {}
+    asyncio.run(until(lambda: not connections()))

@@ -244,7 +244,7 @@ def _declared(cls: type) -> dict[str, Any]:
     if dataclasses.is_dataclass(cls):
         fields = dataclasses.fields(cls)
         hints |= {f.name: f.type for f in fields if isinstance(f.type, type)}
-        # SQLAlchemy's `Mapped[X]` is_container an X, which pydantic does not know.
+        # SQLAlchemy's `Mapped[X]` holds an X, which pydantic does not know.
         mapped = [name for name, hint in hints.items() if getattr(hint, "__name__", "") == "Mapped"]
         hints |= {name: get_args(hints[name])[0] for name in mapped}
     return hints
