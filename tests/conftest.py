@@ -47,7 +47,7 @@ def make_app(replica_set, db):
     apps = []
 
     def make(url=None, **settings):
-        settings = {"database": db.name, "process_every": 0.05, "shutdown_timeout": 0} | settings
+        settings = {"database": db.name, "shutdown_timeout": 0} | settings
         apps.append(Scheduler(url or replica_set.url, **settings))
         return apps[-1]
 

@@ -43,7 +43,7 @@ def guarded():
 
 
 async def test_the_documented_role_is_enough_for_a_worker_and_the_client(guarded, caplog):
-    app = Scheduler(guarded, process_every=0.05)
+    app = Scheduler(guarded)
 
     @app.job(global_limit=Limit(1, per="n"), rate_limit=Rate(100, 1), every="1 hour")
     def work(n: int = 0):

@@ -16,6 +16,7 @@ from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Stop
 from scheduler.runtime import Runtime, process_name
 from scheduler.store import fetch
+from scheduler.store.mongo.connections import Connections
 from scheduler.store.release import Released
 from scheduler.when import Duration, parse_duration
 from scheduler.worker.execute.execution import Execution
@@ -209,9 +210,13 @@ class Worker:
                 for lifespan in self.runtime.registry.lifespans:
                     await stack.enter_async_context(lifespan())
                 stack.push_async_callback(self._publisher.close, STOP_GRACE)
-                launcher = await self._build(stack)
+                # Its own connections, so it can close them and never uses up the application's.
+                connections = self.runtime.connections.fresh()
+                stack.push_async_callback(connections.close, blocking=False)
+                launcher = await self._build(connections)
                 if await self._connect(launcher):
                     stack.push_async_callback(self._close, launcher)
+                    await connections.check_one_cluster()
                     launcher.start()
                     self._launcher = launcher
                     log.info("Worker %s runs %s", self.id, ", ".join(self.names) or "no jobs")
@@ -222,10 +227,7 @@ class Worker:
             for event in (self._entered, self._stopping, self._left):
                 event.set()
 
-    async def _build(self, stack: AsyncExitStack) -> Launcher:
-        # It opens its own connections, so it can close them, and never uses up the application's.
-        connections = self.runtime.connections.fresh()
-        stack.push_async_callback(connections.close, blocking=False)
+    async def _build(self, connections: Connections) -> Launcher:
         stores = await connections.store(blocking=False), await connections.for_heartbeat()
         launcher = Launcher(
             self.runtime, self.id, self._specs, stores, self._publisher, self.on_overstay

@@ -187,7 +187,7 @@ async def test_the_other_kind_of_call_needs_a_url_and_its_own_kind_of_session(
 
 @pytest.mark.parametrize("connect", ["async", "motor"], indirect=True)
 async def test_a_worker_runs_and_renews_on_the_callers_database(client, db):
-    app = Scheduler(client[db.name], lock_lifetime=3, process_every=0.05)
+    app = Scheduler(client[db.name], lock_lifetime=3)
 
     @app.job
     async def endless(price: Decimal):

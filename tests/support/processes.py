@@ -31,7 +31,7 @@ def is_open(gate):
 class Deployment:
     def __init__(self, folder, url, database):
         self.folder = folder
-        self.settings = {"mongo_url": url, "database": database, "process_every": 0.05}
+        self.settings = {"mongo_url": url, "database": database}
         self._interpreter = sys.executable
         self._environment = {}
         self._processes = []

@@ -20,11 +20,11 @@ from pymongo.errors import PyMongoError
 from pymongo.synchronous.client_session import ClientSession
 from pymongo.synchronous.database import Database
 
-from scheduler.errors import InvalidArguments, InvalidSettings
+from scheduler.errors import InvalidArguments, InvalidSettings, SchedulerError
 from scheduler.model.clock import Clock
 from scheduler.model.redact import redact
 from scheduler.settings import Settings
-from scheduler.store.mongo.driver import Driver
+from scheduler.store.mongo.driver import Driver, step
 from scheduler.store.mongo.ownership import ensure_expiry, uuid_of
 from scheduler.store.store import Store
 
@@ -87,6 +87,27 @@ class Connections:
 
     async def in_session(self, store: Store, session: Any) -> Store:
         return await _join_session(store, session, own_client_only=store is self._given)
+
+    async def check_one_cluster(self) -> None:
+        """Refuse a `mongo_url` that names another MongoDB than the caller's database is on.
+
+        Call it once the workers' collection exists. Both clients must see the same UUID for it.
+        """
+        if self._database is None or not self._has_url:
+            return
+        store, blocking = await self.store(blocking=False), await self.store(blocking=True)
+        workers = store.helper("workers").name
+        try:
+            with store.driver.within(2):
+                other = await asyncio.to_thread(step, uuid_of(blocking, workers))
+                differs = other != await uuid_of(store, workers)
+        except SchedulerError:
+            return  # The calls that use that client will report it.
+        if differs:
+            raise InvalidSettings(
+                "mongo_url names another MongoDB than the database that Scheduler was given, so "
+                "async and blocking calls would not see the same jobs. Give both the same cluster."
+            )
 
     @property
     def _has_url(self) -> bool:

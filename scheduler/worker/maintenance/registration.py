@@ -81,8 +81,7 @@ class Registration:
         """
         now = self._store.clock.now()
         for name, (since, next_search) in list(self._new_names.items()):
-            if now >= next_search:
+            if now >= next_search and (spec := self._specs.get(name)):
                 self._new_names[name] = since, now + (now - since)
-                spec = self._specs[name]
                 if await definitions.set_priority_of_late_jobs(self._store, spec, since):
                     del self._new_names[name]

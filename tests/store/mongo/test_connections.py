@@ -4,10 +4,12 @@ import sys
 
 import dns.asyncresolver
 import dns.exception
+import pymongo
 import pytest
 
-from scheduler import InvalidSettings, Unavailable
+from scheduler import InvalidSettings, Scheduler, Unavailable
 from tests.support.processes import exit_code
+from tests.support.waiting import drain
 
 
 @pytest.mark.parametrize(
@@ -46,3 +48,16 @@ async def test_a_failed_dns_lookup_is_an_outage(make_app, monkeypatch):
     monkeypatch.setattr(dns.asyncresolver, "resolve", time_out)
     with pytest.raises(Unavailable, match="DNS"):
         await make_app("mongodb+srv://db.example.invalid").count()
+
+
+async def test_a_worker_refuses_a_url_of_another_cluster_than_its_database(
+    db, replica_set, standalone
+):
+    await drain(Scheduler(db, mongo_url=replica_set.url))
+    with pytest.raises(InvalidSettings, match="names another MongoDB"):
+        await drain(Scheduler(db, mongo_url=standalone.url))
+    async with pymongo.AsyncMongoClient(standalone.url) as client:
+        await client.drop_database(db.name)
+        with pytest.raises(InvalidSettings, match="names another MongoDB"):
+            await drain(Scheduler(client[db.name], mongo_url=replica_set.url))
+        await client.drop_database(db.name)
