@@ -2,6 +2,7 @@ import io
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 from types import ModuleType
@@ -56,6 +57,8 @@ def launch(replica_set, db, tmp_path):
             cwd=tmp_path,
             env={**os.environ, **settings, **dict(variables)},
             text=True,
+            # A shell starts a background command with SIGINT ignored, and children inherit that.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             **pipes | streams,
         )
         started.append(process)
