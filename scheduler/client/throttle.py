@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from scheduler.errors import InvalidArguments
 from scheduler.model.checks import check_key
 from scheduler.model.limits import Rate, check_rate
-from scheduler.model.token_bucket import Pace, Permit
+from scheduler.model.token_bucket import Delays, Permit
 from scheduler.runtime import Calls
 from scheduler.store import limits
 from scheduler.store.mongo.ownership import ensure_expiry
@@ -39,7 +39,7 @@ class ThrottleCalls(Calls):
             raise InvalidArguments('throttle takes no per=. Put the value in the name: "crm:acme".')
         store = await self._helper_store(limits.HELPER)
         rate_limiter = store.shared("rate limiter", lambda: RateLimiter(store))
-        await rate_limiter.enter(bucket_id("throttle", name, rate), rate, wait=True)
+        await rate_limiter.acquire(bucket_id("throttle", name, rate), rate, wait=True)
 
 
 def bucket_id(kind: str, name: str, rate: Rate) -> str:
@@ -70,14 +70,14 @@ class RateLimiter:
         self._queues: weakref.WeakValueDictionary[str, _Queue] = weakref.WeakValueDictionary()
         self._queues_lock = threading.Lock()
         self._indexed = False
-        self.pace = Pace(write=0.025, wake=0.001)
+        self.delays = Delays(write=0.025, wake=0.001)
 
-    def unserved(self, bucket: str) -> int:
+    def waiting_callers(self, bucket: str) -> int:
         """How many callers in the bucket's queue have no permit yet."""
         queue = self._queues.get(bucket)
         return max(len(queue.callers) - len(queue.permits), 0) if queue else 0
 
-    async def enter(self, bucket: str, rate: Rate, *, wait: bool) -> bool:
+    async def acquire(self, bucket: str, rate: Rate, *, wait: bool) -> bool:
         """Return True at a moment when one start is allowed.
 
         Without `wait`, return False instead if no permit opens soon.
@@ -97,7 +97,9 @@ class RateLimiter:
                         return True
                     queue.expired.append(permit)
                     queue.next_opens = 0.0
-                elif (time_left := queue.next_opens - self.pace.horizon - clock.timestamp()) <= 0:
+                    continue
+                time_left = queue.next_opens - self.delays.lead_time - clock.timestamp()
+                if time_left <= 0:
                     await self._take_permits(queue, bucket, rate)
                 elif wait:
                     await self._store.driver.sleep(min(time_left, _LONGEST_SLEEP))
@@ -107,11 +109,11 @@ class RateLimiter:
     async def _take_permits(self, queue: "_Queue", bucket: str, rate: Rate) -> None:
         sent, expired, queue.expired = time.monotonic(), queue.expired, []
         permits, queue.next_opens = await limits.take(
-            self._store, bucket, rate, len(queue.callers), self.pace, expired
+            self._store, bucket, rate, len(queue.callers), self.delays, expired
         )
         queue.permits += permits
         if permits:
-            self.pace = self.pace._replace(write=_update_estimate(self.pace.write, sent))
+            self.delays = self.delays._replace(write=_update_estimate(self.delays.write, sent))
 
     async def _wait_for(self, permit: Permit) -> bool:
         """Sleep until the permit opens. Return False if it has already closed by then."""
@@ -119,7 +121,7 @@ class RateLimiter:
         while (early := permit.opens - clock.timestamp()) > 0:
             expected = time.monotonic() + early
             await self._store.driver.sleep(early)
-            self.pace = self.pace._replace(wake=_update_estimate(self.pace.wake, expected))
+            self.delays = self.delays._replace(wake=_update_estimate(self.delays.wake, expected))
         return clock.timestamp() <= permit.closes
 
 

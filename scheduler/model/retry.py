@@ -16,16 +16,19 @@ Backoff = (
 )
 Errors = tuple[type[BaseException], ...]
 
-# From so many lost locks on, a job may be what kills workers.
-UNSTOCKED_LOSSES = 2
-"""It is not locked ahead, where it could lose a lock without running."""
-QUARANTINE_LOSSES = 3
-"""It runs beside no other such job."""
+# A job that keeps losing its lock may be a poison job: one that kills its worker. Each constant
+# is the number of lost locks from which a rule applies.
+NO_PREFETCH_LOSSES = 2
+"""The job is not prefetched, because there it could lose a lock without having run."""
+POISON_JOB_LOSSES = 3
+"""The job does not run beside another such job, so that a crash shows which one is at fault."""
 MAX_LOSSES = 5
+"""The job fails."""
 
-SUSPECT_LOSSES = 5
-"""A task that lost this many locks runs alone, so that its next losses are its own."""
+POISON_TASK_LOSSES = 5
+"""The task runs alone, so that it takes no other task with it if it kills its script."""
 MAX_TASK_LOSSES = 10
+"""The task fails."""
 
 
 @dataclass(frozen=True, init=False)

@@ -33,7 +33,7 @@ class Permit(NamedTuple):
     """When the permit's token returns to the bucket."""
 
 
-class Pace(NamedTuple):
+class Delays(NamedTuple):
     """The delays of the process that takes permits, in seconds."""
 
     write: float
@@ -42,7 +42,7 @@ class Pace(NamedTuple):
     """How late a sleep ends."""
 
     @property
-    def horizon(self) -> float:
+    def lead_time(self) -> float:
         """How long before a permit opens it may be taken, so that the write ends in time."""
         return min(0.04 + 2 * self.write, 1)
 
@@ -68,14 +68,14 @@ class TokenBucket:
         """How many tokens are free, or return within so many seconds."""
         return self._n - sum(count for at, count in self.entries if at > self._now + within)
 
-    def take(self, count: int, pace: Pace) -> list[Permit]:
+    def take(self, count: int, delays: Delays) -> list[Permit]:
         """Take up to `count` permits that are open or open soon, in order."""
-        margin = max(min(self._period * 0.06, 1), 2 * pace.wake)
+        margin = max(min(self._period * 0.06, 1), 2 * delays.wake)
         permits: list[Permit] = []
-        while (wanted := count - len(permits)) and self.opens <= self._now + pace.horizon:
+        while (wanted := count - len(permits)) and self.opens <= self._now + delays.lead_time:
             opens = self.opens
             taken = min(self._n - self._in_use, wanted) or self._take_soonest(wanted)
-            closes = max(opens + margin * 0.6, self._now + 2 * pace.write + margin * 0.2)
+            closes = max(opens + margin * 0.6, self._now + 2 * delays.write + margin * 0.2)
             # The rest of the margin covers the time from the last check to the handler's start.
             returns_at = closes + margin * 0.4 + self._period
             insort(self.entries, (returns_at, taken))

@@ -20,7 +20,7 @@ from scheduler.model.codec import as_bytes
 from scheduler.model.limits import Rate
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.registry import Spec
-from scheduler.model.token_bucket import Pace, Permit, TokenBucket
+from scheduler.model.token_bucket import Delays, Permit, TokenBucket
 from scheduler.store.documents import KNOWN_FORMAT
 from scheduler.store.fetch import ONE_NAME, ORDER_FIELDS, Candidate, candidate, due, first_due
 from scheduler.store.mongo.driver import Document, Duplicate
@@ -151,7 +151,7 @@ async def buckets(store: Store, ids: Collection[str], rate: Rate) -> dict[str, T
 
 
 async def take(
-    store: Store, bucket_id: str, rate: Rate, count: int, pace: Pace, unused: list[Permit]
+    store: Store, bucket_id: str, rate: Rate, count: int, delays: Delays, unused: list[Permit]
 ) -> tuple[list[Permit], float]:
     """Take up to `count` permits from a bucket. Also return when the next one after them opens."""
     rates = store.helper(HELPER)
@@ -159,7 +159,7 @@ async def take(
         row = await rates.find_one({"_id": bucket_id}) or {}
         bucket = TokenBucket(rate, row.get("entries", ()), store.clock.timestamp())
         bucket.refund(unused)
-        if not (permits := bucket.take(count, pace)):
+        if not (permits := bucket.take(count, delays)):
             return permits, bucket.opens
         expiry = datetime.fromtimestamp(bucket.entries[-1][0] + 1, UTC)
         change = {"$set": {"entries": bucket.entries, "rev": ObjectId(), "expiresAt": expiry}}

@@ -13,7 +13,7 @@ from scheduler.blocking import shielded
 from scheduler.errors import SchedulerError
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Report
-from scheduler.model.retry import SUSPECT_LOSSES, Retry
+from scheduler.model.retry import POISON_TASK_LOSSES, Retry
 from scheduler.runtime import Calls, Runtime, process_name
 from scheduler.store import tasks
 from scheduler.store.fetch import Candidate, candidate
@@ -147,7 +147,7 @@ def _batch(rows: list[Document], idle: bool) -> list[Document]:
     size = 0
     for index, row in enumerate(rows):
         losses = row.get("losses")
-        if isinstance(losses, int) and losses >= SUSPECT_LOSSES:
+        if isinstance(losses, int) and losses >= POISON_TASK_LOSSES:
             return rows[: index or int(idle)]
         if (size := size + row["size"]) > _MAX_BATCH_BYTES:
             return rows[: index + 1]

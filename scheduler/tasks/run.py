@@ -6,7 +6,7 @@ import time
 from scheduler.errors import SchedulerError, Unavailable
 from scheduler.model.job import State
 from scheduler.model.outcome import Stop
-from scheduler.model.retry import SUSPECT_LOSSES
+from scheduler.model.retry import POISON_TASK_LOSSES
 from scheduler.model.transitions import End
 from scheduler.store import tasks
 from scheduler.tasks.fetch import TaskFetcher
@@ -73,7 +73,7 @@ class TaskRun:
         room = min(self._concurrency + self._ahead() - len(self._held), _MAX_BATCH)
         if room > 0 and not (self._alone and self._held):
             holds = await self._fetcher.many(room, idle=not self._held)
-            self._alone = any(hold.job.losses >= SUSPECT_LOSSES for hold in holds)
+            self._alone = any(hold.job.losses >= POISON_TASK_LOSSES for hold in holds)
             self._held.update(holds)
             pool.ready.extend(holds)
 

@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scheduler import InvalidArguments, InvalidSchedule, Limit, Rate
-from scheduler.model.token_bucket import Pace, TokenBucket
+from scheduler.model.token_bucket import Delays, TokenBucket
 
-PACE = Pace(write=0.005, wake=0.001)
+DELAYS = Delays(write=0.005, wake=0.001)
 
 
 def grant(rate, asks):
@@ -13,8 +13,8 @@ def grant(rate, asks):
     for pause, count in asks:
         now += pause
         bucket = TokenBucket(rate, entries, now)
-        available = bucket.available(PACE.horizon)
-        taken = bucket.take(count, PACE)
+        available = bucket.available(DELAYS.lead_time)
+        taken = bucket.take(count, DELAYS)
         assert len(taken) >= min(count, available)
         permits += taken
         entries = bucket.entries

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection
 from datetime import timedelta
 
 from scheduler.model.outcome import Interrupted, Outcome, Skipped, Snoozed, Stop
-from scheduler.model.retry import QUARANTINE_LOSSES
+from scheduler.model.retry import POISON_JOB_LOSSES
 from scheduler.worker.execute.execution import Execution
 
 Gate = Callable[[Execution], Awaitable[Outcome | None]]
@@ -35,7 +35,7 @@ class Quarantine:
         self._suspect: Execution | None = None
 
     async def __call__(self, run: Execution) -> Outcome | None:
-        if run.job.losses < QUARANTINE_LOSSES:
+        if run.job.losses < POISON_JOB_LOSSES:
             return None
         if self._suspect in self._running:
             return Snoozed(self._wait * random.uniform(0.5, 1))

@@ -67,8 +67,8 @@ class Capacity:
         new = [key for key in keys if key not in self._tokens and bool(key) == bool(rate.per)]
         if by_bucket := {bucket_of(self._name, rate, key): key for key in new}:
             for id, bucket in (await stored.buckets(self._store, by_bucket, rate)).items():
-                available = bucket.available(self._rate_limiter.pace.horizon)
-                self._tokens[by_bucket[id]] = available - self._rate_limiter.unserved(id)
+                available = bucket.available(self._rate_limiter.delays.lead_time)
+                self._tokens[by_bucket[id]] = available - self._rate_limiter.waiting_callers(id)
                 if not available:
                     self.opens[by_bucket[id]] = bucket.opens
 

@@ -95,7 +95,7 @@ class LimitedSource(Source):
             allowed = not self._keeps_order or await self._is_first(stored.place_in_queue(job), key)
             if allowed and rate:
                 bucket = bucket_of(self.name, rate, key)
-                allowed = await self._rate_limiter.enter(bucket, rate, wait=False)
+                allowed = await self._rate_limiter.acquire(bucket, rate, wait=False)
                 self._look_at([key])
         except SchedulerError as error:
             self._parts.loops.missed(error)
@@ -191,7 +191,7 @@ class LimitedSource(Source):
     @property
     def _lead_time(self) -> float:
         """How many seconds before a rate has room a job is chosen, so that it starts on time."""
-        return self._rate_limiter.pace.horizon
+        return self._rate_limiter.delays.lead_time
 
     def _look_at(self, keys: Collection[str]) -> None:
         self._keys.add(keys)

@@ -15,7 +15,7 @@ from itertools import takewhile
 from bson import ObjectId
 
 from scheduler.model.registry import Spec
-from scheduler.model.retry import UNSTOCKED_LOSSES
+from scheduler.model.retry import NO_PREFETCH_LOSSES
 from scheduler.store import renew
 from scheduler.store.fetch import Candidate
 from scheduler.store.release import Released
@@ -128,7 +128,7 @@ class PrefetchSource(Source):
                 await self._queue.refill(Demand([self.name], missing, {self.name: missing}))
             # A possible poison job is not prefetched: it could lose a lock without having run.
             jobs = self._queue.peek().jobs[:count]
-            safe = list(takewhile(lambda job: job.losses < UNSTOCKED_LOSSES, jobs))
+            safe = list(takewhile(lambda job: job.losses < NO_PREFETCH_LOSSES, jobs))
             for lock in self._queue.claim(len(safe)):
                 self._add(await lock)
         finally:
