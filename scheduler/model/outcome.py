@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 from types import FrameType
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 from scheduler.model.codec import MAX_RESULT, encode
 from scheduler.model.encryption import Keyring
@@ -14,6 +14,10 @@ from scheduler.model.redact import redact
 
 MAX_ERROR = 2_000
 MAX_TRACEBACK = 10_000
+
+Kind = Literal["succeeded", "retrying", "failed", "snoozed", "interrupted", "lost"]
+"""Every outcome has a `kind`. Stored runs, events, logs, run stats and metrics all go by it."""
+FAILURES: tuple[Kind, ...] = ("retrying", "failed")
 
 
 class Stop(StrEnum):
@@ -28,6 +32,9 @@ class Stop(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Succeeded:
+    """The handler returned."""
+
+    kind: ClassVar[Kind] = "succeeded"
     result: Any = None
     no_result: str | None = None
     """Why the handler's return value was dropped."""
@@ -42,10 +49,17 @@ class Succeeded:
 
 @dataclass(frozen=True, slots=True)
 class Failed:
+    """The handler raised or timed out, or the job's document cannot be run."""
+
     error: str
     traceback: str | None = None
     exception: BaseException | None = None
     retry_in: timedelta | None = None
+    """The wait before the next attempt, or None if there is no next attempt."""
+
+    @property
+    def kind(self) -> Kind:
+        return "failed" if self.retry_in is None else "retrying"
 
     @classmethod
     def raising(cls, error: BaseException) -> Self:
@@ -58,6 +72,9 @@ class Failed:
 
 @dataclass(frozen=True, slots=True)
 class Snoozed:
+    """The job runs again after `delay`, with no attempt used."""
+
+    kind: ClassVar[Kind] = "snoozed"
     delay: timedelta
 
 
@@ -65,20 +82,29 @@ class Snoozed:
 class Skipped:
     """The tick was too late to run."""
 
+    kind: ClassVar[Kind] = "interrupted"
+
 
 @dataclass(frozen=True, slots=True)
 class Interrupted:
-    """The run was stopped through no fault of its own, or never began."""
+    """The run was stopped from outside, or never began. It uses no attempt."""
 
+    kind: ClassVar[Kind] = "interrupted"
     reason: Stop
 
 
 @dataclass(frozen=True, slots=True)
 class Lost:
-    """The lock expired: its worker died, froze or was cut off."""
+    """The lock expired: its worker died, froze or could not reach MongoDB."""
 
     error: str
     retry_in: timedelta | None = None
+    """The wait before the job runs again, or None for a poison job."""
+
+    @property
+    def kind(self) -> Kind:
+        """A lost lock uses no attempt, so it is a failure only when it fails a poison job."""
+        return "failed" if self.retry_in is None else "lost"
 
 
 Outcome = Succeeded | Failed | Snoozed | Skipped | Interrupted | Lost
@@ -86,7 +112,7 @@ Outcome = Succeeded | Failed | Snoozed | Skipped | Interrupted | Lost
 
 @dataclass(slots=True)
 class Report:
-    """All that a run leaves behind."""
+    """Everything that is stored about one run."""
 
     outcome: Outcome
     started_at: datetime | None
@@ -97,6 +123,7 @@ class Report:
 
 
 def describe(error: BaseException) -> str:
+    """The exception's type and message, as text that can be stored."""
     try:
         message = str(error)
     except BaseException:
@@ -106,7 +133,7 @@ def describe(error: BaseException) -> str:
 
 
 def clip(text: str, limit: int) -> str:
-    """Storable text without passwords. Both ends stay, since a traceback's cause is at its end."""
+    """Mask passwords, and shorten the text in the middle: a traceback's cause is at its end."""
     text = redact(text)
     if len(text) > limit:
         text = f"{text[: limit // 2 - 2]} … {text[-(limit // 2 - 1) :]}"
@@ -117,7 +144,8 @@ def clear_locals(error: BaseException) -> None:
     """Clear the finished frames of an exception and of those chained to it or grouped in it.
 
     These frames often refer back to the exception, so only the garbage collector would free
-    them, and it counts objects and not bytes. The traceback can still be printed afterwards.
+    them. That may take long, because the collector counts objects and not bytes. The traceback
+    can still be printed afterwards.
     """
     seen: set[int] = set()
     pending: list[BaseException | None] = [error]

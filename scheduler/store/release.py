@@ -1,15 +1,22 @@
-"""running → anything else. The one path by which a lock ends: outcome, give-back or rescue."""
+"""The write that ends a lock: running → any other state.
+
+Every lock ends here, whether its run has finished, its job is given back, or it is rescued.
+"""
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+import bson
 from bson import ObjectId
 from pymongo import DeleteMany, UpdateMany
 
+from scheduler.model.codec import BSON
 from scheduler.model.locked_job import LockedJob
-from scheduler.model.outcome import Failed, Interrupted, Lost, Report, Snoozed, Succeeded
+from scheduler.model.outcome import FAILURES, Failed, Lost, Report, Succeeded
+from scheduler.model.retry import MAX_LOSSES
 from scheduler.model.transitions import Delete, End, NextRun, Requeue, Transition, settle
 from scheduler.store import query
 from scheduler.store.change import RUN_FIELDS, Change, end_fields, present, removal
@@ -22,28 +29,26 @@ log = logging.getLogger("scheduler")
 
 _UNLOCK = dict.fromkeys(("lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "slot", "logs"))
 _EDITS = ("ending", "movedTo", "renewed", "stop")
-_RUN_OUTCOMES = {
-    Succeeded: "succeeded",
-    Failed: "failed",
-    Interrupted: "interrupted",
-    Lost: "lost",
-    Snoozed: "snoozed",
-}
+_WITHOUT_DATA = {"data": 0, "result": 0}
+_MAX_RESCUE_BYTES = 16_000_000
 
 
 @dataclass(slots=True)
 class Completion:
-    """A run that is over, and how long its job stays if it ends with it."""
+    """A finished run that waits to be stored."""
 
     job: LockedJob
     report: Report
     keep: timedelta | None
+    """How long the job is kept, if it ends with this run."""
     bare: bool = False
-    """Write the new state alone, because the server refused the run's details."""
+    """Write only the new state, because the server refused the run's details."""
 
 
 @dataclass(slots=True, eq=False)
 class Released:
+    """What a release does to its job. `job` is as it was before the write."""
+
     job: LockedJob
     report: Report
     transition: Transition
@@ -51,6 +56,7 @@ class Released:
 
     @property
     def document(self) -> Document:
+        """The job's document after the write."""
         return self.change.applied_to(validated(self.job.document)[0])
 
     @property
@@ -67,7 +73,15 @@ class Released:
 async def release(
     store: Store, completions: Sequence[Completion], *, expired_by: datetime | None = None
 ) -> list[Released]:
-    """Write each completion whose lock still holds. Safe to repeat after an error."""
+    """Store each completion whose lock still holds, and return those. Safe to repeat.
+
+    A write matches only if the job's token and `rev` are unchanged. If some writes match nothing,
+    the documents are read to find the reason for each. For example, a job that was cancelled
+    during its run has a new `rev`. Its transition is then decided again from the new document.
+
+    A rescue passes `expired_by`, and then ends only locks that had expired by that time. It leaves
+    an edited job for the next rescue.
+    """
     done: list[Released] = []
     together = expired_by is None
     while completions:
@@ -77,33 +91,49 @@ async def release(
         written = await store.jobs.bulk([*(_operation(p, expired_by) for p in alone), *combined])
         if written.matched == len(plans):
             return done + plans
-        stored = await query.by_ids(store, [plan.job.id for plan in plans])
+        ids = [plan.job.id for plan in plans]
+        stored = await query.by_ids(store, ids, _WITHOUT_DATA if expired_by else None)
         faults = {plan: written.refused.get(n) for n, plan in enumerate(alone)}
         missed, completions, together = completions, [], False
         for completion, plan in zip(missed, plans, strict=True):
             document = stored.get(plan.job.id)
             if document is None or document.get("lockToken") != plan.job.token:
-                if _shows(document, plan):
+                if _was_written(document, plan):
                     done.append(plan)
-            elif plan not in faults:  # It shared an update. On its own, it shows why it missed.
+            elif plan not in faults:  # It was combined. Write it alone, to learn why it missed.
                 completions.append(replace(completion, job=read_locked(document)))
             elif fault := faults[plan]:
-                log.error("MongoDB refused the outcome of job %s: %s", plan.job.id, fault["errmsg"])
+                with suppress(Exception):  # A broken log filter must not keep the job locked.
+                    message = "MongoDB refused the outcome of job %s: %s"
+                    log.error(message, plan.job.id, fault["errmsg"])
                 if not completion.bare:
                     completions.append(replace(completion, bare=True))
-            elif document.get("rev") != plan.job.document.get("rev"):
+            elif not expired_by and document.get("rev") != plan.job.document.get("rev"):
                 completions.append(replace(completion, job=read_locked(document)))
     return done
 
 
 async def expired(store: Store, now: datetime, limit: int) -> list[LockedJob]:
+    """Up to `limit` jobs whose lock has expired.
+
+    Only the jobs that a rescue may end are read with their data, which their event needs. Once
+    those fill `_MAX_RESCUE_BYTES`, further such jobs are left for the next call.
+    """
     overdue = {**KNOWN_FORMAT, "state": "running", "lockExpiresAt": {"$lt": now}}
-    rows = await store.jobs.find(overdue, {"data": 0, "result": 0}, limit=limit, hint="running")
-    return [read_locked(row) for row in rows]
+    rows = await store.jobs.find(overdue, _WITHOUT_DATA, limit=limit, hint="running")
+    jobs, size = [], 0
+    for job in map(read_locked, rows):
+        if not job.ending and job.losses + 1 < MAX_LOSSES:
+            jobs.append(job)
+        elif size < _MAX_RESCUE_BYTES:
+            for whole in await store.jobs.find({**overdue, "_id": job.id}, hint="_id_"):
+                jobs.append(read_locked(whole))
+                size += len(bson.encode(whole, codec_options=BSON))
+    return jobs
 
 
 def _operation(plan: Released, expired_by: datetime | None) -> UpdateMany | DeleteMany:
-    """Never `UpdateOne`, whose retry by the driver costs a replica set a second write."""
+    """Not `UpdateOne`: the driver makes that retryable, which costs a replica set more writes."""
     guard, change = _guard(plan.job, expired_by), plan.change
     return DeleteMany(guard) if change.delete else UpdateMany(guard, change.update(), hint="_id_")
 
@@ -118,8 +148,8 @@ def _guard(job: LockedJob, expired_by: datetime | None) -> Document:
     return guard | {"lockExpiresAt": {"$lt": expired_by}} if expired_by else guard
 
 
-def _shows(document: Document | None, plan: Released) -> bool:
-    """Tell our own write, perhaps an earlier one whose reply was lost, from a lost lock."""
+def _was_written(document: Document | None, plan: Released) -> bool:
+    """Whether this release ended the lock, perhaps in an earlier try whose reply was lost."""
     if document is None:
         return isinstance(plan.transition, Delete)
     if plan.change.run is None:
@@ -132,7 +162,7 @@ def _shows(document: Document | None, plan: Released) -> bool:
 
 
 def plan_for(completion: Completion, now: datetime) -> Released:
-    """What releasing the job would do to it."""
+    """What a release would do to the job. No I/O."""
     job, report = completion.job, completion.report
     transition = settle(job, report.outcome, now)
     if isinstance(transition, Delete):
@@ -181,11 +211,11 @@ def _transition_fields(
 
 
 def _tick_fields(completion: Completion) -> Document:
-    """What a schedule remembers of a run that is over."""
+    """The fields in which a schedule records its last run."""
     job, report = completion.job, completion.report
     if not job.repeat or not report.started_at:
         return {}
-    failed = isinstance(report.outcome, Failed | Lost)
+    failed = report.outcome.kind in FAILURES
     fields: Document = {"failedTickAt": job.scheduled_at if failed else None}
     return fields if job.extra else fields | {"lastTickAt": job.scheduled_at}
 
@@ -207,7 +237,7 @@ def _run_entry(job: LockedJob, report: Report) -> Document:
     outcome = report.outcome
     entry = {
         "token": job.token,
-        "outcome": _RUN_OUTCOMES[type(outcome)],
+        "outcome": outcome.kind,
         "attempt": job.attempt,
         "worker": job.locked_by,
         "scheduledAt": job.scheduled_at,
@@ -215,8 +245,10 @@ def _run_entry(job: LockedJob, report: Report) -> Document:
         "finishedAt": report.finished_at,
         "logs": report.notes.get("logs"),
     }
+    # `Run.outcome` says how the run ended, and not whether the job runs again.
     if isinstance(outcome, Failed):
-        entry |= {"error": outcome.error, "traceback": outcome.traceback}
+        entry |= {"outcome": "failed", "error": outcome.error, "traceback": outcome.traceback}
     elif isinstance(outcome, Lost):
-        entry |= {"error": outcome.error, "rescue": ObjectId()}  # Rescuers race for one token.
+        # Several workers may rescue the same lock. By this id, each knows whether it was the one.
+        entry |= {"outcome": "lost", "error": outcome.error, "rescue": ObjectId()}
     return present(entry)

@@ -2,23 +2,42 @@
 
 import asyncio
 import logging
+import sys
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from scheduler.errors import SchedulerError, Unavailable
-
-log = logging.getLogger("scheduler")
+from scheduler.model.outcome import describe
 
 T = TypeVar("T")
 
 _RETRY_AFTER = 0.25
 
 
-class Loops:
-    """Also knows whether MongoDB answers, so that an outage is logged once and not by each task."""
+class _SafeLog(logging.LoggerAdapter[logging.Logger]):
+    """A logger that never raises, whatever the application's log filters and handlers do."""
 
-    def __init__(self, on_error: Callable[[Exception], None]) -> None:
+    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
+        try:
+            self.logger.log(level, msg, *args, stacklevel=2, **kwargs)
+        except BaseException as error:
+            # The record is not printed, because a filter may be there to remove secrets from it.
+            with suppress(Exception):
+                print(f"The scheduler could not log a line. {describe(error)}", file=sys.stderr)
+
+
+log = _SafeLog(logging.getLogger("scheduler"))
+
+
+class Loops:
+    """Runs a worker's background tasks, and reports the errors that the worker survives.
+
+    It also knows whether MongoDB answers, so that an outage is logged once and not by each task.
+    """
+
+    def __init__(self, on_error: Callable[[BaseException], None]) -> None:
         self._on_error = on_error
         self._tasks: set[asyncio.Task[Any]] = set()
         self._down_since: float | None = None
@@ -45,7 +64,7 @@ class Loops:
         return self._spawn(until_it_works())
 
     async def stop(self) -> None:
-        # Again and again, because the driver can swallow a cancellation as it closes a socket.
+        # Cancel repeatedly, because the driver can swallow a cancellation as it closes a socket.
         while tasks := {task for task in self._tasks if task.cancel()}:
             await asyncio.wait(tasks, timeout=0.1)
 
@@ -53,14 +72,26 @@ class Loops:
         """Call `action`, and say whether it worked. An outage is logged once."""
         try:
             await action()
-        except SchedulerError as error:
-            self.missed(error)
-            return False
         except Exception as error:
-            log.exception("A background task of the worker failed")
-            self._on_error(error)
+            self.report(error, "A background task of the worker failed")
             return False
         return True
+
+    def call_each(self, listeners: Iterable[Callable[[T], None]], value: T) -> None:
+        """Call every listener with `value`, even if some of them raise."""
+        for listener in listeners:
+            try:
+                listener(value)
+            except BaseException as error:
+                self.report(error, "A listener inside the worker failed")
+
+    def report(self, error: BaseException, message: str) -> None:
+        """Log an error and publish it as an event. `message` is for an unexpected error."""
+        if isinstance(error, SchedulerError):
+            self.missed(error)
+        else:
+            log.error(message, exc_info=error)
+            self._on_error(error)
 
     def missed(self, error: SchedulerError) -> None:
         """Note that a call to MongoDB has failed."""
@@ -71,7 +102,7 @@ class Loops:
             self._on_error(error)
 
     def reached(self) -> None:
-        """Note that a write has gone through."""
+        """Note that a write has succeeded."""
         if self._down_since is not None:
             log.info("MongoDB answers again, after %.0f s", time.monotonic() - self._down_since)
             self._down_since = None

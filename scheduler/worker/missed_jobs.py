@@ -1,6 +1,5 @@
 """Warns of jobs that are in the app's code, but that the worker does not know."""
 
-import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -10,8 +9,7 @@ from scheduler.client import Client
 from scheduler.discovery import import_order, skipped_folders
 from scheduler.runtime import Runtime
 from scheduler.worker.execute.processes.imports import is_app
-
-log = logging.getLogger("scheduler")
+from scheduler.worker.loops import log
 
 
 def warn_of_missed_jobs(runtime: Runtime) -> None:

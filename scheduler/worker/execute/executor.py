@@ -1,7 +1,6 @@
-"""Holds the jobs that a worker has locked, until each one's outcome is stored."""
+"""Keeps the jobs that a worker has locked, from the lock until the outcome is stored."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Mapping
 
 from bson import ObjectId
@@ -17,16 +16,19 @@ from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.gates import Gate
 from scheduler.worker.execute.runners import Runner
 from scheduler.worker.fetch.slots import Slots
-from scheduler.worker.loops import Loops
+from scheduler.worker.loops import Loops, log
 
-log = logging.getLogger("scheduler")
-
-
-def _too_late(_: Stop) -> None:
-    pass
+_PAUSE_AFTER_GATE_ERROR = 0.5
+"""Seconds before the job is given back. Without them it would be locked again in a tight loop."""
 
 
 class Executor:
+    """Takes each locked job through the gates, its handler and the completer.
+
+    It accounts for the job's slot and lease on the way. An error in a gate or a listener is
+    reported, and does not keep either from being freed.
+    """
+
     def __init__(
         self,
         store: Store,
@@ -36,12 +38,13 @@ class Executor:
         runners: Mapping[str, Runner],
     ) -> None:
         self._store = store
+        self._loops = loops
         self._heartbeat = heartbeat
         self._slots = slots
         self._runners = runners
         self.completer = Completer(store, loops, self._stored)
         self.held: dict[tuple[ObjectId, ObjectId], Execution] = {}
-        """By job id and lock token."""
+        """The execution of every job that is locked, by job id and lock token."""
         self.running: dict[Execution, asyncio.Task[None]] = {}
         self.gates: list[Gate] = []
         self.on_started: list[Callable[[LockedJob], None]] = []
@@ -49,66 +52,74 @@ class Executor:
         self.on_lost: list[Callable[[LockedJob], None]] = []
 
     def hold(self, job: LockedJob, spec: Spec) -> Execution:
-        """Keep a job locked. The caller must then `start` it or `give_back`."""
-        run = self.held[job.id, job.token] = Execution(job, spec)
+        """Keep a job locked. The caller must then call `start` or `give_back`."""
+        execution = self.held[job.id, job.token] = Execution(job, spec)
         self._slots.lock(job.name)
-        self._heartbeat.hold(run.lease)
-        return run
+        self._heartbeat.hold(execution.lease)
+        return execution
 
-    def start(self, run: Execution) -> None:
-        self._slots.start(run.job.name)
-        self.running[run] = asyncio.create_task(self._perform(run))
+    def start(self, execution: Execution) -> None:
+        self._slots.start(execution.job.name)
+        self.running[execution] = asyncio.create_task(self._perform(execution))
 
-    def give_back(self, run: Execution) -> None:
-        run.report = Report(Interrupted(Stop.UNSTARTED), None, self._store.clock.now())
-        self._slots.finish(run.job.name, started=False)
-        self.completer.submit(Completion(run.job, run.report, run.spec.keep), urgent=True)
+    def give_back(self, execution: Execution) -> None:
+        """Queue a job again that was not started."""
+        job = execution.job
+        report = execution.report = self._unstarted(Interrupted(Stop.UNSTARTED))
+        self._slots.finish(job.name, started=False)
+        self.completer.submit(Completion(job, report, execution.spec.keep), urgent=True)
 
     def stop_all(self, reason: Stop) -> None:
-        for run in list(self.running):
-            run.stop(reason)
+        for execution in list(self.running):
+            execution.stop(reason)
 
-    async def _perform(self, run: Execution) -> None:
-        if refusal := await self._admit(run):
-            run.report = Report(refusal, None, self._store.clock.now())
+    def announce(self, released: Released) -> None:
+        """Tell the listeners that a lock has ended: this worker's own, or one that it rescued."""
+        self._loops.call_each(self.on_released, released)
+
+    async def _perform(self, execution: Execution) -> None:
+        job, spec = execution.job, execution.spec
+        if refusal := await self._pass_gates(execution):
+            execution.report = self._unstarted(refusal)
         else:
-            for listener in self.on_started:
-                listener(run.job)
-            run.report = await run.perform(self._runners[run.spec.run_in], self._store.clock)
-        del self.running[run]
-        self._slots.finish(run.job.name, started=True)
-        # Until it is stored, it holds back its children, and jobs that need its lock or slot.
-        awaited = run.job.has_children or run.spec.limits is not None
-        urgent = awaited or self._slots.short_of_locks(run.spec)
-        self.completer.submit(Completion(run.job, run.report, run.spec.keep), urgent=urgent)
+            self._loops.call_each(self.on_started, job)
+            runner = self._runners[spec.run_in]
+            execution.report = await execution.perform(runner, self._store.clock)
+        del self.running[execution]
+        self._slots.finish(job.name, started=True)
+        # Until the outcome is stored, the job's children wait, and so do the jobs that need its
+        # place in a limit or its share of the worker's locks.
+        urgent = job.has_children or spec.limits is not None or self._slots.short_of_locks(spec)
+        self.completer.submit(Completion(job, execution.report, spec.keep), urgent=urgent)
 
-    async def _admit(self, run: Execution) -> Outcome | None:
-        """Why the run does not start, if it does not."""
-        for gate in self.gates:
-            if not run.stopped and (refusal := await gate(run)):
-                return refusal
-        if self._heartbeat.in_doubt(run.lease):
-            run.stop(Stop.LOCK_LOST)
-        return Interrupted(run.stopped) if run.stopped else None
+    async def _pass_gates(self, execution: Execution) -> Outcome | None:
+        """Return None if the handler may start, and otherwise the outcome to store instead."""
+        try:
+            for gate in self.gates:
+                if not execution.stopped and (refusal := await gate(execution)):
+                    return refusal
+        except BaseException as error:
+            self._loops.report(error, "A check before a job's start failed, so the job must wait")
+            await asyncio.sleep(_PAUSE_AFTER_GATE_ERROR)
+            return Interrupted(Stop.UNSTARTED)
+        if self._heartbeat.in_doubt(execution.lease):
+            execution.stop(Stop.LOCK_LOST)
+        return Interrupted(execution.stopped) if execution.stopped else None
+
+    def _unstarted(self, outcome: Outcome) -> Report:
+        return Report(outcome, None, self._store.clock.now())
 
     def _stored(self, completion: Completion, released: Released | None) -> None:
         job = completion.job
         lease = self.held.pop((job.id, job.token)).lease
         self._heartbeat.drop(lease)
-        lease.stop = _too_late  # It referred to the run, which only the collector could then free.
+        # End the reference cycle with the execution, which only the garbage collector could free.
+        lease.stop = lambda _: None
         self._slots.unlock(job.name)
-        if released is None:
-            log.warning(
-                "The lock was lost, so this run's outcome does not count", extra=job.log_fields
-            )
-            for tell in self.on_lost:
-                tell(job)
-            if isinstance(outcome := completion.report.outcome, Failed) and outcome.exception:
-                clear_locals(outcome.exception)
+        if released:
+            self.announce(released)
             return
-        self.announce(released)
-
-    def announce(self, released: Released) -> None:
-        """Tell the listeners that a lock has ended: this worker's own, or one that it rescued."""
-        for listener in self.on_released:
-            listener(released)
+        log.warning("The lock was lost, so this run's outcome does not count", extra=job.log_fields)
+        self._loops.call_each(self.on_lost, job)
+        if isinstance(outcome := completion.report.outcome, Failed) and outcome.exception:
+            clear_locals(outcome.exception)

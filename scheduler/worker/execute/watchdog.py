@@ -1,7 +1,6 @@
 """Notices, from the heartbeat's thread, the handlers that the event loop cannot deal with."""
 
 import asyncio
-import logging
 import time
 import weakref
 from collections.abc import Callable
@@ -10,8 +9,7 @@ from contextlib import suppress
 from scheduler.heartbeat import Heartbeat
 from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.executor import Executor
-
-log = logging.getLogger("scheduler")
+from scheduler.worker.loops import log
 
 _STALL = 1.0
 

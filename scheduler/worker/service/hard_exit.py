@@ -4,7 +4,6 @@ A lock may be freed only once its run has stopped, and nothing stops a thread bu
 program. So the process replaces its program with this module, which writes what was left.
 """
 
-import logging
 import os
 import pickle
 import sys
@@ -27,9 +26,8 @@ from scheduler.store.mongo.connections import Connections
 from scheduler.store.mongo.driver import step
 from scheduler.store.release import Completion, release
 from scheduler.worker.execute.execution import Execution
+from scheduler.worker.loops import log
 from scheduler.worker.telemetry.job_logger import log_release
-
-log = logging.getLogger("scheduler")
 
 
 def exit_hard(runtime: Runtime, runs: Iterable[Execution], code: int, seconds: float) -> NoReturn:

@@ -1,6 +1,5 @@
 """Keeps a number of worker processes running, and speaks for them all."""
 
-import logging
 import math
 import os
 import signal
@@ -13,11 +12,10 @@ from dataclasses import dataclass
 from scheduler.errors import SchedulerError
 from scheduler.settings import Settings
 from scheduler.worker.execute.forks import on_stop_signals
+from scheduler.worker.loops import log
 from scheduler.worker.service.member import Member, Stage
 from scheduler.worker.service.service import time_to_exit
 from scheduler.worker.telemetry.status import Counts, Status, summed
-
-log = logging.getLogger("scheduler")
 
 MAX_FAILED_STARTS = 5
 _FIRST_DELAY = 0.25

@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import inspect
-import logging
 import threading
 import weakref
 from collections import Counter, defaultdict, deque
@@ -14,13 +13,12 @@ from typing import Any, Self
 from scheduler.model.hooks import Event, EventType, Listener
 from scheduler.model.job import State
 from scheduler.model.locked_job import LockedJob
-from scheduler.model.outcome import Failed, Lost, Succeeded, clear_locals
+from scheduler.model.outcome import FAILURES, Failed, clear_locals
 from scheduler.model.transitions import Delete, End, Requeue
 from scheduler.store.documents import read_job
 from scheduler.store.mongo.driver import Document
 from scheduler.store.release import Released
-
-log = logging.getLogger("scheduler")
+from scheduler.worker.loops import log
 
 MAX_BEHIND = 10_000
 """Events that one listener or stream may have outstanding. Further ones are dropped."""
@@ -149,14 +147,14 @@ class EventPublisher:
 
 
 def _event_of(released: Released) -> EventType | None:
-    match released.transition, released.report.outcome:
+    match released.transition, released.report.outcome.kind:
         case End(State.CANCELLED) | Delete(), _:
             return "cancelled"
-        case _, Succeeded():
+        case _, "succeeded":
             return "succeeded"
-        case Requeue(), Failed():
+        case Requeue(), "retrying":
             return "retrying"
-        case _, Failed() | Lost(retry_in=None):
+        case _, kind if kind in FAILURES:  # Also if an edit has replaced the retry by a new run.
             return "failed"
     return None
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from scheduler.model.job import State
-from scheduler.model.outcome import Failed, Interrupted, Lost, Snoozed, Succeeded
+from scheduler.model.outcome import FAILURES, Failed, Interrupted, Lost, Snoozed, Succeeded
 from scheduler.model.registry import Spec
 from scheduler.model.transitions import End, NextRun, Requeue
 from scheduler.store.release import Released
@@ -29,7 +29,7 @@ def log_release(released: Released, success_level: int = logging.INFO) -> None:
     job, report = released.job, released.report
     if report.started_at is None:
         return
-    level = logging.WARNING
+    level = logging.ERROR if report.outcome.kind in FAILURES else logging.WARNING
     match report.outcome:
         case Succeeded(_, None):
             seconds = (report.finished_at - report.started_at).total_seconds()
@@ -37,7 +37,7 @@ def log_release(released: Released, success_level: int = logging.INFO) -> None:
         case Succeeded(_, no_result):
             message = str(no_result).rstrip(".")
         case Failed(error):
-            level, message = logging.ERROR, f"Attempt {job.attempt} failed: {error}"
+            message = f"Attempt {job.attempt} failed: {error}"
         case Interrupted(reason):
             level, message = logging.INFO, f"Interrupted ({reason})"
         case Snoozed():

@@ -1,6 +1,5 @@
 """A status and the backlog, as Prometheus metrics."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -17,9 +16,8 @@ from prometheus_client.registry import Collector
 
 from scheduler.errors import SchedulerError
 from scheduler.model.stats import Stats, rest_after_counting
+from scheduler.worker.loops import log
 from scheduler.worker.telemetry.status import BOUNDS, Histogram, Status
-
-log = logging.getLogger("scheduler")
 
 _WAIT = 1.0
 
@@ -100,7 +98,7 @@ def _runs(status: Status) -> Iterator[Metric]:
         for outcome, count in counts.runs.items():
             runs.add_metric([name, outcome], count)
         lost.add_metric([name, "self"], counts.locks_lost)
-        lost.add_metric([name, "other"], counts.locks_taken_back)
+        lost.add_metric([name, "other"], counts.locks_rescued)
     yield from (runs, lost)
     took = {name: counts.took for name, counts in status.counts.items()}
     yield _histogram("scheduler_run_duration_seconds", "How long runs took.", took)

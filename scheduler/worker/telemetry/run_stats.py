@@ -1,47 +1,61 @@
-"""Counts runs in memory, and stores the counts now and then."""
+"""Counts runs in memory for `app.history()`, and stores the counts every few seconds."""
 
 import secrets
 from collections import defaultdict
-from datetime import datetime, timedelta
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
-from scheduler.model.clock import EPOCH
-from scheduler.model.outcome import Failed, Lost, Succeeded
+from scheduler.model.outcome import FAILURES
 from scheduler.store import stats
 from scheduler.store.release import Released
 from scheduler.store.store import Store
 
 
+@dataclass(slots=True)
+class _Minute:
+    """This worker's totals for one minute.
+
+    They are stored under `token`, so that a repeated write counts nothing twice. If a run is
+    counted after its minute was saved and forgotten, it starts from zero under a new token.
+    """
+
+    token: str = field(default_factory=lambda: secrets.token_hex(6))
+    succeeded: int = 0
+    failed: int = 0
+    saved: bool = False
+
+
 class RunStats:
+    """Counts the succeeded and failed runs of each minute, and notes each name's last success."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._token = secrets.token_hex(6)
-        self._minutes: defaultdict[datetime, list[int]] = defaultdict(lambda: [0, 0])
+        self._minutes: defaultdict[datetime, _Minute] = defaultdict(_Minute)
         self._successes: dict[str, datetime] = {}
-        self._minute = self._next_minute = EPOCH
-        self._unsaved = False
 
     def released(self, released: Released) -> None:
-        outcome, at = released.report.outcome, released.report.finished_at
-        succeeded = isinstance(outcome, Succeeded)
-        if succeeded:
+        kind, at = released.report.outcome.kind, released.report.finished_at
+        if kind != "succeeded" and kind not in FAILURES:
+            return
+        # Not `at.replace`, which takes several times as long.
+        minute = self._minutes[datetime(at.year, at.month, at.day, at.hour, at.minute, 0, 0, UTC)]
+        minute.saved = False
+        if kind == "succeeded":
+            minute.succeeded += 1
             self._successes[released.job.name] = at
-        if succeeded or isinstance(outcome, Failed | Lost):
-            if not self._minute <= at < self._next_minute:
-                self._minute = at.replace(second=0, microsecond=0)
-                self._next_minute = self._minute + timedelta(minutes=1)
-            self._minutes[self._minute][not succeeded] += 1
-            self._unsaved = True
+        else:
+            minute.failed += 1
 
     async def save(self) -> None:
-        if not self._unsaved:
-            return
-        minutes = {minute: counts.copy() for minute, counts in self._minutes.items()}
-        successes = self._successes.copy()
-        await stats.record(self._store, self._token, minutes)
-        if successes:
+        """Store what has changed, and forget the past minutes. Runs may end in the meantime."""
+        latest = max(self._minutes, default=None)
+        for start, minute in list(self._minutes.items()):
+            if not minute.saved:
+                counts = minute.succeeded, minute.failed
+                await stats.record(self._store, minute.token, {start: counts})
+                minute.saved = counts == (minute.succeeded, minute.failed)
+            if minute.saved and start != latest:
+                del self._minutes[start]
+        if successes := self._successes.copy():
             await stats.record_successes(self._store, successes)
-        self._successes = dict(self._successes.items() - successes.items())
-        self._unsaved = minutes != self._minutes
-        if not self._unsaved and len(minutes) > 1:
-            self._minutes.clear()
-            self._token = secrets.token_hex(6)  # Its counts start from zero.
+            self._successes = dict(self._successes.items() - successes.items())

@@ -1,6 +1,5 @@
 """Answers probes and scrapes on threads of its own, so that a busy event loop delays neither."""
 
-import logging
 import re
 import socket
 import sys
@@ -12,9 +11,8 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 
 from scheduler.errors import InvalidSettings
+from scheduler.worker.loops import log
 from scheduler.worker.telemetry.status import Status
-
-log = logging.getLogger("scheduler")
 
 MAX_CONNECTIONS = 100
 _TEXT = "text/plain; charset=utf-8"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from operator import add
 
 from scheduler.model.locked_job import LockedJob
-from scheduler.model.outcome import Failed, Interrupted, Lost, Snoozed, Stop, Succeeded
+from scheduler.model.outcome import Interrupted, Lost, Stop
 from scheduler.store.release import Released
 from scheduler.worker.execute.execution import Execution
 from scheduler.worker.service.service import Service
@@ -41,7 +41,7 @@ class Counts:
     took: Histogram = field(default_factory=Histogram)
     waited: Histogram = field(default_factory=Histogram)
     locks_lost: int = 0
-    locks_taken_back: int = 0
+    locks_rescued: int = 0
     succeeded_at: float = 0.0
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -50,7 +50,7 @@ class Counts:
             self.took + other.took,
             self.waited + other.waited,
             self.locks_lost + other.locks_lost,
-            self.locks_taken_back + other.locks_taken_back,
+            self.locks_rescued + other.locks_rescued,
             max(self.succeeded_at, other.succeeded_at),
         )
 
@@ -75,19 +75,13 @@ class RunCounter(dict[str, Counts]):
     def released(self, released: Released) -> None:
         job, report = released.job, released.report
         counts, outcome, started_at = self[job.name], report.outcome, report.started_at
-        if isinstance(outcome, Succeeded):
-            label = "succeeded"
+        if outcome.kind == "succeeded":
             counts.succeeded_at = report.finished_at.timestamp()
-        elif isinstance(outcome, Failed):
-            label = "failed" if outcome.retry_in is None else "retrying"
-        elif isinstance(outcome, Lost):
-            counts.locks_taken_back += 1
-            return
         else:
-            label = "snoozed" if isinstance(outcome, Snoozed) else "interrupted"
+            counts.locks_rescued += isinstance(outcome, Lost)
             counts.locks_lost += outcome == Interrupted(Stop.LOCK_LOST)
-        if started_at is not None:
-            counts.runs[label] += 1
+        if started_at is not None and outcome.kind in OUTCOMES:
+            counts.runs[outcome.kind] += 1
             counts.took.observe((report.finished_at - started_at).total_seconds())
             counts.waited.observe((started_at - job.due_at).total_seconds())
 

@@ -70,8 +70,9 @@ async def test_locals_are_freed_though_logs_listeners_and_streams_keep_the_excep
 
 @pytest.mark.parametrize("plain", [False, True])
 @pytest.mark.parametrize("caught", [False, True])
-async def test_an_exception_that_nobody_keeps_is_freed(app, monkeypatch, plain, caught):
-    monkeypatch.setattr(logging.getLogger("scheduler"), "disabled", True)  # pytest keeps records.
+async def test_an_exception_that_nobody_keeps_is_freed(app, caplog, plain, caught):
+    # pytest keeps records. The logger cannot be disabled once `configure_logging` has been called.
+    caplog.set_level(logging.CRITICAL, "scheduler")
 
     def on_thread():
         raise ValueError(Large())

@@ -1,7 +1,6 @@
 """One child process, as its worker sees it. Threads do all that could block the event loop."""
 
 import asyncio
-import logging
 import os
 import signal
 import socket
@@ -29,8 +28,7 @@ from scheduler.worker.execute.processes.channel import (
 )
 from scheduler.worker.execute.processes.exceptions import Raised
 from scheduler.worker.execute.runners import Stopwatch
-
-log = logging.getLogger("scheduler")
+from scheduler.worker.loops import log
 
 _PROGRAM = (
     "import signal, sys; sys.path[:] = sys.argv[3:]; "

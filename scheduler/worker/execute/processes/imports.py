@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import logging
 import symtable
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -24,8 +23,7 @@ from scheduler.model.registry import Registry, Spec
 from scheduler.runtime import Runtime
 from scheduler.settings import Settings
 from scheduler.store.mongo.connections import Connections
-
-log = logging.getLogger("scheduler")
+from scheduler.worker.loops import log
 
 _SCRIPT = "__mp_main__"
 """The main script's name in a child. Libraries know it from multiprocessing."""

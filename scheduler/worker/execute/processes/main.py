@@ -29,8 +29,7 @@ from scheduler.worker.execute.processes.exceptions import Raised
 from scheduler.worker.execute.processes.imports import HandlerAddress, Imported
 from scheduler.worker.execute.processes.log_records import Forwarder
 from scheduler.worker.execute.runners import Stopwatch, Threads, on_loop, wrapped
-
-log = logging.getLogger("scheduler")
+from scheduler.worker.loops import log
 
 _NOTES_EVERY = 0.1
 _NOTES_AT_ONCE = 10
