@@ -93,6 +93,8 @@ class Task(_Taken):
 
 
 class BlockingTask(_Taken, Blocking[Task]):
+    """A `Task` from `app.sync.tasks`, whose calls block."""
+
     def __init__(self, inner: Task) -> None:
         _Taken.__init__(self, inner._hold)
         Blocking.__init__(self, inner)
