@@ -44,7 +44,7 @@ class QueueSource(Source):
         self._reader.claimed += count
         if self._reader.contention.active:  # Other workers will lock the rest first.
             self._read_again()
-        elif count == len(jobs) and more_from is None:  # More may have been added meanwhile.
+        elif jobs and count == len(jobs) and more_from is None:  # More may have been added by now.
             self.invalidate()
         size = max(count, 1) if self._spec.batch_lock else 1
         return [self._lock_and_count(some) for some in chunks(jobs[:count], size)]
