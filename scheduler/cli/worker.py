@@ -10,8 +10,8 @@ from scheduler.app import Scheduler
 from scheduler.cli.loading import load_app
 from scheduler.cli.options import AppOption, split_commas
 from scheduler.logs import configure_logging
-from scheduler.worker.service.member import OPTION, Link
 from scheduler.worker.service.service import Service
+from scheduler.worker.service.supervised import OPTION, Link
 from scheduler.worker.service.supervisor import Supervisor
 from scheduler.worker.telemetry.server import Server, parse_address
 from scheduler.worker.telemetry.status import Monitor, Status

@@ -30,37 +30,40 @@ class Requeue:
 
 @dataclass(frozen=True, slots=True)
 class NextRun:
-    """This run is over, and a new one follows with fresh attempts."""
+    """This run is over, and a new run follows, from attempt 1."""
 
     at: datetime
     tick: datetime | None = None
     run_count: int = 0
     extra_at: datetime | None = None
-    """The time that the next run stands for, if it is beside the ticks."""
+    """The time that the next run stands for, if it is an extra run of a schedule."""
     tick_due_at: datetime | None = None
-    """Where an edit has moved the tick that follows such a run."""
+    """The time to which an edit has moved the tick after that extra run."""
 
 
 @dataclass(frozen=True, slots=True)
 class End:
+    """The job ends in `state`."""
+
     state: State
 
 
 @dataclass(frozen=True, slots=True)
 class Delete:
-    pass
+    """The job was removed while it was locked."""
 
 
 Transition = Requeue | NextRun | End | Delete
 
 
 def settle(job: LockedJob, outcome: Outcome, now: datetime) -> Transition:
+    """Decide what happens to the job. An edit during the run takes priority over the outcome."""
     if job.ending:
         return Delete() if job.ending == "remove" else End(State.CANCELLED)
     if job.renewed and job.moved_to:
         return NextRun(job.moved_to)
-    if again := _again(job, outcome, now):
-        return replace(again, at=job.moved_to) if job.moved_to else again
+    if requeue := _requeue(job, outcome, now):
+        return replace(requeue, at=job.moved_to) if job.moved_to else requeue
     if job.repeat:
         return _next_run(job, job.repeat, outcome, now) or End(State.SUCCEEDED)
     if job.moved_to:
@@ -68,23 +71,27 @@ def settle(job: LockedJob, outcome: Outcome, now: datetime) -> Transition:
     return End(State.SUCCEEDED if isinstance(outcome, Succeeded) else State.FAILED)
 
 
-def _again(job: LockedJob, outcome: Outcome, now: datetime) -> Requeue | None:
-    unused = job.attempt - 1
+def _requeue(job: LockedJob, outcome: Outcome, now: datetime) -> Requeue | None:
+    """When the same run is tried again, if it is. Only a failure uses an attempt."""
+    earlier_attempts = job.attempt - 1
     match outcome:
         case Failed(retry_in=timedelta() as delay):
             return Requeue(later(now, delay), job.attempt, job.losses)
         case Snoozed(delay):
-            return Requeue(later(now, delay), unused, job.losses)
+            return Requeue(later(now, delay), earlier_attempts, job.losses)
         case Lost(retry_in=timedelta() as delay):
-            return Requeue(later(now, delay) if delay else job.due_at, unused, job.losses + 1)
+            return Requeue(
+                later(now, delay) if delay else job.due_at, earlier_attempts, job.losses + 1
+            )
         case Interrupted(Stop.CANCEL) if job.repeat:
             return None  # The schedule was started again, but this run stays cancelled.
         case Interrupted():
-            return Requeue(job.due_at, unused, job.losses)
+            return Requeue(job.due_at, earlier_attempts, job.losses)
     return None
 
 
 def _next_run(job: LockedJob, repeat: Repeat, outcome: Outcome, now: datetime) -> NextRun | None:
+    """A schedule's next run: a requested extra run, or else its next tick. None at its end."""
     runs, moved_to = job.run_count, job.moved_to or job.tick_due_at
     if job.extra:
         tick = job.tick if job.tick and repeat.allows(job.tick, runs) else None

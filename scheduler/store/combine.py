@@ -1,4 +1,10 @@
-"""Makes one update of many releases. The server spends more on an operation than on a document."""
+"""Combines many releases into one update, because MongoDB spends more time on an operation than
+on a document.
+
+The update carries parallel arrays: the jobs' ids, their guards, and the values to set. Each
+document finds its own index by its id. With the ids `[a, b]`, for example, document `b` matches
+only if its token and `rev` equal `guards[1]`, and it is then merged with `patches[1]`.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +19,7 @@ from scheduler.store.change import MAX_RUNS, Change
 from scheduler.store.mongo.driver import Document
 from scheduler.store.query import chunks
 
-_FEWEST = 3
+_MIN_JOBS = 3
 # Together these keep an operation well under MongoDB's 16 MB.
 _MAX_JOBS = 250
 _MAX_BYTES = 20_000
@@ -21,6 +27,8 @@ _MAY_BE_LARGE = frozenset(("result", "checkpoint", "failReason"))
 
 
 class Plan(Protocol):
+    """A release that is yet to be written."""
+
     job: LockedJob
     change: Change
 
@@ -29,7 +37,7 @@ P = TypeVar("P", bound=Plan)
 
 
 def combine(plans: Sequence[P]) -> tuple[list[UpdateMany], list[P]]:
-    """Operations for the plans that are small and remove the same fields, and the other plans."""
+    """Combine the small plans that remove the same fields. Return the updates, and the rest."""
     groups: defaultdict[tuple[object, ...], list[tuple[P, Document]]] = defaultdict(list)
     operations, alone = [], []
     for plan in plans:
@@ -37,12 +45,12 @@ def combine(plans: Sequence[P]) -> tuple[list[UpdateMany], list[P]]:
         patch, removed = change.split()
         if change.run:
             patch["runs"] = [change.run]
-        if change.delete or plan.job.fault or not _small(patch, change):
+        if change.delete or plan.job.fault or not _is_small(patch, change):
             alone.append(plan)
         else:
             groups[bool(change.run), *removed].append((plan, patch))
     for (has_run, *fields), group in groups.items():
-        if len(group) < _FEWEST:
+        if len(group) < _MIN_JOBS:
             alone += [plan for plan, _ in group]
         else:
             operations += [
@@ -51,9 +59,9 @@ def combine(plans: Sequence[P]) -> tuple[list[UpdateMany], list[P]]:
     return operations, alone
 
 
-def _small(patch: Document, change: Change) -> bool:
-    plain = _MAY_BE_LARGE.isdisjoint(patch) and not (change.run and "logs" in change.run)
-    return plain or len(bson.encode(patch, codec_options=BSON)) < _MAX_BYTES
+def _is_small(patch: Document, change: Change) -> bool:
+    surely_small = _MAY_BE_LARGE.isdisjoint(patch) and not (change.run and "logs" in change.run)
+    return surely_small or len(bson.encode(patch, codec_options=BSON)) < _MAX_BYTES
 
 
 def _update(
@@ -62,10 +70,10 @@ def _update(
     jobs, patches = [plan.job for plan, _ in group], [patch for _, patch in group]
     ids = [job.id for job in jobs]
 
-    def own(values: Sequence[object]) -> Document:
+    def value_for_job(values: Sequence[object]) -> Document:
         # Without `$literal`, an update would build the array anew for each document.
-        place = {"$indexOfArray": [{"$literal": ids}, "$_id"]}
-        return {"$arrayElemAt": [{"$literal": values}, place]}
+        index = {"$indexOfArray": [{"$literal": ids}, "$_id"]}
+        return {"$arrayElemAt": [{"$literal": values}, index]}
 
     guard = {
         "_id": {"$in": ids},
@@ -73,7 +81,7 @@ def _update(
         "$expr": {
             "$eq": [
                 ["$lockToken", "$rev"],
-                own([(job.token, job.document.get("rev")) for job in jobs]),
+                value_for_job([(job.token, job.document.get("rev")) for job in jobs]),
             ]
         },
     }
@@ -81,6 +89,6 @@ def _update(
     if has_run:
         runs = {"$concatArrays": [{"$ifNull": ["$runs", []]}, "$$patch.runs"]}
         parts.append({"runs": {"$slice": [runs, -MAX_RUNS]}})
-    merged = {"$let": {"vars": {"patch": own(patches)}, "in": {"$mergeObjects": parts}}}
+    merged = {"$let": {"vars": {"patch": value_for_job(patches)}, "in": {"$mergeObjects": parts}}}
     stages: list[Document] = [{"$replaceWith": merged}, {"$unset": removed}]
     return UpdateMany(guard, stages, hint="_id_")

@@ -65,7 +65,8 @@ class Launcher:
         runners = {name: wrapped(one, runtime.registry.middlewares) for name, one in places.items()}
         self._heartbeat = Heartbeat(blocking, blocking.jobs, settings.lock_lifetime)
         self.executor = Executor(store, self.loops, self._heartbeat, self.slots, runners)
-        self._heartbeat.watchers.append(Watchdog(self.executor, self._heartbeat, on_overstay).look)
+        watchdog = Watchdog(self.executor, self._heartbeat, on_overstay)
+        self._heartbeat.watchers.append(watchdog.check)
 
         # Fetch
         claimer = Claimer(store, worker, settings.lock_lifetime)
@@ -82,7 +83,7 @@ class Launcher:
         self.resolver = DependencyResolver(
             store, settings.process_every.total_seconds(), self.wakeups.due_at
         )
-        self._rescuer = Rescuer(runtime, store, self.executor.held, self.executor.announce)
+        self._rescuer = Rescuer(runtime, store, self.executor.held, self.executor.notify_released)
         self._run_stats = RunStats(store)
 
         self.executor.gates += [

@@ -31,7 +31,7 @@ def warn_of_missed_jobs(runtime: Runtime) -> None:
 
 
 def _second_apps(runtime: Runtime) -> Iterator[tuple[str, Runtime]]:
-    """If the main script holds the app: the same variable in each other import of that file."""
+    """The apps that were made by importing the main script again, with their module names."""
     main = vars(sys.modules["__main__"]).copy()
     variables = [name for name, value in main.items() if is_app(value, runtime)]
     if not variables or "__file__" not in main:

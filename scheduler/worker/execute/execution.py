@@ -1,4 +1,4 @@
-"""One run of one job, from its lock to its report."""
+"""A run in progress in a worker, and its timeout."""
 
 import asyncio
 from collections.abc import Callable
@@ -60,6 +60,8 @@ class Timeout:
 
 
 class Execution:
+    """One run of one job, from the job's lock to the run's report."""
+
     def __init__(self, job: LockedJob, spec: Spec) -> None:
         self.job = job
         self.spec = spec
@@ -75,8 +77,8 @@ class Execution:
         self._handler: asyncio.Task[object] | None = None
 
     def stop(self, reason: Stop) -> None:
-        """Ask the handler to stop. Safe from any thread; the first reason stands."""
-        if reason not in self._reasons:  # Each new one interrupts a handler that carried on.
+        """Ask the handler to stop. Safe from any thread. The first reason decides the outcome."""
+        if reason not in self._reasons:  # A new reason cancels a handler that went on.
             self._reasons += (reason,)
             self.stopped = self.stopped or reason
             self.context.cancelled = True
@@ -88,7 +90,7 @@ class Execution:
             self._handler.cancel()
 
     async def perform(self, runner: Runner, clock: Clock) -> Report:
-        """Call the handler. Nothing that it raises or returns gets past here."""
+        """Call the handler. Whatever it raises or returns becomes the report's outcome."""
         started_at = clock.now()
         outcome = Failed(self.job.fault) if self.job.fault else await self._call(runner)
         return Report(outcome, started_at, clock.now(), self.context.notes.snapshot())
@@ -100,7 +102,7 @@ class Execution:
             value = await self._call_in_time(runner)
         except BaseException as error:
             outcome = self.stopped_outcome(error) or self._judge(error)
-            if not isinstance(outcome, Failed):  # The announcer clears a failure's locals later.
+            if not isinstance(outcome, Failed):  # Listeners may read a failure's locals first.
                 clear_locals(error)
             return outcome
         finally:

@@ -73,7 +73,7 @@ class Executor:
         for execution in list(self.running):
             execution.stop(reason)
 
-    def announce(self, released: Released) -> None:
+    def notify_released(self, released: Released) -> None:
         """Tell the listeners that a lock has ended: this worker's own, or one that it rescued."""
         self._loops.call_each(self.on_released, released)
 
@@ -117,7 +117,7 @@ class Executor:
         lease.stop = lambda _: None
         self._slots.unlock(job.name)
         if released:
-            self.announce(released)
+            self.notify_released(released)
             return
         log.warning("The lock was lost, so this run's outcome does not count", extra=job.log_fields)
         self._loops.call_each(self.on_lost, job)

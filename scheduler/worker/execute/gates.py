@@ -1,4 +1,4 @@
-"""The seam between a job's lock and its start: a gate may send the job back instead."""
+"""Gates: the checks between a job's lock and its start. A gate may keep the job from starting."""
 
 import random
 from collections.abc import Awaitable, Callable, Collection
@@ -9,35 +9,36 @@ from scheduler.model.retry import POISON_JOB_LOSSES
 from scheduler.worker.execute.execution import Execution
 
 Gate = Callable[[Execution], Awaitable[Outcome | None]]
-"""Returns None to let the run start."""
+"""Returns None to let the handler start, or the outcome to store instead."""
 
 
-async def drop_late_ticks(run: Execution) -> Outcome | None:
-    return Skipped() if run.job.skipped else None
+async def drop_late_ticks(execution: Execution) -> Outcome | None:
+    return Skipped() if execution.job.skipped else None
 
 
-async def obey_edits(run: Execution) -> Outcome | None:
-    """A batch is read after it is locked, so an edit can come between."""
-    job = run.job
+async def obey_edits(execution: Execution) -> Outcome | None:
+    """Give back a job that was edited between the write that locked it and the read after that."""
+    job = execution.job
     edited = job.ending or job.moved_to or job.stop_requested or job.disabled
     return Interrupted(Stop.UNSTARTED) if edited else None
 
 
 class Quarantine:
-    """Runs one job at a time of those that keep losing their locks.
+    """A gate that runs only one possible poison job at a time.
 
-    So only the job that kills the worker goes on to use up its losses, and not its neighbours.
+    When a job kills its worker, all the jobs beside it lose their locks too. If they ran together
+    each time, they would all reach the limit of lost locks, and fail with the poison job.
     """
 
     def __init__(self, running: Collection[Execution], lock_lifetime: timedelta) -> None:
         self._running = running
         self._wait = lock_lifetime / 4
-        self._suspect: Execution | None = None
+        self._admitted: Execution | None = None
 
-    async def __call__(self, run: Execution) -> Outcome | None:
-        if run.job.losses < POISON_JOB_LOSSES:
+    async def __call__(self, execution: Execution) -> Outcome | None:
+        if execution.job.losses < POISON_JOB_LOSSES:
             return None
-        if self._suspect in self._running:
+        if self._admitted in self._running:
             return Snoozed(self._wait * random.uniform(0.5, 1))
-        self._suspect = run
+        self._admitted = execution
         return None

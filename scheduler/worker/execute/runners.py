@@ -45,6 +45,7 @@ Runner = Callable[[Spec, JobContext, Stopwatch], Awaitable[Any]]
 
 
 def wrapped(runner: Runner, middlewares: Sequence[Middleware]) -> Runner:
+    """The runner inside the middlewares, of which the first is the outermost."""
     if not middlewares:
         return runner
     inner = wrapped(runner, middlewares[1:])
@@ -59,6 +60,8 @@ async def on_loop(spec: Spec, job: JobContext, watch: Stopwatch) -> Any:
 
 
 class Threads:
+    """The runner that calls handlers on a pool of threads."""
+
     def __init__(self, size: int) -> None:
         self._pool = ThreadPoolExecutor(size, thread_name_prefix="scheduler-job")
 
@@ -79,7 +82,7 @@ class Threads:
             try:
                 await asyncio.shield(future)
             except asyncio.CancelledError:
-                job.cancelled = True  # A thread can only be asked.
+                job.cancelled = True  # A thread cannot be interrupted, only asked to stop.
         if raised:
             raise raised.pop()
         value = future.result()

@@ -1,4 +1,4 @@
-"""Notices, from the heartbeat's thread, the handlers that the event loop cannot deal with."""
+"""Reports handlers that block the event loop, or that keep running after their lock is lost."""
 
 import asyncio
 import time
@@ -11,10 +11,13 @@ from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.executor import Executor
 from scheduler.worker.loops import log
 
-_STALL = 1.0
+_BLOCKED_AFTER = 1.0
+"""Seconds without an answer after which the event loop counts as blocked."""
 
 
 class Watchdog:
+    """Checks the running handlers from the heartbeat's thread, and reports each one once."""
+
     def __init__(
         self, executor: Executor, heartbeat: Heartbeat, on_overstay: Callable[[], None]
     ) -> None:
@@ -22,27 +25,31 @@ class Watchdog:
         self._heartbeat = heartbeat
         self._on_overstay = on_overstay
         self._loop = asyncio.get_running_loop()
-        self._asked: float | None = None
-        self._blockers: weakref.WeakSet[Execution] = weakref.WeakSet()
-        self._overstayers: weakref.WeakSet[Execution] = weakref.WeakSet()
+        self._pinged_at: float | None = None
+        self._blocking: weakref.WeakSet[Execution] = weakref.WeakSet()
+        self._overstaying: weakref.WeakSet[Execution] = weakref.WeakSet()
 
-    def look(self) -> None:
-        stalled = self._loop_is_stalled()
-        for run, task in self._executor.running.copy().items():
-            if stalled and task is asyncio.current_task(self._loop) and run not in self._blockers:
-                self._blockers.add(run)
+    def check(self) -> None:
+        blocked = self._loop_is_blocked()
+        for execution, task in self._executor.running.copy().items():
+            if (
+                blocked
+                and task is asyncio.current_task(self._loop)
+                and execution not in self._blocking
+            ):
+                self._blocking.add(execution)
                 message = "The job %r blocks the event loop. Make its handler a plain def."
-                log.warning(message, run.job.name, extra=run.job.log_fields)
-            if self._heartbeat.overstays(run.lease) and run not in self._overstayers:
-                self._overstayers.add(run)
+                log.warning(message, execution.job.name, extra=execution.job.log_fields)
+            if self._heartbeat.overstays(execution.lease) and execution not in self._overstaying:
+                self._overstaying.add(execution)
                 message = "The job %r does not stop, and its lock is lost: it may run twice at once"
-                log.error(message, run.job.name, extra=run.job.log_fields)
+                log.error(message, execution.job.name, extra=execution.job.log_fields)
                 self._on_overstay()
 
-    def _loop_is_stalled(self) -> bool:
-        asked = self._asked
-        if asked is None:
-            self._asked = time.monotonic()
+    def _loop_is_blocked(self) -> bool:
+        pinged_at = self._pinged_at
+        if pinged_at is None:
+            self._pinged_at = time.monotonic()
             with suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(setattr, self, "_asked", None)
-        return asked is not None and time.monotonic() - asked > _STALL
+                self._loop.call_soon_threadsafe(setattr, self, "_pinged_at", None)
+        return pinged_at is not None and time.monotonic() - pinged_at > _BLOCKED_AFTER

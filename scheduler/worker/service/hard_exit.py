@@ -1,7 +1,8 @@
 """Ends a process whose handlers will not stop, and then releases their jobs.
 
-A lock may be freed only once its run has stopped, and nothing stops a thread but the end of its
-program. So the process replaces its program with this module, which writes what was left.
+A lock may be released only after its run has stopped, and only the end of the program stops a
+thread. So the process replaces its program with this module (by `exec`), which ends all threads.
+The new program reads the locked jobs from its standard input, and releases them.
 """
 
 import os
@@ -30,16 +31,18 @@ from scheduler.worker.loops import log
 from scheduler.worker.telemetry.job_logger import log_release
 
 
-def exit_hard(runtime: Runtime, runs: Iterable[Execution], code: int, seconds: float) -> NoReturn:
-    """Exit with `code`, after trying for `seconds` to release the jobs of `runs`."""
+def exit_hard(
+    runtime: Runtime, executions: Iterable[Execution], code: int, seconds: float
+) -> NoReturn:
+    """Exit with `code`, after trying for `seconds` to release the jobs of `executions`."""
     try:
         now = runtime.clock.now()
-        left = [(run.job.document, _report(run, now), run.spec.keep) for run in runs]
+        jobs = [(one.job.document, _report(one, now), one.spec.keep) for one in executions]
         with suppress(Exception):
             sys.stdout.flush()
-        if left and os.name == "posix":
+        if jobs and os.name == "posix":
             with tempfile.TemporaryFile() as file:
-                pickle.dump((runtime.settings, left, code, seconds), file)
+                pickle.dump((runtime.settings, jobs, code, seconds), file)
                 file.seek(0)
                 os.dup2(file.fileno(), 0)
                 os.execv(sys.executable, [sys.executable, "-m", __name__])
@@ -47,11 +50,11 @@ def exit_hard(runtime: Runtime, runs: Iterable[Execution], code: int, seconds: f
         os._exit(code)  # The locks expire instead.
 
 
-def _report(run: Execution, now: datetime) -> Report:
-    report = run.report
+def _report(execution: Execution, now: datetime) -> Report:
+    report = execution.report
     if report is None:
-        outcome = run.stopped_outcome(None) or Interrupted(Stop.SHUTDOWN)
-        report = Report(outcome, run.job.locked_at, now, run.context.notes.snapshot())
+        outcome = execution.stopped_outcome(None) or Interrupted(Stop.SHUTDOWN)
+        report = Report(outcome, execution.job.locked_at, now, execution.context.notes.snapshot())
     if isinstance(report.outcome, Failed):  # A user's exception may not survive pickling.
         return replace(report, outcome=replace(report.outcome, exception=None))
     return report
@@ -73,9 +76,9 @@ def _store(settings: Settings, completions: list[Completion], seconds: float) ->
 
 
 def _main() -> None:
-    settings, left, code, seconds = pickle.load(sys.stdin.buffer)
+    settings, jobs, code, seconds = pickle.load(sys.stdin.buffer)
     configure_logging(settings)
-    _store(settings, [Completion(read_locked(job), *rest) for job, *rest in left], seconds)
+    _store(settings, [Completion(read_locked(job), *rest) for job, *rest in jobs], seconds)
     sys.exit(code)
 
 

@@ -17,16 +17,21 @@ from scheduler.worker.worker import FLUSH_GRACE, STOP_GRACE, Worker
 LOCK_LOST = 70
 """The exit code after a handler outlived its lock."""
 
-_CLEAN_UP = 1.0
+_CLEAN_UP_TIMEOUT = 1.0
 
 
 def time_to_exit(settings: Settings, *, now: bool) -> float:
     """Seconds from a request to stop until the process ends, whatever its handlers do."""
     wait = 0 if now else settings.shutdown_timeout.total_seconds()
-    return wait + STOP_GRACE + FLUSH_GRACE + _CLEAN_UP
+    return wait + STOP_GRACE + FLUSH_GRACE + _CLEAN_UP_TIMEOUT
 
 
 class Service:
+    """Runs one worker on an event loop of its own, until a signal or the end of a drain.
+
+    A thread ends the process at a deadline, because a handler may block the loop or ignore a stop.
+    """
+
     def __init__(self, worker: Worker, *, drain: bool) -> None:
         self.worker = worker
         self.on_started: list[Callable[[], None]] = []
@@ -53,12 +58,13 @@ class Service:
             self._loop.call_soon_threadsafe(lambda: self.worker.stop(now=now))
 
     def run(self) -> None:
-        # A flood makes many short-lived objects, and the collector would take a tenth of the time.
+        # Many quick jobs make many short-lived objects. With its default settings, the garbage
+        # collector would take a tenth of the time.
         gc.freeze()
         gc.set_threshold(20_000)
-        threading.Thread(target=self._keep_time, name="scheduler-exit", daemon=True).start()
+        threading.Thread(target=self._exit_at_deadline, name="scheduler-exit", daemon=True).start()
         with self._runner:
-            # Not the loop's own signal handlers, which a handler that blocks it would hold up.
+            # Not `loop.add_signal_handler`, because a job that blocks the loop would delay it.
             on_stop_signals(self._on_signal)
             main = self._loop.create_task(self._serve())
             while not main.done():
@@ -81,20 +87,20 @@ class Service:
             self._code = 1
             raise
         finally:
-            self._exit_within(_CLEAN_UP)  # Handlers may have left threads and tasks behind.
+            self._exit_within(_CLEAN_UP_TIMEOUT)  # Handlers may have left threads and tasks behind.
 
     def _on_signal(self, *_: object) -> None:
         self._signals += 1
         self.stop(now=self._signals > 1)
 
     def _on_overstay(self) -> None:
-        # MongoDB is probably down, and the outcomes in hand are worth waiting for.
+        # MongoDB is probably down. Wait long for it, so that finished jobs need not run again.
         self._exit(LOCK_LOST, 300)
 
     def _exit_within(self, seconds: float) -> None:
         self._exit_at = min(self._exit_at, time.monotonic() + seconds)
 
-    def _keep_time(self) -> None:
+    def _exit_at_deadline(self) -> None:
         while time.monotonic() < self._exit_at:
             time.sleep(0.2)
         self._exit(self._code, 0.5)

@@ -27,16 +27,16 @@ LOCALS_GRACE = 1.0
 
 
 class EventStream:
-    """A worker's events from the moment that this was made, up to `stopped`."""
+    """A worker's events, from the creation of this stream up to `stopped`."""
 
     def __init__(self) -> None:
         self._events: deque[Event] = deque(maxlen=MAX_BEHIND)
         self._arrived = asyncio.Event()
-        self._over = False
+        self._ended = False
 
     def put(self, event: Event) -> None:
         self._events.append(event)
-        self._over |= event.type == "stopped"
+        self._ended |= event.type == "stopped"
         self._arrived.set()
 
     def __aiter__(self) -> Self:
@@ -44,7 +44,7 @@ class EventStream:
 
     async def __anext__(self) -> Event:
         while not self._events:
-            if self._over:
+            if self._ended:
                 raise StopAsyncIteration
             self._arrived.clear()
             await self._arrived.wait()
@@ -52,13 +52,15 @@ class EventStream:
 
 
 class EventPublisher:
+    """Turns starts, releases and errors into events, for the app's listeners and for streams."""
+
     def __init__(self, listeners: Sequence[Listener]) -> None:
         self._listeners = listeners
         self._streams: weakref.WeakSet[EventStream] = weakref.WeakSet()
         self._deliveries: set[asyncio.Task[None]] = set()
         self._behind: Counter[Listener] = Counter()
         self._warned: set[Listener] = set()
-        self._turns: defaultdict[Listener, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._one_at_a_time: defaultdict[Listener, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._closed = False
 
     def stream(self) -> EventStream:
@@ -86,7 +88,7 @@ class EventPublisher:
         self._emit("error", None, None, exception)
 
     async def close(self, seconds: float) -> None:
-        """Say `stopped`, and give the listeners a moment to finish."""
+        """Publish `stopped`, and give the listeners `seconds` to finish."""
         self._emit("stopped", None, None)
         self._closed = True
         if self._deliveries:
@@ -102,7 +104,7 @@ class EventPublisher:
         document: Callable[[], Document] | None,
         exception: BaseException | None = None,
     ) -> list[asyncio.Task[None]]:
-        """Return the deliveries to listeners that this starts."""
+        """Publish an event, and return the tasks that deliver it to the listeners."""
         listeners = [
             one for one in self._listeners if one.type == kind and one.name in (None, name)
         ]
@@ -134,7 +136,7 @@ class EventPublisher:
             if inspect.iscoroutinefunction(listener.function):
                 await listener.function(event)
             else:
-                async with self._turns[listener]:
+                async with self._one_at_a_time[listener]:
                     result = await _on_daemon_thread(listener.function, event)
                 if inspect.isawaitable(result):
                     await result
@@ -165,7 +167,7 @@ async def _clear_locals_after(deliveries: list[asyncio.Task[None]], error: BaseE
 
 
 async def _on_daemon_thread(function: Callable[[Event], object], event: Event) -> object:
-    """Not on a pool's thread, because one that hangs would keep the process from exiting."""
+    """Call a plain listener. On a pool's thread, a hanging one would block the process's exit."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
 

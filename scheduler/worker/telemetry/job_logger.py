@@ -13,11 +13,13 @@ log = logging.getLogger("scheduler")
 
 
 class JobLogger:
+    """Logs each release, at a level that depends on the job's definition."""
+
     def __init__(self, specs: Mapping[str, Spec]) -> None:
         self._specs = specs
 
     def released(self, released: Released) -> None:
-        """In a flood of tiny jobs, a line for each success would cost more than the jobs."""
+        """With `batch_lock`, log a success at DEBUG: the line would cost more than the job."""
         spec, outcome = self._specs.get(released.job.name), released.report.outcome
         if not (spec and spec.batch_lock and type(outcome) is Succeeded and not outcome.no_result):
             log_release(released)

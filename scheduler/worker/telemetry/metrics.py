@@ -1,4 +1,4 @@
-"""A status and the backlog, as Prometheus metrics."""
+"""A worker's status and the database's backlog, as Prometheus metrics."""
 
 import threading
 import time
@@ -19,45 +19,13 @@ from scheduler.model.stats import Stats, rest_after_counting
 from scheduler.worker.loops import log
 from scheduler.worker.telemetry.status import BOUNDS, Histogram, Status
 
-_WAIT = 1.0
-
-
-class Census:
-    def __init__(self, read: Callable[[], dict[str, Stats]]) -> None:
-        self._read = read
-        self._lock = threading.Lock()
-        self._reader: threading.Thread | None = None
-        self._wait_until = self._rest_until = 0.0
-        self._latest: dict[str, Stats] | None = None
-
-    def latest(self) -> dict[str, Stats] | None:
-        """A new reading if one comes in time, else the last. None if that one failed."""
-        with self._lock:
-            now, reader = time.monotonic(), self._reader
-            if reader is None or (not reader.is_alive() and now >= self._rest_until):
-                reader = threading.Thread(target=self._take, name="scheduler-census", daemon=True)
-                self._reader, self._wait_until = reader, now + _WAIT
-                reader.start()
-        reader.join(max(0, self._wait_until - now))
-        return self._latest
-
-    def _take(self) -> None:
-        began = time.monotonic()
-        try:
-            self._latest = self._read()
-        except Exception as error:
-            self._latest = None
-            if not isinstance(error, SchedulerError):  # The worker logs an outage itself.
-                log.exception("The backlog could not be read for /metrics")
-        else:
-            ended = time.monotonic()
-            self._rest_until = ended + rest_after_counting(ended - began)
-
-
-_EDGES = (*map(str, BOUNDS), "+Inf")
+_READ_TIMEOUT = 1.0
+_BUCKET_LABELS = (*map(str, BOUNDS), "+Inf")
 
 
 class Metrics(Collector):
+    """Collects the metrics for one scrape of `/metrics`."""
+
     def __init__(
         self,
         status: Callable[[], Status],
@@ -67,14 +35,14 @@ class Metrics(Collector):
     ) -> None:
         """`with_default` adds the default registry: the process's metrics, and the handlers'."""
         self._status = status
-        self._census = Census(stats)
+        self._backlog = BacklogReader(stats)
         self._with_default = with_default
 
     def render(self) -> bytes:
         return generate_latest(self) + (generate_latest(REGISTRY) if self._with_default else b"")
 
     def collect(self) -> Iterator[Metric]:
-        stats = self._census.latest()
+        stats = self._backlog.latest()
         status = self._status()
         yield GaugeMetricFamily("scheduler_healthy", "1 if /healthz passes.", not status.faults)
         yield GaugeMetricFamily("scheduler_ready", "1 if /readyz passes.", not status.unready)
@@ -87,11 +55,47 @@ class Metrics(Collector):
             yield from _backlog(dict.fromkeys(status.counts, Stats()) | stats)
 
 
+class BacklogReader:
+    """Reads the backlog on a thread, so that a slow MongoDB cannot delay a scrape for long."""
+
+    def __init__(self, read: Callable[[], dict[str, Stats]]) -> None:
+        self._read = read
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._wait_until = self._rest_until = 0.0
+        self._latest: dict[str, Stats] | None = None
+
+    def latest(self) -> dict[str, Stats] | None:
+        """A new reading if it arrives in time, or else the last. None if that reading failed."""
+        with self._lock:
+            now, thread = time.monotonic(), self._thread
+            if thread is None or (not thread.is_alive() and now >= self._rest_until):
+                thread = threading.Thread(
+                    target=self._read_now, name="scheduler-backlog", daemon=True
+                )
+                self._thread, self._wait_until = thread, now + _READ_TIMEOUT
+                thread.start()
+        thread.join(max(0, self._wait_until - now))
+        return self._latest
+
+    def _read_now(self) -> None:
+        began = time.monotonic()
+        try:
+            self._latest = self._read()
+        except Exception as error:
+            self._latest = None
+            if not isinstance(error, SchedulerError):  # The worker logs an outage itself.
+                log.exception("The backlog could not be read for /metrics")
+        else:
+            ended = time.monotonic()
+            self._rest_until = ended + rest_after_counting(ended - began)
+
+
 def _runs(status: Status) -> Iterator[Metric]:
     runs = CounterMetricFamily("scheduler_runs", "Runs that ended.", labels=["name", "outcome"])
     lost = CounterMetricFamily(
         "scheduler_lost_locks",
-        "Locks that this worker lost, or took back from another.",
+        "Locks that this worker lost, or rescued from another worker.",
         labels=["name", "holder"],
     )
     for name, counts in status.counts.items():
@@ -100,10 +104,10 @@ def _runs(status: Status) -> Iterator[Metric]:
         lost.add_metric([name, "self"], counts.locks_lost)
         lost.add_metric([name, "other"], counts.locks_rescued)
     yield from (runs, lost)
-    took = {name: counts.took for name, counts in status.counts.items()}
-    yield _histogram("scheduler_run_duration_seconds", "How long runs took.", took)
-    waited = {name: counts.waited for name, counts in status.counts.items()}
-    yield _histogram("scheduler_run_wait_seconds", "How long after it was due a run began.", waited)
+    durations = {name: counts.durations for name, counts in status.counts.items()}
+    yield _histogram("scheduler_run_duration_seconds", "How long runs took.", durations)
+    waits = {name: counts.waits for name, counts in status.counts.items()}
+    yield _histogram("scheduler_run_wait_seconds", "How long after it was due a run began.", waits)
     running = {name: status.running[name] for name in status.counts}
     yield _gauge("scheduler_running", "Runs under way in this worker.", running)
 
@@ -113,8 +117,8 @@ def _last_successes(status: Status, stats: Mapping[str, Stats]) -> Metric:
     for name, one in stats.items():
         if one.last_success_at:
             latest[name] = max(latest.get(name, 0), one.last_success_at.timestamp())
-    about = "When a run last succeeded, on any worker."
-    return _gauge("scheduler_last_success_timestamp_seconds", about, latest)
+    help_text = "When a run last succeeded, on any worker."
+    return _gauge("scheduler_last_success_timestamp_seconds", help_text, latest)
 
 
 def _backlog(stats: Mapping[str, Stats]) -> Iterator[Metric]:
@@ -134,16 +138,16 @@ def _backlog(stats: Mapping[str, Stats]) -> Iterator[Metric]:
     yield _gauge("scheduler_paused", "1 if the name is paused.", paused)
 
 
-def _gauge(metric: str, about: str, by_name: Mapping[str, float]) -> Metric:
-    family = GaugeMetricFamily(metric, about, labels=["name"])
+def _gauge(metric: str, help_text: str, by_name: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(metric, help_text, labels=["name"])
     for name, value in by_name.items():
         family.add_metric([name], value)
     return family
 
 
-def _histogram(metric: str, about: str, by_name: Mapping[str, Histogram]) -> Metric:
-    family = HistogramMetricFamily(metric, about, labels=["name"])
+def _histogram(metric: str, help_text: str, by_name: Mapping[str, Histogram]) -> Metric:
+    family = HistogramMetricFamily(metric, help_text, labels=["name"])
     for name, one in by_name.items():
-        buckets = list(zip(_EDGES, accumulate(one.buckets), strict=True))
+        buckets = list(zip(_BUCKET_LABELS, accumulate(one.buckets), strict=True))
         family.add_metric([name], buckets, one.total)
     return family

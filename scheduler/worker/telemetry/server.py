@@ -21,7 +21,7 @@ _ADDRESS = re.compile(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?([0-9]{1,5})", r
 
 
 def parse_address(text: str) -> tuple[str, int]:
-    """Read HOST:PORT. With no host it means loopback."""
+    """Read HOST:PORT. Without a host, the address is on loopback."""
     found = _ADDRESS.fullmatch(text)
     if not found or int(found[3]) > 65535:
         raise InvalidSettings(
@@ -42,7 +42,7 @@ class Server(ThreadingTCPServer):
     ) -> None:
         self.status = status
         self.metrics = metrics
-        self._room = threading.Semaphore(MAX_CONNECTIONS)
+        self._free_connections = threading.Semaphore(MAX_CONNECTIONS)
         host, port = address
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self._host = f"[{host}]" if ":" in host else host
@@ -59,16 +59,16 @@ class Server(ThreadingTCPServer):
         log.info("Health and metrics are at http://%s:%d", self._host, self.server_address[1])
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._room.acquire(blocking=False)
+        return self._free_connections.acquire(blocking=False)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         try:
             super().finish_request(request, client_address)
         finally:
-            self._room.release()
+            self._free_connections.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), OSError):  # A client that hangs up is no news.
+        if not isinstance(sys.exception(), OSError):  # A client may disconnect at any time.
             log.exception("A request for health or metrics failed")
 
 
@@ -80,9 +80,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         match self.path.partition("?")[0]:
             case "/healthz":
-                self._judge(self.server.status().faults)
+                self._send_verdict(self.server.status().faults)
             case "/readyz":
-                self._judge(self.server.status().unready)
+                self._send_verdict(self.server.status().unready)
             case "/metrics":
                 self._send(HTTPStatus.OK, self.server.metrics(), _METRICS)
             case _:
@@ -91,11 +91,11 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Probes would drown the jobs' lines."""
+        """Log no requests: probes are so frequent that the jobs' lines would be hard to find."""
 
-    def _judge(self, objections: list[str]) -> None:
-        code = HTTPStatus.SERVICE_UNAVAILABLE if objections else HTTPStatus.OK
-        self._send(code, "".join(f"{line}\n" for line in objections or ["ok"]).encode())
+    def _send_verdict(self, problems: list[str]) -> None:
+        code = HTTPStatus.SERVICE_UNAVAILABLE if problems else HTTPStatus.OK
+        self._send(code, "".join(f"{line}\n" for line in problems or ["ok"]).encode())
 
     def _send(self, code: HTTPStatus, body: bytes, kind: str = _TEXT) -> None:
         self.send_response(code)

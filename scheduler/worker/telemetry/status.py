@@ -1,4 +1,8 @@
-"""How one worker stands, in a form that any thread can read and another process can be sent."""
+"""A worker's health and counts, in a form that any thread can read and that can be pickled.
+
+The counts are plain numbers, which cost less than Prometheus' locked ones and can be added up
+across processes. Only the worker's event loop writes them.
+"""
 
 import asyncio
 import time
@@ -17,6 +21,11 @@ from scheduler.worker.service.service import Service
 BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21600.0)
 """The histograms' upper bounds, in seconds."""
 OUTCOMES = ("succeeded", "retrying", "failed", "snoozed", "interrupted")
+"""The kinds of outcome that count as a run that ended."""
+
+_CHECK_EVERY = 0.25
+_TIME_TO_STOP = 1.0
+"""Seconds that a handler may run past its timeout before the worker counts as unhealthy."""
 
 
 @dataclass(slots=True)
@@ -38,8 +47,8 @@ class Counts:
     """What has happened to the runs of one name."""
 
     runs: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OUTCOMES, 0))
-    took: Histogram = field(default_factory=Histogram)
-    waited: Histogram = field(default_factory=Histogram)
+    durations: Histogram = field(default_factory=Histogram)
+    waits: Histogram = field(default_factory=Histogram)
     locks_lost: int = 0
     locks_rescued: int = 0
     succeeded_at: float = 0.0
@@ -47,8 +56,8 @@ class Counts:
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(
             {outcome: self.runs[outcome] + other.runs[outcome] for outcome in OUTCOMES},
-            self.took + other.took,
-            self.waited + other.waited,
+            self.durations + other.durations,
+            self.waits + other.waits,
             self.locks_lost + other.locks_lost,
             self.locks_rescued + other.locks_rescued,
             max(self.succeeded_at, other.succeeded_at),
@@ -56,7 +65,7 @@ class Counts:
 
 
 def summed(parts: Iterable[Mapping[str, Counts]]) -> dict[str, Counts]:
-    """The sum by name, which shares nothing with its parts."""
+    """Add up counts by name. The result is a copy, which later counting does not change."""
     total: dict[str, Counts] = {}
     for part in parts:
         for name, counts in part.items():
@@ -65,8 +74,10 @@ def summed(parts: Iterable[Mapping[str, Counts]]) -> dict[str, Counts]:
 
 
 class RunCounter(dict[str, Counts]):
+    """Counts a worker's runs by job name."""
+
     def __init__(self, names: Iterable[str]) -> None:
-        # From zero, or Prometheus would not see a name's first failure as an increase.
+        # Start each name at zero, or Prometheus would not see its first failure as an increase.
         super().__init__({name: Counts() for name in names})
 
     def __missing__(self, name: str) -> Counts:
@@ -82,75 +93,82 @@ class RunCounter(dict[str, Counts]):
             counts.locks_lost += outcome == Interrupted(Stop.LOCK_LOST)
         if started_at is not None and outcome.kind in OUTCOMES:
             counts.runs[outcome.kind] += 1
-            counts.took.observe((report.finished_at - started_at).total_seconds())
-            counts.waited.observe((started_at - job.due_at).total_seconds())
+            counts.durations.observe((report.finished_at - started_at).total_seconds())
+            counts.waits.observe((started_at - job.due_at).total_seconds())
 
     def lost(self, job: LockedJob) -> None:
         self[job.name].locks_lost += 1
 
 
-_LOOK_EVERY = 0.25
-_TIME_TO_STOP = 1.0
-
-
 @dataclass(frozen=True, slots=True)
 class Status:
+    """What the probes and metrics report, for one worker or for all under a supervisor."""
+
     faults: list[str] = field(default_factory=list)
-    """What only a restart mends."""
+    """The problems that only a restart can fix."""
     unready: list[str] = field(default_factory=list)
-    """Why it takes no jobs."""
+    """The reasons why the worker takes no jobs."""
     counts: dict[str, Counts] = field(default_factory=dict)
     running: Counter[str] = field(default_factory=Counter)
     restarts: int = 0
 
 
 class Monitor:
-    """Make it before the service runs."""
+    """Watches a service and gives its `Status`. Create the monitor before the service runs."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
         self._worker = worker = service.worker
         self._counter = RunCounter(worker.names)
-        self._patience = worker.runtime.settings.lock_lifetime.total_seconds()
-        self._looked_at: float | None = None
-        self._stop_by: dict[Execution, float] = {}
+        self._blocked_timeout = worker.runtime.settings.lock_lifetime.total_seconds()
+        self._checked_at: float | None = None
+        self._deadlines: dict[Execution, float] = {}
         self._overdue: list[str] = []
         worker.on_released.append(self._counter.released)
         worker.on_lost.append(self._counter.lost)
-        service.on_started.append(self._look)
+        service.on_started.append(self._check)
 
     def status(self) -> Status:
-        running = Counter(run.job.name for run in self._worker.runs)
+        running = Counter(execution.job.name for execution in self._worker.runs)
         return Status(self._faults(), self._unready(), summed([self._counter.copy()]), running)
 
     def _faults(self) -> list[str]:
         faults = [f"The job {name!r} has outlived its timeout." for name in self._overdue]
-        if self._looked_at and (stuck := time.monotonic() - self._looked_at) > self._patience:
-            faults.append(f"The event loop has been blocked for {stuck:.0f} s.")
+        if (
+            self._checked_at
+            and (blocked := time.monotonic() - self._checked_at) > self._blocked_timeout
+        ):
+            faults.append(f"The event loop has been blocked for {blocked:.0f} s.")
         return faults
 
     def _unready(self) -> list[str]:
         if self._service.stopping:
             return ["Stopping."]
-        if self._looked_at is None:
+        if self._checked_at is None:
             return ["Starting."]
         return [] if self._worker.connected else ["Waiting for MongoDB."]
 
-    def _look(self) -> None:
-        """Runs on the event loop, so the time of its last call says whether that still turns."""
-        self._looked_at = now = time.monotonic()
-        self._stop_by = {
-            run: self._stop_by.get(run, now + left + _TIME_TO_STOP)
-            for run in self._worker.runs
-            if (left := _time_left(run)) is not None
+    def _check(self) -> None:
+        """Runs on the event loop, so its last call's time shows whether the loop is blocked."""
+        self._checked_at = now = time.monotonic()
+        self._deadlines = {
+            execution: self._deadlines.get(execution, now + left + _TIME_TO_STOP)
+            for execution in self._worker.runs
+            if (left := _time_left(execution)) is not None
         }
-        self._overdue = sorted({run.job.name for run, by in self._stop_by.items() if now > by})
-        asyncio.get_running_loop().call_later(_LOOK_EVERY, self._look)
+        self._overdue = sorted(
+            {
+                execution.job.name
+                for execution, deadline in self._deadlines.items()
+                if now > deadline
+            }
+        )
+        asyncio.get_running_loop().call_later(_CHECK_EVERY, self._check)
 
 
-def _time_left(run: Execution) -> float | None:
-    """The most that remains of the timeout of a run that was asked to stop."""
-    if not run.stopped or not (timeout := run.job.timeout or run.spec.timeout):
+def _time_left(execution: Execution) -> float | None:
+    """For a run that was asked to stop: at most how many seconds remain of its timeout."""
+    if not execution.stopped or not execution.timeout:
         return None
-    # The first reason stands, so a run that was cancelled never shows that it timed out.
-    return 0 if run.stopped is Stop.TIMEOUT else timeout.total_seconds()
+    # Only the first reason is kept, so a run that was cancelled never shows that it timed out.
+    return 0 if execution.stopped is Stop.TIMEOUT else execution.timeout

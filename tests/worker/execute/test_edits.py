@@ -5,6 +5,7 @@ import pytest
 from bson import ObjectId
 
 from scheduler import current_job
+from scheduler.worker.fetch.sources import Sources
 from tests.support.waiting import drain, reaches, until
 
 HOUR = timedelta(hours=1)
@@ -88,16 +89,16 @@ async def test_cancel_interrupts_a_run_on_another_worker(app, make_app, plain):
     assert [run.outcome for run in job.runs] == ["interrupted"]
 
 
-async def test_a_job_cancelled_between_its_lock_and_its_start_does_not_start(app):
+async def test_a_job_cancelled_between_its_lock_and_its_start_does_not_start(app, monkeypatch):
     started = []
     work = app.job("work")(lambda: started.append(1))
 
-    async def cancel_meanwhile(run):
+    async def cancel_meanwhile(self, execution):
         await app.cancel(name="work")
-        await until(lambda: run.stopped)
+        await until(lambda: execution.stopped)
 
-    async with app.worker() as worker:
-        worker._launcher.executor.gates.append(cancel_meanwhile)
+    monkeypatch.setattr(Sources, "gate", cancel_meanwhile)
+    async with app.worker():
         job = await reaches(app, await work.now(), "cancelled")
     assert (started, job.runs, job.attempt) == ([], (), 0)
 

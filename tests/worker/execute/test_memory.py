@@ -178,10 +178,8 @@ async def test_a_child_process_frees_the_locals_of_each_failed_run(app):
 
 @pytest.mark.parametrize("kind", ["plain", "async", "lambda"])
 async def test_a_task_list_frees_the_locals_and_data_of_failed_tasks(app, kind):
-    holds = weakref.WeakSet()
-
     def plain(task):
-        holds.add(task._hold)
+        task.data["large"] = Large()
         work("raise")
 
     async def coroutine(task):
@@ -192,4 +190,4 @@ async def test_a_task_list_frees_the_locals_and_data_of_failed_tasks(app, kind):
     await pages.add_many(range(3))
     await pages.run(function)
     assert (await pages.counts()).failed == 3
-    await until(lambda: not alive and not holds)
+    await until(lambda: not alive)

@@ -1,5 +1,6 @@
 import signal
 import socket
+import threading
 from contextlib import ExitStack
 from datetime import timedelta
 
@@ -143,7 +144,7 @@ async def test_connections_past_the_limit_are_closed_and_the_server_recovers():
             for _ in range(MAX_CONNECTIONS + 1):
                 last = stack.enter_context(socket.create_connection(server.server_address, 4))
             assert last.recv(1) == b""
-        await until(lambda: server._room._value == MAX_CONNECTIONS)
+        await until(lambda: not any("process_request" in t.name for t in threading.enumerate()))
         probe = Probe(None, f"http://127.0.0.1:{server.server_address[1]}")
         assert (probe.get("/healthz?x").text, probe.get("/").status_code) == ("ok\n", 404)
         server.shutdown()

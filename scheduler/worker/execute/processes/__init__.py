@@ -1,7 +1,7 @@
 """`run_in="process"`: runs handlers in long-lived child processes.
 
-In the worker, `pool` lends out each `child`. In a child, `main` serves jobs. The other modules
-each have both ends of one thing that crosses between the two.
+`pool` and `child` run in the worker, and `main` runs in a child. Each of the other modules has the
+code of both sides for one thing that passes between them.
 """
 
 from scheduler.worker.execute.processes.pool import Processes

@@ -1,4 +1,8 @@
-"""The messages between a worker and a child, and the socket that carries them."""
+"""The messages between a worker and a child, and the socket that carries them.
+
+A child must not outlive its parent, even if the parent gets SIGKILL. So the two also share a pipe
+to which nobody writes. When the parent's end closes, the child's process group is killed.
+"""
 
 import io
 import os
@@ -34,6 +38,8 @@ class Setup:
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """Asks a child to run one job."""
+
     handler: HandlerAddress
     document: dict[str, Any]
     data: dict[str, Any]
@@ -52,7 +58,7 @@ class Reply(Enum):
 
 
 class Channel:
-    """Blocks. Any thread may send, and one receives."""
+    """Pickled messages over a blocking socket. Any thread may send, and only one may receive."""
 
     def __init__(self, end: socket.socket) -> None:
         end.setblocking(True)  # Whatever socket.setdefaulttimeout says.
@@ -89,7 +95,10 @@ def unpack(body: bytes) -> Any:
 
 
 class _Yielding(io.BytesIO):
-    """pickle holds the GIL until it calls Python code. With this it does so every 64 KB."""
+    """Lets other threads run during a long pickling.
+
+    pickle holds the GIL until it calls Python code, and it calls these methods every 64 KB.
+    """
 
     def write(self, data: Any, /) -> int:
         return super().write(data)
@@ -98,23 +107,23 @@ class _Yielding(io.BytesIO):
         return super().read(size)
 
 
-_held: set[int] = set()
+_parent_ends: set[int] = set()
 
 
-def make_lifeline() -> tuple[int, int]:
-    """The child's end and the worker's."""
+def open_parent_pipe() -> tuple[int, int]:
+    """Return the child's end of a new pipe, and the parent's end."""
     theirs, ours = os.pipe()
-    _held.add(ours)
+    _parent_ends.add(ours)
     return theirs, ours
 
 
-def cut_lifeline(ours: int) -> None:
-    _held.discard(ours)
+def close_parent_pipe(ours: int) -> None:
+    _parent_ends.discard(ours)
     os.close(ours)
 
 
-def hang_on_lifeline(theirs: int) -> None:
-    """Call in the child, which leads its process group."""
+def die_with_parent(theirs: int) -> None:
+    """Kill this process group when the parent's end closes. Call it in the group's leader."""
     os.set_inheritable(theirs, False)
     if sys.platform == "linux":
         import fcntl
@@ -126,15 +135,15 @@ def hang_on_lifeline(theirs: int) -> None:
         subprocess.Popen(["/bin/sh", "-c", "read _; kill -9 0"], stdin=theirs)
     poll = select.poll()
     poll.register(theirs)
-    if poll.poll(0):  # The worker has gone already.
+    if poll.poll(0):  # The parent has already exited.
         os._exit(1)
 
 
 def _drop_copies() -> None:
-    """A fork of the worker would keep the children alive after the worker's death."""
-    while _held:
+    """A fork's copies of the parent's ends would keep the children alive after the parent exits."""
+    while _parent_ends:
         with suppress(OSError):
-            os.close(_held.pop())
+            os.close(_parent_ends.pop())
 
 
 if os.name == "posix":

@@ -22,8 +22,8 @@ from scheduler.worker.execute.processes.channel import (
     Reply,
     Request,
     Setup,
-    cut_lifeline,
-    make_lifeline,
+    close_parent_pipe,
+    open_parent_pipe,
     unpack,
 )
 from scheduler.worker.execute.processes.exceptions import Raised
@@ -42,10 +42,15 @@ class ProcessDied(SchedulerError):
 
 
 class Child:
+    """Starts a child process, and sends it one job at a time.
+
+    One thread sends requests, one reads replies, and one waits for the process to exit.
+    """
+
     def __init__(self, setup: Setup) -> None:
         self._loop = asyncio.get_running_loop()
         self._start()
-        self.born = time.monotonic()
+        self.started_at = time.monotonic()
         self.ready = False
         self.taken = False
         """Whether the handler of the latest job may have been called."""
@@ -65,15 +70,15 @@ class Child:
             ours, theirs = socket.socketpair()
             always.enter_context(theirs)
             on_error.enter_context(ours)
-            line, self._lifeline = make_lifeline()
-            always.callback(os.close, line)
-            on_error.callback(cut_lifeline, self._lifeline)
-            ends = theirs.fileno(), line
+            pipe_end, self._parent_pipe = open_parent_pipe()
+            always.callback(os.close, pipe_end)
+            on_error.callback(close_parent_pipe, self._parent_pipe)
+            ends = theirs.fileno(), pipe_end
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _PROGRAM, *map(str, [*ends, *sys.path])],
                 stdin=subprocess.DEVNULL,
                 pass_fds=ends,
-                # Out of Ctrl-C's reach, and in a group that can be killed with its descendants.
+                # Ctrl-C does not reach a new session, and its group can be killed as a whole.
                 start_new_session=True,
             )
             self._channel = Channel(ours)
@@ -82,31 +87,32 @@ class Child:
     async def run(
         self, request: Request, notes: Notes, watch: Stopwatch
     ) -> Succeeded | BaseException:
+        """Run one job. Return its result, or the error of the handler or of the process."""
         self.taken = False
         if not self.ready:
-            if error := await self._answered():
+            if error := await self._wait_for_answer():
                 assert isinstance(error, BaseException)
                 return error
             self.ready = True
         if self.dead.done():
-            return self._death()
+            return self._exit_error()
         self._answer = self._loop.create_future()
         self._notes, self._watch = notes, watch
         with watch:
             self._sender.submit(self._send, request)
-            answer: Succeeded | BaseException = await self._answered()
+            answer: Succeeded | BaseException = await self._wait_for_answer()
         return answer
 
     async def started(self, seconds: float) -> bool:
-        """Wait a while for it to be ready, or to have failed."""
+        """Wait up to `seconds`, and return whether the child is ready or has failed."""
         either = [self._answer, self.dead]
         first = asyncio.FIRST_COMPLETED
         return self.ready or bool(
             (await asyncio.wait(either, timeout=seconds, return_when=first))[0]
         )
 
-    def hang_up(self) -> None:
-        """Ask it to leave its lifespans and exit."""
+    def ask_to_exit(self) -> None:
+        """Close the channel, so that the child leaves its lifespans and exits."""
         with suppress(OSError):
             self._channel.socket.shutdown(socket.SHUT_WR)
 
@@ -118,11 +124,11 @@ class Child:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
 
-    async def _answered(self) -> Any:
+    async def _wait_for_answer(self) -> Any:
         await asyncio.wait([self._answer, self.dead], return_when=asyncio.FIRST_COMPLETED)
-        return self._answer.result() if self._answer.done() else self._death()
+        return self._answer.result() if self._answer.done() else self._exit_error()
 
-    def _death(self) -> ProcessDied:
+    def _exit_error(self) -> ProcessDied:
         code = self._process.returncode
         how = f"exited with code {code}"
         if code < 0:
@@ -139,19 +145,19 @@ class Child:
             self.kill()
         except BaseException as error:
             fault = f"The job's data and meta cannot be sent to its process: {describe(error)}"
-            self._on_loop(self._settle, SchedulerError(fault))
+            self._on_loop(self._set_answer, SchedulerError(fault))
 
     def _read(self) -> None:
         try:
             while True:
-                self._hear(*unpack(self._channel.receive()))
+                self._handle_reply(*unpack(self._channel.receive()))
         except EOFError:
             pass
         except BaseException:
             log.exception("A child process sent a message that cannot be read")
             self.kill()
 
-    def _hear(self, kind: Reply, value: Any) -> None:
+    def _handle_reply(self, kind: Reply, value: Any) -> None:
         match kind:
             case Reply.TAKEN:
                 self.taken = True
@@ -162,7 +168,9 @@ class Child:
                     log_records.replay(value)
             case Reply.READY | Reply.ENDED:
                 self._watch.stop()  # Here, because the event loop may be blocked.
-                self._on_loop(self._settle, value.rebuild() if isinstance(value, Raised) else value)
+                self._on_loop(
+                    self._set_answer, value.rebuild() if isinstance(value, Raised) else value
+                )
 
     def _reap(self) -> None:
         self._process.wait()
@@ -172,16 +180,16 @@ class Child:
         with suppress(OSError):
             self._channel.socket.shutdown(socket.SHUT_RDWR)
         self._reader.join()
-        self._on_loop(self._bury)
+        self._on_loop(self._clean_up)
 
-    def _bury(self) -> None:
+    def _clean_up(self) -> None:
         self._reaper.join()
         self._sender.shutdown(cancel_futures=True)
         self._channel.socket.close()
-        cut_lifeline(self._lifeline)
+        close_parent_pipe(self._parent_pipe)
         self.dead.set_result(None)
 
-    def _settle(self, answer: object) -> None:
+    def _set_answer(self, answer: object) -> None:
         if not self._answer.done():
             self._answer.set_result(answer)
 

@@ -14,7 +14,7 @@ class ChildTraceback(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Raised:
-    """Each part is pickled alone, so that one that fails takes no other with it."""
+    """An exception in parts. Each is pickled separately, so that only those that fail are lost."""
 
     whole: bytes
     classes: list[bytes]
@@ -41,13 +41,13 @@ class Raised:
         error = _load(self.whole)
         # Unpickling calls __init__ with the finished message, which some classes format again.
         if not isinstance(error, BaseException) or describe(error) != self.description:
-            error = self._stand_in()
+            error = self._substitute()
         cause = ChildTraceback(f"\n{self.traceback.rstrip()}")
-        BaseException.__setattr__(error, "__cause__", cause)  # Past a frozen dataclass's guard.
+        BaseException.__setattr__(error, "__cause__", cause)  # Works on a frozen dataclass too.
         return error
 
-    def _stand_in(self) -> BaseException:
-        """Has the same name and message, and each class and attribute that could be carried."""
+    def _substitute(self) -> BaseException:
+        """An exception with the same name and message, and the parts that could be pickled."""
         message = self.description[len(self.name) + 2 :]
         body = {"__module__": self.module, "__str__": lambda _: message}
         bases = [base for base in map(_load, self.classes) if isinstance(base, type)]

@@ -33,6 +33,8 @@ _importing = False
 
 @dataclass(frozen=True, slots=True)
 class Address:
+    """Where a value can be imported from."""
+
     module: str
     name: str
     file: str | None
@@ -52,7 +54,7 @@ class HandlerAddress:
     job: str
     address: Address
     is_function: bool
-    """Whether the address holds the very function, so that no app is needed to find it."""
+    """Whether the address holds the function itself, so that no app is needed to find it."""
     exclude_args: Collection[str] = ()
 
 
@@ -60,7 +62,7 @@ def locate_app(runtime: Runtime) -> AppAddress:
     holders = list(_globals(lambda value: is_app(value, runtime)))
     # A module that only imports the app may be in an import cycle with the one that makes it.
     app = next(filter(_is_assigned, holders), holders[0] if holders else None)
-    lifespans = [_home(one) for one in runtime.registry.lifespans]
+    lifespans = [_defined_at(one) for one in runtime.registry.lifespans]
     return AppAddress(app, lifespans, import_order(lambda value: is_app(value, runtime)))
 
 
@@ -70,15 +72,15 @@ def is_app(value: Any, runtime: Runtime) -> bool:
 
 
 def locate_handler(spec: Spec) -> HandlerAddress:
-    home = _home(spec.function)
-    found = _follow(sys.modules.get(home.module), home.name)
+    address = _defined_at(spec.function)
+    found = _get_dotted(sys.modules.get(address.module), address.name)
     if found is spec.function:
         return HandlerAddress(
-            spec.name, home, is_function=True, exclude_args=spec.arguments.excluded
+            spec.name, address, is_function=True, exclude_args=spec.arguments.excluded
         )
-    if not _defines(found, spec):
-        home = next(_globals(lambda value: _defines(value, spec)), home)
-    return HandlerAddress(spec.name, home, is_function=False)
+    if not _is_definition_of(found, spec):
+        address = next(_globals(lambda value: _is_definition_of(value, spec)), address)
+    return HandlerAddress(spec.name, address, is_function=False)
 
 
 def refuse_worker_on_import() -> None:
@@ -95,12 +97,15 @@ def _is_assigned(address: Address) -> bool:
         return False
 
 
-def _defines(value: Any, spec: Spec) -> bool:
+def _is_definition_of(value: Any, spec: Spec) -> bool:
     return type(value) is Definition and value._spec.name == spec.name
 
 
 def _globals(wanted: Callable[[Any], bool]) -> Iterator[Address]:
-    """The main script comes last: a child runs it only if there is no other way."""
+    """The module variables with a wanted value.
+
+    The main script comes last, so that a child runs that script only if there is no other way.
+    """
     main = sys.modules["__main__"]
     others = [pair for pair in sys.modules.copy().items() if pair[1] is not main]
     for name, module in [*others, ("__main__", main)]:
@@ -108,7 +113,7 @@ def _globals(wanted: Callable[[Any], bool]) -> Iterator[Address]:
             yield from (_address(name, k) for k, v in vars(module).copy().items() if wanted(v))
 
 
-def _home(function: object) -> Address:
+def _defined_at(function: object) -> Address:
     name = getattr(function, "__qualname__", type(function).__qualname__)
     module = getattr(function, "__module__", None) or "builtins"
     return _address("__main__" if module == _SCRIPT else module, name)
@@ -120,14 +125,14 @@ def _address(module: str, name: str) -> Address:
     return Address(module, name, file, package)
 
 
-def _follow(value: Any, name: str) -> Any:
+def _get_dotted(value: Any, name: str) -> Any:
     for part in name.split("."):
         value = getattr(value, part, None)
     return value
 
 
 class Imported:
-    """The worker's app, as a child has it."""
+    """The worker's app, lifespans and handlers, as a child has imported them."""
 
     def __init__(self, where: AppAddress, settings: Settings) -> None:
         self._settings = settings
@@ -135,7 +140,7 @@ class Imported:
         self._order = iter(where.order)
         self.runtimes: list[Runtime] = []
         app = where.app and _import(where.app, self._order)
-        self._runtime = self._adopt(
+        self._runtime = self._apply_settings(
             app._runtime if isinstance(app, Client) else Runtime(settings, Clock())
         )
         found = [(address, _import(address, self._order)) for address in where.lifespans]
@@ -154,13 +159,15 @@ class Imported:
         found = _import(handler.address, self._order)
         if handler.is_function and callable(found):
             return Registry(self._settings).define(handler.job, found, {}, handler.exclude_args)
-        runtime = self._adopt(found._runtime) if isinstance(found, Definition) else self._runtime
+        runtime = (
+            self._apply_settings(found._runtime) if isinstance(found, Definition) else self._runtime
+        )
         if spec := runtime.registry.specs.get(handler.job):
             return spec
-        raise _out_of_reach(f'the handler of "{handler.job}"', handler.address)
+        raise _cannot_import(f'the handler of "{handler.job}"', handler.address)
 
-    def _adopt(self, runtime: Runtime) -> Runtime:
-        """Give it the worker's settings, which its module may have no way to work out."""
+    def _apply_settings(self, runtime: Runtime) -> Runtime:
+        """Give the runtime the worker's settings, which the import alone may not reproduce."""
         if runtime not in self.runtimes:
             self.runtimes.append(runtime)
             if runtime.settings != self._settings:
@@ -173,18 +180,18 @@ class Imported:
 
 def _lifespan(address: Address, found: Any, registered: list[Lifespan]) -> Lifespan:
     for lifespan in registered:
-        home = _home(lifespan)
-        if (home.module, home.name) == (address.module, address.name):
+        defined_at = _defined_at(lifespan)
+        if (defined_at.module, defined_at.name) == (address.module, address.name):
             registered.remove(lifespan)
             return lifespan
     if not callable(found) or address.module == "functools":
-        raise _out_of_reach("a lifespan", address)
+        raise _cannot_import("a lifespan", address)
     hooks = Hooks()
     hooks.lifespan(found)
     return hooks.lifespans[0]
 
 
-def _out_of_reach(what: str, address: Address) -> SchedulerError:
+def _cannot_import(what: str, address: Address) -> SchedulerError:
     return SchedulerError(
         f"A child process cannot import {what}, {address.module}.{address.name}. With "
         'run_in="process", define it at the top level of a .py file: not in a function, a '
@@ -193,7 +200,7 @@ def _out_of_reach(what: str, address: Address) -> SchedulerError:
 
 
 def _import(address: Address, order: Iterator[str]) -> Any:
-    """Follow the worker's `order` as far as the address, whose module may rely on earlier ones."""
+    """Import modules in the worker's `order` up to the address's, which may rely on the others."""
     global _importing
     _importing = True
     try:
@@ -205,7 +212,7 @@ def _import(address: Address, order: Iterator[str]) -> Any:
                     raise
                 # The handler may not need it, as when it opens a port that the worker holds.
                 log.warning("A child process goes on without %s: %s", name, describe(error))
-        return _follow(_module(address), address.name)
+        return _get_dotted(_module(address), address.name)
     finally:
         _importing = False
 

@@ -15,11 +15,12 @@ Packed = tuple[dict[str, Any], str]
 _KEPT = vars(logging.makeLogRecord({})).keys() - {"msg", "args", "exc_info", "stack_info"}
 
 
-def survey() -> Loggers:
+def logger_settings() -> Loggers:
     return {name: (logger.level, logger.disabled) for name, logger in all_loggers().items()}
 
 
 def replay(packed: Packed) -> None:
+    """In the worker: log a record that a child has sent."""
     fields, line = packed
     extras = json.loads(line)
     fields |= {"msg": extras.pop("message"), "exc_text": extras.pop("traceback", None)}
@@ -30,11 +31,13 @@ def replay(packed: Packed) -> None:
 
 
 class Forwarder(logging.Handler):
+    """In a child: replaces all log handlers, and sends each record to the worker."""
+
     def __init__(self, loggers: Loggers, send: Callable[[Packed], None]) -> None:
         super().__init__()
         self._loggers = loggers
         self._send = send
-        # It names the job, and makes plain values of arguments and extras that may not pickle.
+        # This formatter adds the job, and makes plain values of those that may not pickle.
         self.setFormatter(JsonFormatter())
         self._set_aside: dict[logging.Logger, tuple[list[logging.Handler], bool]] = {}
         os.register_at_fork(after_in_child=self._put_back)

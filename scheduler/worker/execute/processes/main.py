@@ -1,4 +1,4 @@
-"""The program of a child process: it runs one job after another until the worker hangs up."""
+"""The program of a child process: it runs one job after another until the channel closes."""
 
 import asyncio
 import inspect
@@ -22,7 +22,7 @@ from scheduler.worker.execute.processes.channel import (
     Reply,
     Request,
     Setup,
-    hang_on_lifeline,
+    die_with_parent,
     unpack,
 )
 from scheduler.worker.execute.processes.exceptions import Raised
@@ -36,17 +36,22 @@ _NOTES_AT_ONCE = 10
 
 
 class _SentNotes(Notes):
-    """Sends a few changes at once, as a crash may follow. The rest wait for the next `tick`."""
+    """A run's progress, checkpoint and log lines, which are sent to the worker as they change.
+
+    The first few changes are sent immediately, because the process may crash right after them.
+    Further changes wait for the next `tick`. Each tick without a change allows one more
+    immediate send.
+    """
 
     def __init__(self, channel: Channel, start: dict[str, Any]) -> None:
         super().__init__()
         self._channel = channel
         self._lock = threading.RLock()
-        self._credit = 0
+        self._sends_left = 0
         self._open = True
         self.absorb(start)
         self._sent = self.version
-        self._credit = _NOTES_AT_ONCE
+        self._sends_left = _NOTES_AT_ONCE
 
     def set(self, **fields: Any) -> None:
         super().set(**fields)
@@ -58,19 +63,19 @@ class _SentNotes(Notes):
 
     def tick(self) -> None:
         if not self._flush():
-            self._credit = min(self._credit + 1, _NOTES_AT_ONCE)
+            self._sends_left = min(self._sends_left + 1, _NOTES_AT_ONCE)
 
     def close(self) -> None:
         with self._lock:
             self._flush()
             self._open = False
 
-    def disown(self) -> None:
-        self._credit = 0
+    def stop_sending(self) -> None:
+        self._sends_left = 0
 
     def _changed(self) -> None:
-        if self._credit > 0:
-            self._credit -= 1
+        if self._sends_left > 0:
+            self._sends_left -= 1
             self._flush()
 
     def _flush(self) -> bool:
@@ -82,6 +87,8 @@ class _SentNotes(Notes):
 
 
 class _Server:
+    """Imports the app, enters its lifespans, and answers the worker's requests."""
+
     def __init__(self, channel: Channel, setup: Setup) -> None:
         self._channel = channel
         self._setup = setup
@@ -101,9 +108,9 @@ class _Server:
         except BaseException as error:
             self._channel.send((Reply.READY, Raised.of(error)))
         else:
-            asyncio.run(self._live())
+            asyncio.run(self._serve_jobs())
 
-    async def _live(self) -> None:
+    async def _serve_jobs(self) -> None:
         try:
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(self._disconnect)
@@ -115,14 +122,14 @@ class _Server:
                     return
                 self._forwarder.install()  # A lifespan may have set up logging.
                 self._channel.send((Reply.READY, None))
-                while body := await self._next():
+                while body := await self._next_request():
                     self._channel.send((Reply.TAKEN, None))
                     # A task, so that each job starts from the lifespans' context variables.
-                    await asyncio.create_task(self._serve(body))
+                    await asyncio.create_task(self._serve_job(body))
         except Exception:
             log.exception("A child process failed while it left its lifespans")
 
-    async def _next(self) -> bytes | None:
+    async def _next_request(self) -> bytes | None:
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
         loop.add_reader(self._channel.socket, readable.set)
         await readable.wait()
@@ -132,7 +139,7 @@ class _Server:
         except EOFError:
             return None
 
-    async def _serve(self, body: bytes) -> None:
+    async def _serve_job(self, body: bytes) -> None:
         answer: Succeeded | Raised
         try:
             answer = await self._call(unpack(body))
@@ -141,7 +148,7 @@ class _Server:
             clear_locals(error)
         if self._notes:
             self._notes.close()
-        with suppress(Exception):  # What was printed would be lost to a later kill.
+        with suppress(Exception):  # A later SIGKILL would lose the buffered output.
             sys.stdout.flush()
         self._channel.send((Reply.ENDED, answer))
 
@@ -152,10 +159,10 @@ class _Server:
         job.notes = self._notes = _SentNotes(self._channel, request.notes)
         active.set(job)
         runner = on_loop if inspect.iscoroutinefunction(spec.function) else self._threads
-        around = [
+        middlewares = [
             one for runtime in self._app.runtimes for one in runtime.registry.child_middlewares
         ]
-        value = await wrapped(runner, around)(spec, job, Stopwatch())
+        value = await wrapped(runner, middlewares)(spec, job, Stopwatch())
         return Succeeded.returning(value, spec.arguments.keyring)
 
     async def _spec(self, handler: HandlerAddress) -> Spec:
@@ -175,16 +182,16 @@ class _Server:
                 notes.tick()
 
     def _after_fork(self) -> None:
-        """A handler's own forks stay off the channel."""
+        """A fork that a handler starts must not write to the channel."""
         logging.root.removeHandler(self._forwarder)
         configure_logging(self._setup.settings)
         if self._notes:
-            self._notes.disown()
+            self._notes.stop_sending()
 
 
 def main() -> None:
-    end, line = map(int, sys.argv[1:3])
-    hang_on_lifeline(line)
+    end, pipe_end = map(int, sys.argv[1:3])
+    die_with_parent(pipe_end)
     # A service manager may signal every process, but only the worker decides when a run stops.
     # Not SIG_IGN, which the programs that a handler starts would inherit.
     on_stop_signals(lambda *_: None)

@@ -1,4 +1,4 @@
-"""Lends each run a child: an idle one, or else a new one. The worker's slots bound their number."""
+"""The pool of child processes. The worker's slots limit their number."""
 
 import asyncio
 import multiprocessing  # noqa: F401  It lets pickle find the main script's classes as __mp_main__.
@@ -22,11 +22,13 @@ from scheduler.worker.execute.processes.child import Child, ProcessDied
 from scheduler.worker.execute.runners import Stopwatch
 
 IDLE_LIFETIME = 60.0
-START_PATIENCE = 60.0
+START_TIMEOUT = 60.0
 LEAVE_GRACE = 1.0
 
 
 class Processes:
+    """The runner that calls each handler in a child process: an idle one, or else a new one."""
+
     def __init__(self, runtime: Runtime) -> None:
         imports.refuse_worker_on_import()
         self._runtime = runtime
@@ -34,18 +36,18 @@ class Processes:
         self._children: set[Child] = set()
         self._idle: dict[Child, asyncio.TimerHandle] = {}
         self._reserved: dict[JobContext, tuple[Child, bool]] = {}
-        """What `_borrow` gave to the runs that are warming up."""
+        """The children that `warm_up` has acquired for runs that have not begun."""
 
     async def __call__(self, spec: Spec, job: JobContext, watch: Stopwatch) -> Any:
         handler = self._handler(spec)
         request = Request(handler, job.locked.document, job.data, job.meta, job.notes.snapshot())
         while True:
             reserved = self._reserved.pop(job, None)
-            child, was_idle = reserved or self._borrow(handler)
+            child, was_idle = reserved or self._acquire(handler)
             answer = await self._run(child, request, job, watch)
-            # What went wrong in a child before this job came to it is not this job's failure.
-            spent = not child.ready or isinstance(answer, ProcessDied)
-            if child.taken or not (was_idle and spent):
+            # If an idle child broke before it took this job, the job did not fail: try another.
+            broken = not child.ready or isinstance(answer, ProcessDied)
+            if child.taken or not (was_idle and broken):
                 break
         if isinstance(answer, BaseException):
             raise answer
@@ -54,25 +56,25 @@ class Processes:
             answer.result if self._runtime.registry.middlewares and not answer.no_result else answer
         )
 
-    async def warm_up(self, run: Execution) -> None:
-        """A gate: a child is slow to start, so it starts before a rate or a timeout counts."""
-        spec = run.spec
-        timed = run.timeout or (spec.limits and spec.limits.rate)
+    async def warm_up(self, execution: Execution) -> None:
+        """A gate that starts the child early, so that its slow start skews no rate or timeout."""
+        spec = execution.spec
+        timed = execution.timeout or (spec.limits and spec.limits.rate)
         if spec.run_in != "process" or not timed or not (task := asyncio.current_task()):
             return
         with suppress(Exception):  # The run meets the same error, and reports it.
-            child, _ = self._reserved[run.context] = self._borrow(self._handler(spec))
-            task.add_done_callback(lambda _: self._unreserve(run.context))
-            while not (run.stopped or await child.started(0.1)):
-                if time.monotonic() - child.born > START_PATIENCE:
+            child, _ = self._reserved[execution.context] = self._acquire(self._handler(spec))
+            task.add_done_callback(lambda _: self._unreserve(execution.context))
+            while not (execution.stopped or await child.started(0.1)):
+                if time.monotonic() - child.started_at > START_TIMEOUT:
                     return
 
     def _unreserve(self, job: JobContext) -> None:
         if reserved := self._reserved.pop(job, None):
-            self._rest(reserved[0])
+            self._make_idle(reserved[0])
 
-    def _borrow(self, handler: imports.HandlerAddress) -> tuple[Child, bool]:
-        """A child, and whether it was idle and not started for this run."""
+    def _acquire(self, handler: imports.HandlerAddress) -> tuple[Child, bool]:
+        """Return a child, and whether it was idle rather than started for this run."""
         idle = self._take_idle()
         return idle or self._start(handler), idle is not None
 
@@ -83,8 +85,8 @@ class Processes:
 
     async def close(self) -> None:
         while child := self._take_idle():
-            self._dismiss(child)
-        await _outlast(self._children)
+            self._shut_down(child)
+        await _wait_for_exit(self._children)
 
     async def _run(
         self, child: Child, request: Request, job: JobContext, watch: Stopwatch
@@ -92,17 +94,17 @@ class Processes:
         try:
             answer = await child.run(request, job.notes, watch)
         except BaseException:
-            # One that is still starting has run nothing, so the next run can have it.
-            if not child.ready and time.monotonic() - child.born < START_PATIENCE:
-                self._rest(child)
+            # A child that is still starting has run nothing, so the next run can use it.
+            if not child.ready and time.monotonic() - child.started_at < START_TIMEOUT:
+                self._make_idle(child)
             else:
                 child.kill()
-                await _outlast([child])
+                await _wait_for_exit([child])
             raise
         if child.ready:
-            self._rest(child)
+            self._make_idle(child)
         else:
-            self._dismiss(child)
+            self._shut_down(child)
         return answer
 
     @cached_property
@@ -113,28 +115,28 @@ class Processes:
         if os.name != "posix":
             raise SchedulerError('run_in="process" needs Linux or macOS. On Windows, use WSL.')
         child = Child(
-            Setup(self._runtime.settings, sys.argv, log_records.survey(), self._app, first)
+            Setup(self._runtime.settings, sys.argv, log_records.logger_settings(), self._app, first)
         )
         self._children.add(child)
         child.dead.add_done_callback(lambda _: self._forget(child))
         return child
 
     def _take_idle(self) -> Child | None:
-        """The ready one that was used last, so that those that are not needed grow old."""
+        """Prefer the ready child that was used last, so that spare children time out."""
         latest = next(reversed(self._idle), None)
         child = next((one for one in reversed(self._idle) if one.ready), latest)
         if child:
             self._idle.pop(child).cancel()
         return child
 
-    def _rest(self, child: Child) -> None:
+    def _make_idle(self, child: Child) -> None:
         if not child.dead.done():
             loop = asyncio.get_running_loop()
-            self._idle[child] = loop.call_later(IDLE_LIFETIME, self._dismiss, child)
+            self._idle[child] = loop.call_later(IDLE_LIFETIME, self._shut_down, child)
 
-    def _dismiss(self, child: Child) -> None:
+    def _shut_down(self, child: Child) -> None:
         self._idle.pop(child, None)
-        child.hang_up()
+        child.ask_to_exit()
         timer = asyncio.get_running_loop().call_later(LEAVE_GRACE, child.kill)
         child.dead.add_done_callback(lambda _: timer.cancel())
 
@@ -144,8 +146,8 @@ class Processes:
             timer.cancel()
 
 
-async def _outlast(children: Collection[Child]) -> None:
-    """Wait for their deaths, through any cancellation."""
-    while living := [child.dead for child in children if not child.dead.done()]:
+async def _wait_for_exit(children: Collection[Child]) -> None:
+    """Wait until the children have exited, even if this task is cancelled."""
+    while exits := [child.dead for child in children if not child.dead.done()]:
         with suppress(asyncio.CancelledError):
-            await asyncio.wait(living)
+            await asyncio.wait(exits)

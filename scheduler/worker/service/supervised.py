@@ -1,4 +1,9 @@
-"""One worker process, as its parent sees it."""
+"""Both ends of the connection between a supervisor and one of its worker processes.
+
+The worker sends its stage and its status. The supervisor sends the number of stop signals that it
+has had. It does not forward the signals themselves, because they would count twice under a service
+manager that signals every process.
+"""
 
 import os
 import subprocess
@@ -10,7 +15,11 @@ from enum import IntEnum
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
-from scheduler.worker.execute.processes.channel import cut_lifeline, hang_on_lifeline, make_lifeline
+from scheduler.worker.execute.processes.channel import (
+    close_parent_pipe,
+    die_with_parent,
+    open_parent_pipe,
+)
 from scheduler.worker.service.service import Service
 from scheduler.worker.telemetry.status import Monitor, Status
 
@@ -25,10 +34,12 @@ class Stage(IntEnum):
 
 
 class Link:
+    """In a worker process: reports to the supervisor, and stops the service when asked."""
+
     def __init__(self, descriptors: str) -> None:
         """From here on, this process dies with its parent."""
-        end, line = map(int, descriptors.split(","))
-        hang_on_lifeline(line)
+        end, pipe_end = map(int, descriptors.split(","))
+        die_with_parent(pipe_end)
         os.set_inheritable(end, False)
         self._connection = Connection(end)
         self._sending = threading.Lock()
@@ -38,13 +49,13 @@ class Link:
         """Call before the service runs."""
         self._service = service
         self._monitor = Monitor(service)
-        # At once, because its first job may kill it, and that is no failure to start.
-        service.on_started.append(lambda: self._reach(Stage.STARTED))
-        service.on_finished.append(lambda: self._reach(Stage.FINISHED))
-        for target in (self._obey, self._keep_reporting):
+        # Report at once: the first job may kill the process, which is not a failure to start.
+        service.on_started.append(lambda: self._enter_stage(Stage.STARTED))
+        service.on_finished.append(lambda: self._enter_stage(Stage.FINISHED))
+        for target in (self._receive_stops, self._keep_reporting):
             threading.Thread(target=target, name="scheduler-link", daemon=True).start()
 
-    def _reach(self, stage: Stage) -> None:
+    def _enter_stage(self, stage: Stage) -> None:
         self._stage = stage
         self._report()
 
@@ -57,48 +68,50 @@ class Link:
             time.sleep(_REPORT_EVERY)
             self._report()
 
-    def _obey(self) -> None:
+    def _receive_stops(self) -> None:
         with suppress(EOFError, OSError):
             while True:
                 self._service.stop(now=self._connection.recv() > 1)
 
 
-class Member:
+class WorkerProcess:
+    """In the supervisor: starts one worker process, and keeps its latest report."""
+
     def __init__(self, command: Sequence[str]) -> None:
         self.stage = Stage.STARTING
         self.status = Status(unready=["Starting."])
-        self.born = self._heard_at = time.monotonic()
+        self.started_at = self._heard_at = time.monotonic()
         self._connection, end = Pipe()
-        line, self._lifeline = make_lifeline()
+        pipe_end, self._parent_pipe = open_parent_pipe()
         try:
-            # Its own session keeps the terminal's Ctrl-C away, and gives the lifeline its group.
+            # Ctrl-C does not reach a new session, and `die_with_parent` needs its process group.
             self.process = subprocess.Popen(
-                [*command, f"{OPTION}={end.fileno()},{line}"],
+                [*command, f"{OPTION}={end.fileno()},{pipe_end}"],
                 stdin=subprocess.DEVNULL,
-                pass_fds=(end.fileno(), line),
+                pass_fds=(end.fileno(), pipe_end),
                 start_new_session=True,
             )
         finally:
             end.close()
-            os.close(line)
+            os.close(pipe_end)
         self._listener = threading.Thread(target=self._listen, name="scheduler-link", daemon=True)
         self._listener.start()
 
     @property
-    def silence(self) -> float:
-        """Seconds since a worker that should be reporting last did."""
+    def silent_for(self) -> float:
+        """Seconds since the last report, or 0 if no report is expected."""
         expected = self.stage is Stage.STARTED and self._listener.is_alive()
         return time.monotonic() - self._heard_at if expected else 0
 
-    def tell(self, signals: int) -> None:
-        with suppress(OSError):  # It has gone.
+    def send_stop(self, signals: int) -> None:
+        with suppress(OSError):  # The process has exited.
             self._connection.send(signals)
 
     def reap(self) -> int | None:
-        """Its exit code, if it has ended. Once it has, do not call again."""
+        """The exit code, or None while the process runs. Do not call again after an exit code."""
         if (code := self.process.poll()) is not None:
-            cut_lifeline(self._lifeline)
-            self._listener.join(1)  # For its last report. A fork of it may hold the pipe open.
+            close_parent_pipe(self._parent_pipe)
+            self._listener.join(1)  # Wait for the last report. A fork may keep the pipe open.
         return code
 
     def _listen(self) -> None:
