@@ -159,8 +159,10 @@ def _merge_call(job: Document, new: Document, debounce: Debounce, not_before: da
     same_burst = "movedTo" in job if running else not has_been_tried(job)
     fields["burstAt"] = first_call = (job.get("burstAt") or now) if same_burst else now
     due = max(not_before, debounce.due(first_call, now))
-    if debounce.leading and same_burst and pending and pending <= now:
-        due = pending  # The leading run has not started yet, and must not be delayed.
+    if same_burst and pending and pending <= now and (debounce.leading or due <= now):
+        # A leading run, or a run whose `max_wait` is over, only waits for a worker. A later time
+        # would move the job behind other due jobs at each call.
+        due = pending
     elif debounce.leading and later(job.get("calledAt") or now, debounce.wait) <= now:
         due = not_before
     if running:

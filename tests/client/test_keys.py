@@ -95,6 +95,17 @@ async def test_calls_in_quick_succession_become_one_run_with_the_latest_data(
     assert runs == ran
 
 
+async def test_calls_after_max_wait_do_not_move_a_job_behind_later_ones(app, runs):
+    debounce = Debounce("k", "20 seconds", max_wait="30 seconds")
+    await app.now("index", {"n": 1}, debounce=debounce)
+    app.clock.advance(40 * SECOND)  # No worker had a free slot.
+    await app.now("index", {"n": 2})
+    app.clock.advance(SECOND)
+    await app.now("index", {"n": 3}, debounce=debounce)
+    await drain(app)
+    assert runs == [3, 2]
+
+
 @pytest.mark.parametrize("fails", [False, True])
 async def test_debounced_calls_during_a_run_cause_one_more_after_it(app, fails):
     gate, seen = asyncio.Event(), []
