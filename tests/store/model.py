@@ -8,6 +8,8 @@ SNOOZE = 20
 LOSS_DELAY = 7
 MAX_LOSSES = 5
 MAX_RUNS = 10
+WAIT = 20
+"""Of a debounced call."""
 
 
 @dataclass
@@ -19,12 +21,15 @@ class ModelJob:
     priority: int = 0
     max_attempts: int = 1
     state: str = "queued"
-    """A job's state, or `gone`."""
+    """A job's state, or `gone`. A blocked job is `queued` here."""
+    data: dict = field(default_factory=dict)
     disabled: bool = False
     attempts: int = 0
     losses: int = 0
     result: object = None
     failing: bool = False
+    has_succeeded: bool = False
+    """Stays true when the job is removed."""
     runs: list = field(default_factory=list)
     """The token, outcome and `scheduled_at` of each."""
 
@@ -32,7 +37,14 @@ class ModelJob:
     expires: int | None = None
     wish: str | None = None
     """The state that an edit asked for during the run."""
+    must_stop: bool = False
+    """Whether the run was told to stop. A later call can replace the wish, but not undo this."""
     moved_to: int | None = None
+
+    place: tuple[str, int] | None = None
+    """The key and number of its place under a `global_limit`."""
+    blocked_by: str | None = None
+    edits: int = 0
 
     stands_for: int | None = None
     """The `scheduled_at` of the latest lock."""
@@ -53,13 +65,15 @@ class ModelJob:
 
     @property
     def unfinished(self):
-        return self.state in ("queued", "running")
+        return self.state in ("queued", "waiting", "running")
 
-    def lockable(self, now):
-        return self.state == "queued" and not self.disabled and self.due <= now
+    def lockable(self, now, with_ticket=False):
+        ready = self.state == "queued" and not self.disabled and self.due <= now
+        return ready and (with_ticket or not self.blocked_by)
 
-    def lock(self, token, now):
+    def lock(self, token, now, place=None):
         self.state, self.token, self.expires = "running", token, now + LIFETIME
+        self.place, self.blocked_by = place, None
         self.stands_for = self._would_stand_for(now)
 
     def release(self, outcome, now, result=None):
@@ -93,14 +107,22 @@ class ModelJob:
             self._start_afresh(self.moved_to)
         else:
             self.state = "succeeded" if outcome == "succeeded" else "failed"
+            self.has_succeeded = outcome == "succeeded"
             self.attempts += 1
         if self.state == "queued" and self.moved_to is not None:
             self.due = self.moved_to
-        self.token = self.expires = self.wish = self.moved_to = None
+        self.token = self.expires = self.wish = self.moved_to = self.place = None
+        self.must_stop = False
+
+    def note_edit(self):
+        """Any change by a user unblocks the job, and makes earlier tickets invalid."""
+        self.blocked_by = None
+        self.edits += 1
 
     def declare(self, period, now):
         if period == self.period and self.unfinished and not self.wish:
             return
+        self.note_edit()
         due = self.due if self.tick is None else min(self.due, self.tick)
         owed = self.state == "queued" and (due <= now or self.pinned is not None)
         if self.state == "running":
@@ -183,7 +205,7 @@ class ModelJob:
 
     def _end(self, state):
         if self.state == "running":
-            self.wish = state
+            self.wish, self.must_stop = state, True
         else:
             self.state, self.triggered = state, None
         return True
@@ -208,3 +230,86 @@ class ModelJob:
         if self.period:
             return max(self.tick, now - (now - self.anchor) % self.period)
         return self.due
+
+
+@dataclass
+class Child(ModelJob):
+    """A job that was added with `after`."""
+
+    state: str = "waiting"
+    parents: list = field(default_factory=list)
+    depends: bool = True
+    """Whether its parents still decide its state. Once it has been queued, they never do."""
+
+    def resolve(self, now):
+        if not self.depends or self.state not in ("waiting", "failed"):
+            return
+        remaining = [parent for parent in self.parents if not parent.has_succeeded]
+        self.failing = not all(parent.unfinished for parent in remaining)
+        if remaining:
+            self.state = "failed" if self.failing else "waiting"
+        else:
+            self.state, self.due, self.depends = "queued", max(self.due, now), False
+
+    def retry(self, now):
+        if self.depends and self.state in ("failed", "cancelled"):
+            self.state, self.failing = "waiting", False
+            return True
+        return super().retry(now)
+
+
+@dataclass
+class DebouncedJob(ModelJob):
+    """A job that joins calls. A burst is the calls that one run serves."""
+
+    max_wait: int | None = None
+    leading: bool = False
+    same_key: list = field(default_factory=list, repr=False, compare=False)
+    """All jobs that were added with its key, oldest first."""
+    first_call: int = 0
+    """Of the latest burst."""
+    last_call: int = 0
+    called_during_run: bool = False
+
+    def begin(self, now, data):
+        """The call that adds the job."""
+        earlier = [job for job in self.same_key if job.state != "gone"]
+        quiet = not earlier or earlier[-1].last_call + WAIT <= now
+        self.first_call, self.last_call, self.data = now, now, data
+        self.due = now if self.leading and quiet else self._end_of_burst()
+        self.same_key.append(self)
+
+    def call(self, now, data):
+        running = self.state == "running"
+        planned = self.moved_to if running else self.due
+        if not running and self.pinned is not None:  # An attempt has served the earlier calls.
+            planned = None
+        quiet = self.last_call + WAIT <= now
+        self.last_call, self.data = now, data
+        if planned is None:
+            self.first_call = now
+        overdue = planned is not None and planned <= now
+        if overdue and (self.leading or self._end_of_burst() <= now):
+            due = planned  # It keeps its position in the queue.
+        elif self.leading and quiet:
+            due = now
+        else:
+            due = max(self._end_of_burst(), now)
+        if running:
+            self.moved_to, self.wish, self.called_during_run = due, None, True
+        else:
+            self._start_afresh(due)
+
+    def release(self, outcome, now, result=None):
+        next_run = self.moved_to if self.called_during_run and not self.wish else None
+        super().release(outcome, now, result)
+        if next_run is not None:
+            self._start_afresh(next_run)
+        self.called_during_run = False
+
+    def retry(self, now):
+        return not any(job.unfinished for job in self.same_key) and super().retry(now)
+
+    def _end_of_burst(self):
+        due = self.last_call + WAIT
+        return min(due, self.first_call + self.max_wait) if self.max_wait else due

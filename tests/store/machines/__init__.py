@@ -1,0 +1,8 @@
+"""Hypothesis state machines for the store. Each adds one feature's rules to those in `base`."""
+
+import pytest
+
+# Without this, a failed assertion outside a test file does not show its values.
+pytest.register_assert_rewrite(
+    *(f"{__name__}.{name}" for name in ("base", "debounce", "dependencies", "limits", "schedules"))
+)

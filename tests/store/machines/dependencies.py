@@ -1,0 +1,119 @@
+"""Jobs that run after others. Any number of changes can come before `resolve` passes them on."""
+
+import pytest
+from hypothesis import strategies as st
+from hypothesis.stateful import initialize, rule
+
+from scheduler import InvalidArguments
+from scheduler.store import dependencies
+from scheduler.store.mongo.driver import step
+from tests.store.machines.base import (
+    EDITS,
+    Machine,
+    attempts,
+    delays,
+    moment,
+    pick,
+    picks,
+    retry_of,
+)
+from tests.store.model import Child
+
+# What happens to a parent, in order.
+stories = st.sampled_from(
+    [
+        ("succeeded",),
+        ("succeeded", "remove"),
+        ("aborted", "retry", "succeeded"),
+        ("cancel", "retry", "aborted"),
+        ("cancel",),
+        ("aborted", "retry", "remove"),
+        ("remove",),
+    ]
+)
+# For each change in a story, whether a `resolve` follows it at once.
+resolves = st.sampled_from([(True, True), (True, False), (False, True), (False, False)])
+
+
+class DependencyMachine(Machine):
+    def __init__(self, app, store, collection, seen):
+        super().__init__(app, store, collection, seen)
+        self.client = collection.database.client
+        self.parents = set()
+        """The ids of stored jobs that have had a child."""
+
+    def send_edit(self, edit, *arguments, **selector):
+        """In a transaction, because the call then leaves all resolving to the workers."""
+        with self.client.start_session() as session, session.start_transaction():
+            return super().send_edit(edit, *arguments, **selector, session=session)
+
+    def stored_jobs(self):
+        """A removed parent stays in the store until `resolve` has told its children."""
+        removed = {id for id in self.parents if self.jobs[id].state == "gone"}
+        return [job for job in super().stored_jobs() if job.id not in removed]
+
+    @initialize(story=stories, resolved=resolves)
+    def begin_with_a_chain(self, story, resolved):
+        self.add_chain(story, resolved)
+
+    @rule(numbers=st.lists(picks, min_size=1, max_size=3), delay=delays, attempts=attempts)
+    def add_child(self, numbers, delay, attempts):
+        ids, at = [pick(self.jobs, number) for number in numbers], self.now + delay
+        parents = [self.jobs[id] for id in ids]
+        if any(parent.state == "gone" for parent in parents):
+            with pytest.raises(InvalidArguments, match="no such job"):
+                self.app.schedule(moment(at), "b", after=ids)
+            self.seen["child of a removed job refused"] += 1
+            return
+        job = self.app.schedule(moment(at), "b", after=ids, retry=retry_of(attempts))
+        child = self.jobs[job.id] = Child("b", at, max_attempts=attempts, parents=parents)
+        child.resolve(self.now)
+        assert job.state == child.state
+        self.parents.update(ids)
+        self.seen[f"new child is {child.state}"] += 1
+
+    @rule()
+    def resolve(self):
+        woken, queued = set(), set()
+        step(dependencies.resolve(self.store, lambda name, at: woken.add((name, at))))
+        # A parent is older than its children, so one pass reaches all descendants.
+        for child in self.jobs.values():
+            if isinstance(child, Child):
+                before = child.state
+                child.resolve(self.now)
+                if child.state != before:
+                    self.count_change(child, before)
+                    if child.state == "queued":
+                        queued.add((child.name, moment(child.due)))
+        assert woken == queued
+        self.parents = {id for id in self.parents if self.jobs[id].state != "gone"}
+
+    def count_change(self, child, before):
+        change = f"child {before} -> {child.state}"
+        self.seen[change] += 1
+        for parent in child.parents:
+            if child.state == "queued" or not parent.has_succeeded:
+                self.seen[f"{change}: parent is {parent.state}"] += 1
+            self.seen[f"{change}: by a grandparent"] += isinstance(parent, Child) and parent.depends
+
+    @rule(story=stories, resolved=resolves)
+    def add_chain(self, story, resolved):
+        """A parent, a child and a grandchild, and one more child after the parent's story."""
+        self.add("b", 0, 0, 1)
+        self.add_child([0], 0, 1)
+        self.add_child([0], 15, 3)
+        self.change_a_job(2, story, resolved)
+        self.add_child([2], 0, 1)
+
+    @rule(number=picks, story=stories, resolved=resolves)
+    def change_a_job(self, number, story, resolved):
+        """Several changes to one job, with or without a `resolve` after each."""
+        for change, resolve in zip(story, [*resolved, True], strict=False):
+            if change in EDITS:
+                self.edit(number, change, 0)
+            else:
+                self.run_when_due(number, [(None, change)])
+            if resolve:
+                self.resolve()
+            self.each_job_matches_its_model()
+        self.resolve()
