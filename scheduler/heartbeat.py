@@ -1,7 +1,7 @@
-"""Keeps held locks alive, and tells their holders when to stop.
+"""Renews the locks that a process holds, and tells their holders when to stop.
 
-It runs on threads of its own, so a handler that blocks the event loop keeps its lock. Only
-when it has nothing but an async client do its writes go through the loop.
+The heartbeat runs on its own threads, so a handler that blocks the event loop keeps its lock. Its
+writes go through the event loop only if the app has nothing but an async client.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
+from operator import attrgetter
 from typing import Any
 
 from bson import ObjectId
@@ -21,16 +22,20 @@ from scheduler.errors import SchedulerError
 from scheduler.model.context import Notes
 from scheduler.model.outcome import Stop
 from scheduler.store import renew
-from scheduler.store.mongo.driver import Collection, Slow, step
+from scheduler.store.mongo.driver import Collection, step
+from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT, SkipLocked, Timeouts
 from scheduler.store.store import Store
 
 log = logging.getLogger("scheduler")
 
 _LATE_GRACE = 2.0
+"""Seconds that a holder gets to stop, if it was told too late to stop before its lock expires."""
 
 
 @dataclass(slots=True, eq=False)
 class Lease:
+    """One lock, as the heartbeat sees it."""
+
     id: Any
     token: ObjectId
     renewed: float
@@ -41,20 +46,26 @@ class Lease:
     saved: int = 0
     """The version of the notes that is stored."""
     taken: float = field(default_factory=time.monotonic)
-    doubted: float | None = None
-    """When the holder was told to stop because the lock was not safe."""
+    stop_sent_at: float | None = None
+    """When the holder was told to stop because the lock was lost or could not be renewed."""
     gone: bool = False
-    held_up: bool = False
-    """Whether its last renewal on its own was too slow."""
+    """Whether the document is known not to have this lock any more."""
 
 
 class Heartbeat:
+    """Renews the leases on one collection, saves their notes, and passes on cancellations."""
+
     def __init__(self, store: Store, collection: Collection, lifetime: timedelta) -> None:
         self._store = store
         self._collection = collection
         self._lifetime = lifetime
         self._seconds = lifetime.total_seconds()
         self._interval = min(0.4, self._seconds / 8)
+        self._skip_locked = SkipLocked(collection)
+        full = max(1.0, self._seconds / 6)
+        # With a short lifetime, a held job must be found before the other locks expire.
+        part = min(WRITE_TIMEOUT, max(0.25, self._seconds / 16))
+        self._timeouts = Timeouts(full, first=full, part=part)
         self.margin = min(5.0, self._seconds / 5)
         """A holder that cannot renew is stopped this long before its lock expires."""
         self.watchers: list[Callable[[], None]] = []
@@ -80,7 +91,7 @@ class Heartbeat:
             thread.join(0.1)
 
     def hold(self, lease: Lease) -> None:
-        """The threads run only for as long as there are leases."""
+        """Renew a lease until it is dropped. The threads run only while there are leases."""
         with self._changing:
             self._leases.add(lease)
             for duty in self._duties:
@@ -94,16 +105,17 @@ class Heartbeat:
         self._leases.discard(lease)
 
     def in_doubt(self, lease: Lease) -> bool:
+        """Whether the lock expires within the margin, so that no work may start or go on."""
         return time.monotonic() - lease.renewed > self._seconds - self.margin
 
     def overstays(self, lease: Lease) -> bool:
         """Whether the holder's time to stop is up, so that another run may soon begin."""
-        if (doubted := lease.doubted) is None:
+        if (told_at := lease.stop_sent_at) is None:
             return False
         expiry = lease.renewed + self._seconds
-        if lease.gone or doubted > expiry - self.margin / 2:
-            # It was told too late, as after a freeze, so hurrying would prevent nothing.
-            return time.monotonic() > doubted + _LATE_GRACE
+        if lease.gone or told_at > expiry - self.margin / 2:
+            # The holder was told too late, as after a freeze. A quick stop would prevent nothing.
+            return time.monotonic() > told_at + _LATE_GRACE
         return time.monotonic() > expiry - self.margin / 5
 
     def _repeat(self, duty: str) -> None:
@@ -129,44 +141,26 @@ class Heartbeat:
             watcher()
 
     def _give_up(self, lease: Lease) -> None:
-        lease.doubted = lease.doubted or time.monotonic()
+        lease.stop_sent_at = lease.stop_sent_at or time.monotonic()
         lease.stop(Stop.LOCK_LOST)
 
     def _beat(self) -> None:
-        leases, patience = self._old_enough(), max(1.0, self._seconds / 6)
-        tended: set[Lease] = set()
-        # A caller's open transaction may hold one of the jobs. It must not cost the others theirs.
-        with suppress(Slow):
-            self._tend(together := [one for one in leases if not one.held_up], patience)
-            tended.update(together)
-        if len(tended) == len(leases):
-            return
-        # One by one is slow, so a lease that is taken meanwhile gets its turn too.
-        until = time.monotonic() + self._seconds / 2
-        while time.monotonic() < until and (left := set(self._old_enough()) - tended):
-            lease = min(left, key=lambda one: (one.held_up or self.in_doubt(one), one.renewed))
-            tended.add(lease)
-            lease.held_up = True
-            with suppress(Slow):
-                self._tend([lease], max(0.25, patience / 10))
-                lease.held_up = False
-
-    def _old_enough(self) -> list[Lease]:
-        """Most runs end before they cost anything here."""
+        # New leases are left out, so that short runs cost no query.
         now = time.monotonic()
-        return [one for one in list(self._leases) if now - one.taken > self._interval / 2]
-
-    def _tend(self, leases: list[Lease], patience: float) -> None:
-        async def tend() -> None:
-            with self._store.driver.within(patience):
-                await self._renew(leases)
-                await self._save_notes(leases)
-
+        leases = [one for one in list(self._leases) if now - one.taken > self._interval / 2]
         if leases and self._loop:
             with suppress(TimeoutError, CancelledError):
-                asyncio.run_coroutine_threadsafe(tend(), self._loop).result(2 * patience)
+                beat = asyncio.run_coroutine_threadsafe(self._write_all(leases), self._loop)
+                beat.result(self._seconds)
         elif leases:
-            step(tend())
+            step(self._write_all(leases))
+
+    async def _write_all(self, leases: list[Lease]) -> None:
+        async def write(some: list[Lease]) -> None:
+            await self._renew(some)
+            await self._save_notes(some)
+
+        await self._skip_locked.write_timed(leases, attrgetter("id"), write, self._timeouts)
 
     async def _renew(self, leases: list[Lease]) -> None:
         sent = time.monotonic()
@@ -176,13 +170,13 @@ class Heartbeat:
         standing = await renew.standing(self._collection, leases)
         for lease in aging:
             if (lease.id, lease.token) in standing:
-                lease.renewed, lease.doubted = sent, None
+                lease.renewed, lease.stop_sent_at = sent, None
         for lease in leases:
-            ending = standing.get((lease.id, lease.token))
-            if ending is None:
+            cancelled = standing.get((lease.id, lease.token))
+            if cancelled is None:
                 lease.gone = True
                 self._give_up(lease)
-            elif ending:
+            elif cancelled:
                 lease.stop(Stop.CANCEL)
 
     async def _save_notes(self, leases: list[Lease]) -> None:

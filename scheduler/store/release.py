@@ -4,25 +4,23 @@ Every lock ends here, whether its run has finished, its job is given back, or it
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-import bson
 from bson import ObjectId
 from pymongo import DeleteMany, UpdateMany
 
-from scheduler.model.codec import BSON
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import FAILURES, Failed, Lost, Report, Succeeded
-from scheduler.model.retry import MAX_LOSSES
 from scheduler.model.transitions import Delete, End, NextRun, Requeue, Transition, settle
 from scheduler.store import query
 from scheduler.store.change import RUN_FIELDS, Change, end_fields, present, removal
 from scheduler.store.combine import combine
-from scheduler.store.documents import KNOWN_FORMAT, read_locked, validated
+from scheduler.store.documents import read_locked, validated
 from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.skip_locked import Timeouts
 from scheduler.store.store import Store
 
 log = logging.getLogger("scheduler")
@@ -113,23 +111,20 @@ async def release(
     return done
 
 
-async def expired(store: Store, now: datetime, limit: int) -> list[LockedJob]:
-    """Up to `limit` jobs whose lock has expired.
+async def release_past_held(
+    store: Store,
+    completions: Sequence[Completion],
+    release_some: Callable[[list[Completion]], Awaitable[list[Released]]],
+) -> tuple[list[Released], list[Completion]]:
+    """Release the jobs that no open transaction holds. Also return the completions left out."""
+    released: list[Released] = []
 
-    Only the jobs that a rescue may end are read with their data, which their event needs. Once
-    those fill `_MAX_RESCUE_BYTES`, further such jobs are left for the next call.
-    """
-    overdue = {**KNOWN_FORMAT, "state": "running", "lockExpiresAt": {"$lt": now}}
-    rows = await store.jobs.find(overdue, _WITHOUT_DATA, limit=limit, hint="running")
-    jobs, size = [], 0
-    for job in map(read_locked, rows):
-        if not job.ending and job.losses + 1 < MAX_LOSSES:
-            jobs.append(job)
-        elif size < _MAX_RESCUE_BYTES:
-            for whole in await store.jobs.find({**overdue, "_id": job.id}, hint="_id_"):
-                jobs.append(read_locked(whole))
-                size += len(bson.encode(whole, codec_options=BSON))
-    return jobs
+    async def write(some: list[Completion]) -> None:
+        released.extend(await release_some(some))
+
+    timeouts = Timeouts(store.driver.timeout)
+    left = await store.skip_locked.write_timed(completions, lambda one: one.job.id, write, timeouts)
+    return released, left
 
 
 def _operation(plan: Released, expired_by: datetime | None) -> UpdateMany | DeleteMany:

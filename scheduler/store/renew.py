@@ -1,5 +1,6 @@
-"""Keeps locks from expiring, and reads what became of them."""
+"""Renews locks, and reads whether a locked job has lost its lock or has been edited."""
 
+import time
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Protocol
@@ -10,41 +11,37 @@ from scheduler.model.locked_job import LockedJob
 from scheduler.store.change import Change
 from scheduler.store.mongo.driver import Collection, Document
 
+CHECK_AFTER_PAUSE = 0.002
+_CHECK_EVERY = 0.05
 
-class Held(Protocol):
+
+class Lock(Protocol):
+    """A lock on a job or on a mutex."""
+
     id: Any
     token: ObjectId
 
 
-def _still(held: Sequence[Held]) -> Document:
-    return {
-        "_id": {"$in": [one.id for one in held]},
-        "lockToken": {"$in": list({one.token for one in held})},
-    }
-
-
-async def renew(collection: Collection, held: Sequence[Held], until: datetime) -> None:
+async def renew(collection: Collection, locks: Sequence[Lock], until: datetime) -> None:
+    """Make each lock that still holds last until at least that time."""
     change = {"$max": {"lockExpiresAt": until}}
-    # Twice at most. A write that names no shard can miss a job that is moving between two.
+    # Try twice, because a write with no shard key can miss a job that is moving between shards.
     for _ in range(2):
-        if await collection.update_many(_still(held), change, hint="_id_") >= len(held):
+        if await collection.update_many(_still_locked(locks), change, hint="_id_") >= len(locks):
             return
 
 
-async def save_notes(collection: Collection, notes: Sequence[tuple[Held, Document]]) -> None:
+async def save_notes(collection: Collection, notes: Sequence[tuple[Lock, Document]]) -> None:
+    """Store the fields that running handlers have set, such as their progress."""
     await collection.bulk([Change(fields).operation(_guard(one)) for one, fields in notes])
 
 
-def _guard(one: Held) -> Document:
-    return {"_id": one.id, "lockToken": one.token}
-
-
 async def standing(
-    collection: Collection, held: Sequence[Held]
+    collection: Collection, locks: Sequence[Lock]
 ) -> dict[tuple[Any, ObjectId], bool]:
     """For the id and token of each lock that still holds, whether an edit asks its run to stop."""
     rows = await collection.find(
-        _still(held), {"lockToken": 1, "ending": 1, "stop": 1}, hint="_id_"
+        _still_locked(locks), {"lockToken": 1, "ending": 1, "stop": 1}, hint="_id_"
     )
     return {
         (row["_id"], row["lockToken"]): bool(
@@ -55,8 +52,40 @@ async def standing(
 
 
 async def edited(collection: Collection, jobs: Sequence[LockedJob]) -> set[ObjectId]:
-    """The ids of those of these jobs that have been edited since they were locked."""
+    """The ids of the jobs that were edited after they were locked."""
     revs = {job.id: job.document.get("rev") for job in jobs}
     which = {"_id": {"$in": list(revs)}, "rev": {"$exists": True}}
     rows = await collection.find(which, {"rev": 1}, hint="_id_")
     return {row["_id"] for row in rows if row["rev"] != revs[row["_id"]]}
+
+
+class EditCheck:
+    """Says when prefetched jobs must be checked with `edited` before the next of them starts.
+
+    A query before every start would undo the gain of prefetching. So a check is due if no job has
+    started for `CHECK_AFTER_PAUSE` seconds, or if the last check is `_CHECK_EVERY` seconds old.
+    """
+
+    def __init__(self) -> None:
+        self._started_at = self._checked_at = 0.0
+
+    def due_before_start(self) -> bool:
+        """Call this before each start."""
+        now = time.monotonic()
+        paused, self._started_at = now - self._started_at > CHECK_AFTER_PAUSE, now
+        return paused or now - self._checked_at >= _CHECK_EVERY
+
+    def reset(self) -> None:
+        """The jobs have just been locked or checked."""
+        self._started_at = self._checked_at = time.monotonic()
+
+
+def _still_locked(locks: Sequence[Lock]) -> Document:
+    return {
+        "_id": {"$in": [one.id for one in locks]},
+        "lockToken": {"$in": list({one.token for one in locks})},
+    }
+
+
+def _guard(lock: Lock) -> Document:
+    return {"_id": lock.id, "lockToken": lock.token}

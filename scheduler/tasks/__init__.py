@@ -1,1 +1,1 @@
-"""Task lists: for scripts that work through a huge list, and go on where they stopped."""
+"""Task lists: for scripts that work through a huge list, and continue where they stopped."""

@@ -1,4 +1,4 @@
-"""Calls a function on locked tasks, so many at a time: on the event loop, or on threads."""
+"""Calls a function on locked tasks, several at a time, on the event loop or on threads."""
 
 import asyncio
 import contextvars
@@ -14,22 +14,29 @@ from typing import Any
 from scheduler.model.handlers import await_result, refuse_generator
 from scheduler.model.outcome import Failed, Succeeded, clear_locals
 from scheduler.store.mongo.driver import step
-from scheduler.tasks.hold import GIVEN_BACK, Hold
+from scheduler.store.renew import EditCheck
+from scheduler.tasks.locks import GIVEN_BACK, LockedTask, TaskLocks
 from scheduler.tasks.task import RunningTask
 
 Function = Callable[[RunningTask], object]
 
 
 class Pool:
-    """Moves holds from `ready` to `done`, each with its ending decided. It writes nothing."""
+    """Moves tasks from `ready` to `done`, and decides the outcome of each. It writes nothing.
 
-    def __init__(self, function: Function, concurrency: int, *, blocking: bool) -> None:
-        self.ready: deque[Hold] = deque()
-        self.done: deque[Hold] = deque()
+    A runner is an asyncio task or a thread. It calls the function on one ready task after another,
+    and ends when none is ready.
+    """
+
+    def __init__(self, locks: TaskLocks, function: Function, concurrency: int) -> None:
+        blocking = locks._blocking
+        self.ready: deque[LockedTask] = deque()
+        self.done: deque[LockedTask] = deque()
         self.fatal: BaseException | None = None
         """What the function raised to end the program, such as `SystemExit`."""
         self.seconds: float | None = None
-        """How long a call has taken of late."""
+        """The moving average of how long a call takes."""
+        self._locks = locks
         self._function = function
         self._concurrency = concurrency
         self._loop = None if blocking else asyncio.get_running_loop()
@@ -37,9 +44,18 @@ class Pool:
         self._signal: Any = threading.Event() if blocking else asyncio.Event()
         self._threads = ThreadPoolExecutor(concurrency, "scheduler-task")
         self._runners: list[Any] = []
+        self._edit_check = EditCheck()
+        # While one runner checks for edits, the others must not start a task.
+        self._checking: Any = asyncio.Lock() if self._on_loop else threading.Lock()
+
+    def add(self, tasks: list[LockedTask]) -> None:
+        """Add tasks that have just been locked."""
+        if not self.ready:
+            self._edit_check.reset()
+        self.ready.extend(tasks)
 
     def fill(self) -> None:
-        """Open a runner for each ready task that there is room for."""
+        """Start a runner for each ready task, up to the concurrency."""
         self._runners = [runner for runner in self._runners if not runner.done()]
         for _ in range(min(len(self.ready), self._concurrency - len(self._runners))):
             runner: Any
@@ -55,7 +71,7 @@ class Pool:
         return not all(runner.done() for runner in self._runners)
 
     async def wait(self, seconds: float) -> None:
-        """Until a call or a runner has ended."""
+        """Wait until a call or a runner has ended, or for this many seconds."""
         if self._loop:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
@@ -67,9 +83,9 @@ class Pool:
     def give_back_ready(self) -> None:
         with suppress(IndexError):
             while True:
-                hold = self.ready.pop()
-                hold.decide(GIVEN_BACK)
-                self.done.append(hold)
+                locked = self.ready.pop()
+                locked.decide(GIVEN_BACK)
+                self.done.append(locked)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)
@@ -88,56 +104,77 @@ class Pool:
     async def _runner(self) -> None:
         while self.fatal is None:
             try:
-                hold = self.ready.popleft()
+                locked = await self._next()
             except IndexError:
                 return
-            call = self._perform(hold)
+            call = self._perform(locked)
             try:
-                # In an asyncio task of its own, so that cancelling it spares the runner.
+                # In an asyncio task of its own, so that the runner survives its cancellation.
                 await (asyncio.create_task(call) if self._on_loop else call)
             finally:
-                if hold.ending is None:
-                    hold.decide(GIVEN_BACK)
-                self.done.append(hold)
+                if locked.completion is None:
+                    locked.decide(GIVEN_BACK)
+                self.done.append(locked)
                 self._notify()
             if self._on_loop and (runner := asyncio.current_task()) and runner.cancelling():
                 return
 
-    async def _perform(self, hold: Hold) -> None:
+    async def _next(self) -> LockedTask:
+        """The next ready task, checked for edits. Raises `IndexError` if there is none."""
+        if self._on_loop:
+            async with self._checking:
+                if self.ready and self._edit_check.due_before_start():
+                    await self._check_edits()
+                return self.ready.popleft()
+        with self._checking:
+            if self.ready and self._edit_check.due_before_start():
+                if self._loop:
+                    asyncio.run_coroutine_threadsafe(self._check_edits(), self._loop).result()
+                else:
+                    await self._check_edits()
+            return self.ready.popleft()
+
+    async def _check_edits(self) -> None:
+        await self._locks.stop_edited(self.ready.copy())
+        self._edit_check.reset()
+
+    async def _perform(self, locked: LockedTask) -> None:
         if self._on_loop and (own := asyncio.current_task()):
-            hold.interrupt = lambda: self._soon(own.cancel)
-        if hold.stopped:
+            locked.interrupt = lambda: self._soon(own.cancel)
+        if not locked.may_start():
             return
-        if hold.job.fault:
-            hold.decide(Failed(hold.job.fault))
+        if locked.job.fault:
+            locked.decide(Failed(locked.job.fault))
             return
         began = time.monotonic()
         try:
-            value = self._function(RunningTask(hold))
+            value = self._function(RunningTask(locked))
             if inspect.isawaitable(value):
                 value = (
-                    await await_result(value) if self._on_loop else self._from_thread(value, hold)
+                    await await_result(value) if self._on_loop else self._from_thread(value, locked)
                 )
             refuse_generator(value)
         except (KeyboardInterrupt, SystemExit) as error:
             self.fatal = error
         except BaseException as error:
-            if not (hold.ending or hold.stopped or self._runner_cancelled()):
-                hold.decide(hold.failure(error))
+            if not (locked.completion or locked.stopped or self._runner_cancelled()):
+                locked.decide(locked.failure(error))
             clear_locals(error)
         else:
             # A call that was asked to stop may have returned early, so its result proves nothing.
-            if not (hold.ending or hold.stopped):
-                hold.decide(Succeeded.returning(value))
-        hold.interrupt = None
+            if not (locked.completion or locked.stopped):
+                locked.decide(Succeeded.returning(value))
+        locked.interrupt = None
         took = time.monotonic() - began
         self.seconds = took if self.seconds is None else 0.95 * self.seconds + 0.05 * took
 
     def _runner_cancelled(self) -> bool:
-        """As when the loop shuts down, which is no fault of the task."""
+        """Whether a runner was cancelled, as when the loop shuts down. The task did not fail."""
         return self._on_loop and any(runner.cancelling() for runner in self._runners)
 
-    def _from_thread(self, waiting: Awaitable[object], hold: Hold) -> object:
+    def _from_thread(self, waiting: Awaitable[object], locked: LockedTask) -> object:
+        """Await what a function returned on a thread: on the caller's loop, or on a new one."""
+
         async def result() -> object:
             call = asyncio.ensure_future(await_result(waiting))
 
@@ -145,8 +182,8 @@ class Pool:
                 with suppress(RuntimeError):  # The loop has closed.
                     call.get_loop().call_soon_threadsafe(call.cancel)
 
-            hold.interrupt = interrupt
-            if hold.stopped:
+            locked.interrupt = interrupt
+            if locked.stopped:
                 call.cancel()
             return await call
 

@@ -10,93 +10,115 @@ from scheduler.blocking import Blocking, blocking
 from scheduler.errors import LockLost
 from scheduler.model.codec import MAX_RESULT, encode
 from scheduler.model.job import Job
-from scheduler.model.outcome import (
-    Outcome,
-    Succeeded,
-)
-from scheduler.store.documents import read_job
-from scheduler.store.mongo.driver import Document
-from scheduler.tasks.fetch import TaskFetcher
-from scheduler.tasks.hold import GIVEN_BACK, Hold, store_completions
+from scheduler.model.outcome import Outcome, Succeeded
+from scheduler.tasks.locks import GIVEN_BACK, LockedTask, TaskLocks
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TaskInfo(Job):
-    """A task as it was when it was read: a job's snapshot whose `id` is the task's own."""
+    """A snapshot of a task. It has the fields of a `Job`, but `id` is the task's own id."""
 
     job_id: str
+    """The id of the job that stores the task, for calls such as `app.cancel(id=...)`."""
 
 
-def read_task(document: Document) -> TaskInfo:
-    job = read_job(document)
+def task_info(job: Job) -> TaskInfo:
     fields: dict[str, Any] = vars(job) | {"id": job.key, "job_id": job.id}
     return TaskInfo(**fields)
 
 
 class _Taken:
-    def __init__(self, hold: Hold) -> None:
-        self._hold = hold
-        self.id: str = hold.job.key
-        self.data = hold.job.data
-        self.attempt = hold.job.attempt
+    """What every kind of locked task shows to user code."""
+
+    def __init__(self, locked: LockedTask) -> None:
+        self._locked = locked
+        self.id: str = locked.job.key
+        """The id that the task was added with, as text."""
+        self.data = locked.job.data
+        """The data that the task was added with."""
+        self.attempt = locked.job.attempt
+        """Which attempt this is, counted from 1."""
 
     @property
     def cancelled(self) -> bool:
-        """Whether to stop working on it: it was cancelled, or its lock is no longer safe."""
-        return self._hold.stopped is not None
+        """Whether to stop working, because the task was cancelled or may lose its lock."""
+        return self._locked.stopped is not None
 
     def _lost(self) -> LockLost:
         return LockLost(
             f"The task {self.id!r:.80} is no longer locked here, so nothing was stored. "
-            "It was settled already, a for loop moved on and gave it back, it was purged, "
-            "or its lock expired."
+            "It was already finished, failed or released, a for loop moved on and gave it back, "
+            "it was purged, or its lock expired."
         )
 
     def __repr__(self) -> str:
-        return f"<task {self.id!r} of {self._hold.job.name!r}>"
+        return f"<task {self.id!r} of {self._locked.job.name!r}>"
 
 
 class Task(_Taken):
-    """A task that stays locked until it is settled, or until nothing refers to it."""
+    """A locked task, from `TaskList.take` or from a loop over the list.
 
-    def __init__(self, hold: Hold, fetcher: TaskFetcher) -> None:
-        super().__init__(hold)
-        self._fetcher = fetcher
+    It stays locked until you call `finish`, `fail` or `release`. If your code drops its last
+    reference to the task before that, the lock expires after `lock_lifetime`.
+    """
+
+    def __init__(self, locked: LockedTask, locks: TaskLocks) -> None:
+        super().__init__(locked)
+        self._locks = locks
         self._settling = threading.Lock()
-        weakref.finalize(self, hold.drop).atexit = False
+        weakref.finalize(self, locked.drop).atexit = False
 
     async def finish(self, result: object = None) -> None:
-        """Store the result. The task is never taken again."""
+        """End the task as finished. It is never taken again.
+
+        Args:
+            result: A value to store, which `TaskList.get` shows.
+
+        Raises:
+            InvalidArguments: The result cannot be stored.
+            LockLost: The task is no longer locked here, so nothing was stored.
+        """
         await self._settle(Succeeded(encode(result, "result", MAX_RESULT)))
 
     async def fail(self, error: BaseException | str = "The task failed.") -> None:
-        """Use an attempt. If it has another, the task goes to the end of the list."""
-        await self._settle(self._hold.failure(error))
+        """Use an attempt. The task goes to the end of the list, or fails if it has none left.
+
+        Args:
+            error: The cause, as an exception or as text.
+
+        Raises:
+            LockLost: The task is no longer locked here, so nothing was stored.
+        """
+        await self._settle(self._locked.failure(error))
 
     async def release(self) -> None:
-        """Put the task back in its place, with no attempt used."""
+        """Put the task back at its position in the list, with no attempt used.
+
+        Raises:
+            LockLost: The task is no longer locked here.
+        """
         await self._settle(GIVEN_BACK)
 
     async def _settle(self, outcome: Outcome) -> None:
         if not self._settling.acquire(blocking=False):  # The first call decides.
             raise self._lost()
         try:
-            if self._hold.dropped:
+            if self._locked.dropped:
                 raise self._lost()
-            self._hold.decide(outcome)
-            if not await store_completions(await self._fetcher._write_store(), [self._hold]):
+            self._locked.decide(outcome)
+            if not await self._locks.release([self._locked]):
                 raise self._lost()
         finally:
             self._settling.release()
-        if outcome is GIVEN_BACK:
-            self._fetcher.rewind()
 
 
 class BlockingTask(_Taken, Blocking[Task]):
+    """A `Task` from `app.sync.tasks`. It has the same calls, without `await`."""
+
     """A `Task` from `app.sync.tasks`, whose calls block."""
 
     def __init__(self, inner: Task) -> None:
-        _Taken.__init__(self, inner._hold)
+        _Taken.__init__(self, inner._locked)
         Blocking.__init__(self, inner)
 
     finish = blocking(Task.finish)
@@ -104,25 +126,45 @@ class BlockingTask(_Taken, Blocking[Task]):
     release = blocking(Task.release)
 
 
-class _Noted:
+class _Done:
+    """An awaitable that needs no `await`."""
+
     def __await__(self) -> Generator[None]:
         yield from ()
 
 
 class RunningTask(_Taken):
-    """What `run` passes to its function. An outcome is stored once the function has returned.
+    """The task that `TaskList.run` passes to its function.
 
-    So its calls do no I/O, and work with or without `await`.
+    The outcome is stored after the function has returned. So `finish` and `fail` do no I/O, and
+    work with or without `await`.
     """
 
     def finish(self, result: object = None) -> Awaitable[None]:
-        return self._note(Succeeded(encode(result, "result", MAX_RESULT)))
+        """End the task as finished, whatever the function then returns or raises.
+
+        Args:
+            result: A value to store, which `TaskList.get` shows.
+
+        Raises:
+            InvalidArguments: The result cannot be stored.
+            LockLost: The task already has an outcome, or has lost its lock.
+        """
+        return self._decide(Succeeded(encode(result, "result", MAX_RESULT)))
 
     def fail(self, error: BaseException | str = "The task failed.") -> Awaitable[None]:
-        return self._note(self._hold.failure(error))
+        """Use an attempt. The task goes to the end of the list, or fails if it has none left.
 
-    def _note(self, outcome: Outcome) -> Awaitable[None]:
-        if self._hold.ending or self._hold.lease.gone:
+        Args:
+            error: The cause, as an exception or as text.
+
+        Raises:
+            LockLost: The task already has an outcome, or has lost its lock.
+        """
+        return self._decide(self._locked.failure(error))
+
+    def _decide(self, outcome: Outcome) -> Awaitable[None]:
+        if self._locked.completion or self._locked.lease.gone:
             raise self._lost()
-        self._hold.decide(outcome)
-        return _Noted()
+        self._locked.decide(outcome)
+        return _Done()

@@ -1,11 +1,10 @@
-"""Task lists: for scripts that work through a huge list, and pick up where they stopped."""
+"""`app.tasks` and the task list that it gives."""
 
 import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from scheduler.blocking import Blocking, blocking, iterate, iterating
@@ -20,11 +19,10 @@ from scheduler.model.selector import read_selector
 from scheduler.runtime import Calls
 from scheduler.store import tasks
 from scheduler.store.mongo.driver import step
-from scheduler.tasks.fetch import Bookmarks, TaskFetcher
-from scheduler.tasks.hold import GIVEN_BACK
+from scheduler.tasks.locks import GIVEN_BACK, TaskLocks
 from scheduler.tasks.pool import Function
 from scheduler.tasks.run import TaskRun
-from scheduler.tasks.task import BlockingTask, Task, TaskInfo, read_task
+from scheduler.tasks.task import BlockingTask, Task, TaskInfo, task_info
 
 Data = Mapping[str, Any]
 
@@ -38,61 +36,115 @@ _UNSETTLED = (
 
 
 class TaskCounts(NamedTuple):
+    """How many tasks of a list are in each state."""
+
     pending: int
     running: int
     finished: int
     failed: int
-    """Cancelled tasks too."""
+    """This includes cancelled tasks."""
 
 
 class TaskList:
-    def __init__(self, fetcher: TaskFetcher) -> None:
-        self._fetcher = fetcher
-        self.name = fetcher.name
+    """A list of tasks that scripts work through, and that needs no worker.
+
+    Get one from `app.tasks(name)`. `app.sync.tasks(name)` has the same calls, without `await`.
+    """
+
+    def __init__(self, locks: TaskLocks) -> None:
+        self._locks = locks
+        self.name = locks.name
 
     async def add(self, id: Key, data: Data | None = None) -> bool:
-        """Add a task. False, and no change, if that id was ever added."""
+        """Add a task, unless the list has a task with this id, even a finished one.
+
+        Args:
+            id: Names the task within its list. It is stored as text.
+            data: The values that the task has as `task.data`.
+
+        Returns:
+            Whether the task is new. If it is not, nothing was changed.
+
+        Raises:
+            InvalidArguments: The id or the data cannot be stored.
+        """
         item = _read_item((id, data))
-        return await tasks.add(await self._fetcher._write_store(), self.name, [item]) == 1
+        return await tasks.add(await self._locks._write_store(), self.name, [item]) == 1
 
     async def add_many(self, items: Items[tuple[Key, Data | None] | Key]) -> int:
-        """Add each `(id, data)` or bare id, in order, and return how many were new."""
+        """Add many tasks in order, a batch at a time. Ids that the list has are left out.
+
+        Args:
+            items: An iterable or async iterable. Each item is `(id, data)` or an id alone.
+
+        Returns:
+            How many tasks were new.
+
+        Raises:
+            InvalidArguments: An item cannot be stored. Earlier batches have been added.
+        """
         added = 0
         async for batch in batches(items, _read_item, lambda item: item[1]):
-            added += await tasks.add(await self._fetcher._write_store(), self.name, batch)
+            added += await tasks.add(await self._locks._write_store(), self.name, batch)
         return added
 
     async def take(self, *, data: Data | None = None, random: bool = False) -> Task | None:
-        """Lock the first pending task, or a random one, whose data has these values."""
+        """Lock one pending task.
+
+        Args:
+            data: Take only a task that has these values in its data. This uses no index.
+            random: Take a random task instead of the first.
+
+        Returns:
+            The task, or None if no such task is pending.
+
+        Raises:
+            Unavailable: MongoDB does not answer, or open transactions hold the next tasks.
+        """
         wanted = read_selector({"data": data}).data
-        hold = await self._fetcher.one(wanted, check_flag(random, "random"))
-        return Task(hold, self._fetcher) if hold else None
+        locked = await self._locks.take_one(wanted, check_flag(random, "random"))
+        return Task(locked, self._locks) if locked else None
 
     async def __aiter__(self) -> AsyncIterator[Task]:
-        """Take each task in turn. One that the loop does not settle goes back, last."""
+        """Take each task in turn.
+
+        A task that the loop neither finishes nor fails goes to the end of the list, with no
+        attempt used. The loop ends after two passes in which no task was finished or failed.
+        """
         skipped: Counter[str] = Counter()
         while task := await self.take():
-            hold = task._hold
+            locked = task._locked
             try:
-                if skipped[task.id] == 2:  # Two rounds have settled nothing.
+                if skipped[task.id] == 2:  # Two passes have finished or failed no task.
                     log.warning(_UNSETTLED, self.name)
                     return
                 yield task
-                if hold.ending is None or hold.ending.report.outcome is GIVEN_BACK:
+                if locked.completion is None or locked.completion.report.outcome is GIVEN_BACK:
                     skipped[task.id] += 1
                 else:
                     skipped.clear()
                 with suppress(LockLost):
                     await task._settle(Snoozed(timedelta(0)))
             finally:
-                with suppress(SchedulerError):  # Its lock expires instead.
+                with suppress(SchedulerError):  # If this fails, the lock expires.
                     await task.release()
-                hold.drop()
+                locked.drop()
 
     async def run(self, function: Function, *, concurrency: int = 10) -> None:
         """Call `function(task)` on each task, until none is pending or running anywhere.
 
-        What it returns is the task's result. If it raises, the task uses an attempt.
+        During an outage of MongoDB, it waits. If it is cancelled, it stops the calls and gives
+        their tasks back with no attempt used.
+
+        Args:
+            function: Gets a `RunningTask`. Its return value is the task's result. If it raises,
+                the task uses an attempt. A plain function runs on threads.
+            concurrency: How many calls run at once in this process. At most 10,000.
+
+        Raises:
+            InvalidArguments: `function` is a generator or cannot be called, or `concurrency` is
+                out of range.
+            Unavailable: MongoDB has never answered this app.
         """
         if not callable(function):
             raise InvalidArguments(f"Pass the function itself, as in run(fetch): {function!r:.80}")
@@ -102,10 +154,11 @@ class TaskList:
             raise InvalidArguments(
                 f"concurrency is at most {MAX_CONCURRENCY:,}. For more, start another process."
             )
-        await TaskRun(self._fetcher, function, concurrency).until_done()
+        await TaskRun(self._locks, function, concurrency).until_done()
 
     async def counts(self) -> TaskCounts:
-        store = await self._fetcher._write_store()
+        """Count the tasks that are pending, running, finished and failed."""
+        store = await self._locks._write_store()
         return TaskCounts(
             await tasks.count(store, self.name, State.QUEUED),
             await tasks.count(store, self.name, State.RUNNING),
@@ -114,9 +167,17 @@ class TaskList:
         )
 
     async def get(self, id: Key) -> TaskInfo | None:
+        """Read one task without locking it.
+
+        Args:
+            id: The id that the task was added with.
+
+        Returns:
+            A snapshot of the task, or None if the list has no such task.
+        """
         key = check_key(id, "A task's id")
-        document = await tasks.get(await self._fetcher._read_store(), self.name, key)
-        return read_task(document) if document else None
+        job = await tasks.get(await self._locks._read_store(), self.name, key)
+        return task_info(job) if job else None
 
     def unfinished(self) -> AsyncIterator[TaskInfo]:
         """The pending and running tasks, in the order they were added."""
@@ -127,13 +188,16 @@ class TaskList:
         return self._listed(State.FAILED, State.CANCELLED)
 
     async def purge(self) -> int:
-        """Delete every task, finished or not, and return how many there were."""
-        return await tasks.purge(await self._fetcher._write_store(), self.name)
+        """Delete every task, finished or not. Their ids can then be added again.
+
+        Returns:
+            How many tasks were deleted.
+        """
+        return await tasks.purge(await self._locks._write_store(), self.name)
 
     async def _listed(self, *states: State) -> AsyncIterator[TaskInfo]:
-        async for page in tasks.pages(await self._fetcher._write_store(), self.name, states):
-            for document in page:
-                yield read_task(document)
+        async for job in tasks.listed(await self._locks._write_store(), self.name, states):
+            yield task_info(job)
 
 
 def _read_item(item: object) -> tuple[str, dict[str, Any]]:
@@ -146,6 +210,8 @@ def _read_item(item: object) -> tuple[str, dict[str, Any]]:
 
 
 class BlockingTaskList(Blocking[TaskList]):
+    """A `TaskList` from `app.sync.tasks`. It has the same calls, without `await`."""
+
     def __init__(self, inner: TaskList) -> None:
         super().__init__(inner)
         self.name = inner.name
@@ -160,6 +226,7 @@ class BlockingTaskList(Blocking[TaskList]):
     purge = blocking(TaskList.purge)
 
     def take(self, *, data: Data | None = None, random: bool = False) -> BlockingTask | None:
+        """Lock one pending task, as `TaskList.take` does. None if no such task is pending."""
         task = step(self._inner.take(data=data, random=random))
         return BlockingTask(task) if task else None
 
@@ -168,21 +235,24 @@ class BlockingTaskList(Blocking[TaskList]):
 
 
 class Tasks(Calls):
+    """The app's call for task lists."""
+
     def tasks(self, name: str, *, attempts: int = 3) -> TaskList:
-        """The task list of this name. A task that fails here `attempts` times is `failed`."""
+        """Get the task list of this name. This does no I/O.
+
+        Args:
+            name: The list's name. No job may have the same name.
+            attempts: How often a task that is taken through this object may fail.
+
+        Raises:
+            InvalidArguments: A job has this name, or the name or `attempts` is not valid.
+        """
         if check_name(name) in self._runtime.registry.specs:
             raise InvalidArguments(f"{name!r} is the name of a job. Give the task list its own.")
         retry = Retry(attempts, "constant", delay=0)
-        marks = self._bookmarks
-        return TaskList(
-            TaskFetcher(self._runtime, check_name(name), retry, marks, blocking=self._blocking)
-        )
-
-    @cached_property
-    def _bookmarks(self) -> Bookmarks:
-        return {}
+        return TaskList(TaskLocks(self._runtime, check_name(name), retry, blocking=self._blocking))
 
 
 def blocking_tasks(self: Blocking[Any], name: str, *, attempts: int = 3) -> BlockingTaskList:
-    """The task list of this name, with calls that block."""
+    """Get the task list of this name, as `app.tasks` does, with calls that block."""
     return BlockingTaskList(self._inner.tasks(name, attempts=attempts))

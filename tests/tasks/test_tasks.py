@@ -2,14 +2,16 @@ import asyncio
 import contextlib
 import inspect
 import threading
+import time
 from collections import Counter
 from datetime import timedelta
 
 import pytest
 
-from scheduler import InvalidArguments, LockLost
+from scheduler import InvalidArguments, LockLost, Unavailable
 from scheduler.tasks.task import BlockingTask, Task
 from scheduler.tasks.task_list import BlockingTaskList, TaskList
+from tests.support.faults import failing, held
 from tests.support.processes import exit_code
 from tests.support.waiting import until
 
@@ -93,7 +95,7 @@ async def test_a_held_task_is_renewed_and_a_dropped_one_comes_back(make_app):
     await kept.finish()
 
 
-async def test_a_task_fails_only_after_ten_losses_and_a_suspect_runs_alone(app):
+async def test_a_task_fails_only_after_ten_losses_and_a_possible_poison_task_runs_alone(app):
     pages = await filled(app, 1)
     for _ in range(9):
         assert (await pages.take()).attempt == 1
@@ -249,3 +251,104 @@ async def test_closing_the_app_costs_no_lock_that_is_held(app, db):
     async with app.lock("held"):
         await app.close()
     assert db.jobs_locks.count_documents({}) == 0
+
+
+async def test_run_goes_past_a_pending_task_that_a_transaction_holds(app, db):
+    pages = await filled(app, 50)
+    with held(db, {"key": "0"}):
+        running = asyncio.create_task(pages.run(lambda _: None))
+        await until(lambda: app.sync.count(state="succeeded") == 49)
+    await running
+    assert await pages.counts() == (0, 0, 50, 0)
+
+
+async def test_run_goes_past_an_outcome_that_a_transaction_holds(app, db):
+    pages, gate, calls = await filled(app, 50), asyncio.Event(), []
+
+    async def work(task):
+        calls.append(task.id)
+        await gate.wait()
+
+    running = asyncio.create_task(pages.run(work, concurrency=5))
+    await until(lambda: len(calls) == 5)
+    with held(db, {"key": "0"}):
+        gate.set()
+        await until(lambda: app.sync.count(state="succeeded") == 49)
+    await running
+    assert (await pages.counts(), len(calls)) == ((0, 0, 50, 0), 50)
+
+
+async def test_take_goes_past_a_held_task_and_does_not_say_that_none_is_left(app, db):
+    pages = await filled(app, 2)
+    with held(db, {"key": "0"}):
+        assert (await pages.take()).id == "1"
+        with pytest.raises(Unavailable, match="transaction"):
+            await pages.take()
+    assert (await pages.take()).id == "0"
+
+
+async def test_a_held_task_does_not_stop_the_rescue_of_another(app, db):
+    pages = await filled(app, 2)
+    assert [(await pages.take()).id for _ in range(2)] == ["0", "1"]
+    app.clock.advance(LIFETIME)
+    with held(db, {"key": "0"}):
+        assert (await pages.take()).id == "1"
+
+
+async def test_run_gives_back_a_lock_that_it_could_not_confirm(make_app, replica_set, mongo):
+    app = make_app(f"mongodb://127.0.0.1:{replica_set.port}/?appName=faulty&retryWrites=false")
+    pages = await filled(app, 5)
+    lost = {"writeConcernError": {"code": 64, "errmsg": "waiting for replication timed out"}}
+    with failing(mongo, ["update"], {"times": 3}, **lost):
+        running = asyncio.create_task(pages.run(lambda _: None))
+        await until(lambda: running.done())
+    assert await pages.counts() == (0, 0, 5, 0)
+
+
+@pytest.mark.parametrize("face", ["async", "thread", "blocking"])
+async def test_a_task_that_is_edited_while_prefetched_does_not_start(app, db, face):
+    pages, ran, disabled = await filled(app, 300), [], []
+
+    def plain(task):
+        ran.append(task.id)
+        following = {"key": str(task.data["n"] + 1), "state": "running"}
+        if not disabled and len(ran) % 10 == 0 and (job := db.jobs.find_one(following)):
+            assert app.sync.disable(id=str(job["_id"])) == 1
+            disabled.append(job["key"])
+            time.sleep(0.01)  # Edits are not looked for between calls that follow at once.
+
+    async def coroutine(task):
+        plain(task)
+
+    if face == "blocking":
+        app.sync.tasks("crawl").run(plain, concurrency=1)
+    else:
+        await pages.run(plain if face == "thread" else coroutine, concurrency=1)
+    assert (set(disabled) & set(ran), len(ran)) == (set(), 299)
+
+
+async def test_a_prefetched_task_does_not_start_on_a_lock_that_has_expired(app, deployment):
+    pages = await filled(app, 300)
+    deployment.define("""
+        import ctypes, sys, pymongo
+
+        client = pymongo.MongoClient(app.settings.mongo_url.get_secret_value())
+        jobs, expired = client[app.settings.database_name].jobs, {}
+
+        def token(n):
+            return (jobs.find_one({"key": str(n)}) or {}).get("lockToken")
+
+        def work(task):
+            n = task.data["n"]
+            if n in expired:
+                mark("started", same_lock=token(n) == expired[n])
+            elif not expired and n % 10 == 9 and token(n + 1):
+                expired[n + 1] = token(n + 1)
+                ctypes.PyDLL(None).sleep(1)  # This keeps the GIL, so no lock is renewed.
+
+        sys.setswitchinterval(5)  # The heartbeat must not be the first to notice the expiry.
+        app.sync.tasks("crawl").run(work, concurrency=1)
+    """)
+    assert await exit_code(deployment.python("jobs.py", lock_lifetime=1)) == 0
+    assert [mark["same_lock"] for mark in deployment.marks("started")] == [False]
+    assert await pages.counts() == (0, 0, 300, 0)

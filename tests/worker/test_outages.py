@@ -5,7 +5,7 @@ from datetime import timedelta
 from bson import ObjectId
 
 from scheduler.worker.fetch.slots import MAX_UNSTORED
-from tests.support.faults import failing
+from tests.support.faults import failing, held
 from tests.support.waiting import drain, reaches, until
 
 
@@ -100,28 +100,26 @@ async def test_locking_stops_while_outcomes_cannot_be_stored(make_app, replica_s
 async def test_an_open_transaction_on_one_running_job_holds_up_no_others_outcome(make_app, db):
     app, gate = make_app(operation_timeout=1), asyncio.Event()
     work = app.job("work")(gate.wait)
-    held, free = await work.now(), await work.now()
+    stuck, free = await work.now(), await work.now()
     async with app.worker() as worker:
         await until(lambda: len(worker.runs) == 2)
-        with db.client.start_session() as session, session.start_transaction():
-            db.jobs.update_one({"_id": ObjectId(held.id)}, {"$set": {"x": 1}}, session=session)
+        with held(db, {"_id": ObjectId(stuck.id)}):
             gate.set()
             await reaches(app, free, "succeeded")
-        await reaches(app, held, "succeeded")
+        await reaches(app, stuck, "succeeded")
 
 
 async def test_a_write_that_hangs_holds_up_no_later_outcome(make_app, db):
     app, gate = make_app(operation_timeout="1 hour"), asyncio.Event()
     work = app.job("work")(gate.wait)
-    held = await work.now()
+    stuck, waiting = await work.now(), {"op": "update", "ns": db.jobs.full_name}
     async with app.worker() as worker:
         await until(lambda: worker.runs)
-        with db.client.start_session() as session, session.start_transaction():
-            db.jobs.update_one({"_id": ObjectId(held.id)}, {"$set": {"x": 1}}, session=session)
+        with held(db, {"_id": ObjectId(stuck.id)}):
             gate.set()
-            await until(lambda: not worker.runs and not worker._launcher.executor.writer._pending)
+            await until(lambda: db.client.admin.command("currentOp", **waiting)["inprog"])
             await reaches(app, await work.now(), "succeeded")
-        await reaches(app, held, "succeeded")
+        await reaches(app, stuck, "succeeded")
 
 
 async def test_an_embedded_worker_leaves_a_stubborn_thread_its_lock_until_it_returns(app, caplog):
@@ -129,9 +127,9 @@ async def test_an_embedded_worker_leaves_a_stubborn_thread_its_lock_until_it_ret
     job = await app.job("stubborn")(lambda: gate.wait()).now()
     async with app.worker() as worker:
         await until(lambda: worker.runs)
-    held = await app.get(job.id)
+    locked = await app.get(job.id)
     gate.set()
-    assert (held.state, worker.stopped) == ("running", True)
+    assert (locked.state, worker.stopped) == ("running", True)
     assert "did not stop" in caplog.text
     await reaches(app, job, "queued")
     await drain(app)
@@ -159,3 +157,61 @@ async def test_many_locks_that_cannot_be_renewed_do_not_cost_a_later_job_its_own
             expiry = db.jobs.find_one(later)["lockExpiresAt"]
             await until(lambda: db.jobs.find_one(later).get("lockExpiresAt") != expiry)
             assert app.clock.now() < expiry
+
+
+async def test_a_held_job_costs_no_other_running_job_its_lock(make_app, db):
+    app, stopped = make_app(lock_lifetime=5), []
+
+    @app.job(concurrency=50)
+    async def endless(n: int):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.append(n)
+
+    await endless.push({"n": n} for n in range(40))
+    async with app.worker() as worker:
+        await until(lambda: len(worker.runs) == 40)
+        with held(db, {"data.n": 0}):
+            await until(lambda: stopped)
+            assert stopped == [0]
+            expiry = db.jobs.find_one({"data.n": 0})["lockExpiresAt"]
+            assert db.jobs.count_documents({"lockExpiresAt": {"$gt": expiry}}) == 39
+
+
+async def test_a_held_job_does_not_stop_the_rescue_of_others(app, db):
+    pages = app.tasks("list")
+    await pages.add_many(range(5))
+    assert all([await pages.take() for _ in range(5)])
+    app.job("other")(lambda: None)
+    async with app.worker():
+        with held(db, {"key": "0"}):
+            app.clock.advance(timedelta(minutes=2))
+            await until(lambda: app.sync.count(state="queued") == 4)
+        await until(lambda: app.sync.count(state="queued") == 5)
+
+
+async def test_a_worker_that_starts_in_an_outage_lets_others_store_their_outcomes_first(
+    make_app, own_mongod
+):
+    holder, late = make_app(own_mongod.url), make_app(own_mongod.url)
+    await holder.tasks("list").add("a")
+    task = await holder.tasks("list").take()
+    noop = late.job("noop")(lambda: None)
+    late.clock.advance(timedelta(minutes=2))
+    own_mongod.kill()
+    async with late.worker():
+        await asyncio.to_thread(own_mongod.start)
+        for _ in range(5):  # By then, the worker has looked for expired locks.
+            await reaches(late, await noop.now(), "succeeded")
+        await task.finish()
+
+
+async def test_slow_writes_of_outcomes_are_not_cut_short(make_app, replica_set, mongo):
+    app = make_app(faulty(replica_set))
+    work = app.job("work")(lambda: None)
+    async with app.worker() as worker:
+        with failing(mongo, ["update"], "alwaysOn", blockConnection=True, blockTimeMS=1000):
+            await work.push([{}] * 5)
+            await worker.drain()
+    assert [len(job.runs) async for job in app.jobs(state="succeeded")] == [1] * 5

@@ -1,6 +1,6 @@
-"""Stores outcomes in bulk: at once when idle, and in growing batches under load.
+"""Stores outcomes in bulk: at once when the worker is idle, and in growing batches under load.
 
-A slow write does not hold up the outcomes after it, whose locks could run out meanwhile.
+A slow write does not delay the outcomes after it, because their locks could expire meanwhile.
 """
 
 import asyncio
@@ -12,8 +12,7 @@ from functools import partial
 
 from scheduler.errors import SchedulerError
 from scheduler.store.mongo.driver import Slow
-from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT
-from scheduler.store.release import Completion, Released, release
+from scheduler.store.release import Completion, Released, release, release_past_held
 from scheduler.store.store import Store
 from scheduler.worker.loops import Loops
 
@@ -21,28 +20,34 @@ log = logging.getLogger("scheduler")
 
 _MAX_BATCH = 500
 _LINGER = 0.04
-# Writes overlap only from here on, since on a healthy server they would just slow each other.
+"""Seconds after a write for which completions are collected, unless one is urgent."""
 _SLOW = 0.15
+"""Seconds after which the next write starts beside an unfinished one.
+
+On a healthy server, concurrent writes would only slow each other.
+"""
 
 
 class Completer:
+    """Collects a worker's completions, and writes each until it is stored or its lock is lost."""
+
     def __init__(
         self, store: Store, loops: Loops, stored: Callable[[Completion, Released | None], None]
     ) -> None:
-        """`stored` hears of each ending once, with None if its lock was lost."""
+        """`stored` is called once for each completion, with None if its lock was lost."""
         self._store = store
         self._loops = loops
         self._stored = stored
         self._pending: list[Completion] = []
         self._urgent = False
         self._writing: list[tuple[asyncio.Task[None], float]] = []
-        """The writes under way that no later one has overtaken, and when each began."""
+        """The unfinished writes that began after the last finished one, and when each began."""
         self._sent_at = 0.0
         self._changed = asyncio.Event()
 
-    def submit(self, ending: Completion, *, urgent: bool) -> None:
-        """One that is not `urgent` may wait a moment for others, if a write has just been made."""
-        self._pending.append(ending)
+    def submit(self, completion: Completion, *, urgent: bool) -> None:
+        """Unless it is `urgent`, a completion that closely follows a write waits for others."""
+        self._pending.append(completion)
         urgent |= len(self._pending) >= _MAX_BATCH // 2
         if len(self._pending) == 1 or urgent > self._urgent:
             self._urgent |= urgent
@@ -65,7 +70,7 @@ class Completer:
     def _due_at(self) -> float:
         if not self._pending:
             return math.inf
-        if self._writing:  # The more writes hang, the fewer are added.
+        if self._writing:  # The more writes hang, the longer the next one waits.
             return max(self._writing[0][1] + _SLOW, self._sent_at + _LINGER * len(self._writing))
         return 0 if self._urgent else self._sent_at + _LINGER
 
@@ -77,31 +82,26 @@ class Completer:
     async def _write(self, batch: list[Completion]) -> None:
         """Empty the batch. After an error it holds what is left, for the next call."""
         while batch:
+            # Each round begins with the whole operation timeout, which a large write may need.
             try:
-                self._done(batch, len(batch), await release(self._store, batch))
-            except Exception as error:
-                if isinstance(error, SchedulerError) and not isinstance(error, Slow):
-                    raise
-                # One job is at fault, as when a caller's open transaction holds it.
-                for _ in range(len(batch)):
-                    await self._write_first(batch)
+                released, left = await self._release(batch), list[Completion]()
+            except Slow:
+                released, left = await release_past_held(self._store, batch, self._release)
+            by_lock = {(one.job.id, one.job.token): one for one in released}
+            waiting = {(one.job.id, one.job.token) for one in left}
+            completions, batch[:] = batch[:], left
+            for completion in completions:
+                if (lock := (completion.job.id, completion.job.token)) not in waiting:
+                    self._stored(completion, by_lock.get(lock))
 
-    async def _write_first(self, batch: list[Completion]) -> None:
+    async def _release(self, completions: list[Completion]) -> list[Released]:
+        """Release all but a completion that cannot be encoded. Its lock is left to expire."""
         try:
-            with self._store.driver.within(WRITE_TIMEOUT):
-                released = await release(self._store, batch[:1])
-        except Slow:
-            batch.append(batch.pop(0))
-            return
+            return await release(self._store, completions)
         except SchedulerError:
             raise
         except Exception:
-            log.exception("The outcome cannot be written", extra=batch[0].job.log_fields)
-            released = []
-        self._done(batch, 1, released)
-
-    def _done(self, batch: list[Completion], count: int, released: list[Released]) -> None:
-        done = {(one.job.id, one.job.token): one for one in released}
-        completions, batch[:] = batch[:count], batch[count:]
-        for ending in completions:
-            self._stored(ending, done.get((ending.job.id, ending.job.token)))
+            if not (half := len(completions) // 2):
+                log.exception("The outcome cannot be written", extra=completions[0].job.log_fields)
+                return []
+        return await self._release(completions[:half]) + await self._release(completions[half:])

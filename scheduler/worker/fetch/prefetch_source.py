@@ -30,10 +30,6 @@ _MIN_BATCH = 10
 _MAX_BATCH = 5000
 MAX_WAIT = 0.5
 """Seconds after which prefetched jobs that have not started are given back."""
-# Before the next jobs start, the prefetched ones are checked for edits: if no job has started for
-# the first of these times, or if the last check is older than the second.
-CHECK_AFTER_PAUSE = 0.002
-_CHECK_EVERY = 0.05
 
 
 class PrefetchSource(Source):
@@ -44,7 +40,7 @@ class PrefetchSource(Source):
         """The prefetched jobs, in order."""
         self._executions: dict[ObjectId, Execution] = {}
         self._quick_runs = _RecentCount(QUICK.total_seconds())
-        self._taken_at = self._checked_at = 0.0
+        self._edit_check = renew.EditCheck()
         self._timer: asyncio.TimerHandle | None = None
         self._prefetching = self._stopped = False
         # What happened while a prefetch was under way, to be dealt with when it ends.
@@ -87,9 +83,7 @@ class PrefetchSource(Source):
 
     async def _without_edited(self, taken: Claimed) -> Claimed:
         """Give back the jobs that were edited since their lock, so that the edit takes effect."""
-        now = time.monotonic()
-        paused, self._taken_at = now - self._taken_at > CHECK_AFTER_PAUSE, now
-        if not paused and now - self._checked_at < _CHECK_EVERY:
+        if not self._edit_check.due_before_start():
             return taken
         executions = [*(execution for _, execution in taken), *self._executions.values()]
         edited = {job.id for job, _ in taken}  # If the check fails, these must not start.
@@ -100,7 +94,7 @@ class PrefetchSource(Source):
             for job, execution in taken:
                 if job.id in edited:
                     self._parts.executor.give_back(execution)
-        self._checked_at, self._taken_at = now, time.monotonic()
+        self._edit_check.reset()
         return [(job, execution) for job, execution in taken if job.id not in edited]
 
     async def _then_prefetch(self, lock: Awaitable[Claimed]) -> Claimed:
@@ -143,7 +137,7 @@ class PrefetchSource(Source):
         if not claimed:
             return
         if not self._jobs:
-            self._taken_at = self._checked_at = time.monotonic()
+            self._edit_check.reset()
         overtakes = self._jobs and claimed[0][0] < self._jobs[-1]
         self._jobs += [job for job, _ in claimed]
         self._executions.update((job.id, execution) for job, execution in claimed)

@@ -1,4 +1,4 @@
-"""Takes back the jobs whose lock has expired. Every worker does, so there is no leader."""
+"""Takes back the jobs whose lock has expired. Every worker does this, so there is no leader."""
 
 import time
 from collections.abc import Callable, Container
@@ -7,30 +7,38 @@ from datetime import timedelta
 from bson import ObjectId
 
 from scheduler.runtime import Runtime
-from scheduler.store import definitions, release
+from scheduler.store import definitions
 from scheduler.store.release import Released
-from scheduler.store.rescue import take_back
+from scheduler.store.rescue import expired, take_back
 from scheduler.store.store import Store
 
 _BATCH = 200
 
 
 class Rescuer:
+    """Looks for expired locks every `interval` seconds.
+
+    An outage also expires the locks of workers that are alive. So after an outage the rescuer
+    waits for a grace period, in which those workers can store their outcomes.
+    """
+
     def __init__(
         self,
         runtime: Runtime,
         store: Store,
-        held: Container[tuple[ObjectId, ObjectId]],
+        own_locks: Container[tuple[ObjectId, ObjectId]],
         released: Callable[[Released], None],
     ) -> None:
+        """Make it before the worker connects. `own_locks` has the id and token of each lock."""
         self._runtime = runtime
         self._store = store
-        self._held = held
+        self._own_locks = own_locks
         self._released = released
         self._grace = min(runtime.settings.lock_lifetime / 2, timedelta(seconds=5)).total_seconds()
         self.interval = min(1.0, self._grace / 2)
-        self._last_look: float | None = None
-        self._quiet_until = 0.0
+        # A worker that takes this long to connect has probably started during an outage.
+        self._answer_due_at = time.monotonic() + self.interval
+        self._grace_until = 0.0
 
     async def rescue(self) -> None:
         while await self._rescue_some() == _BATCH:
@@ -38,9 +46,9 @@ class Rescuer:
 
     async def _rescue_some(self) -> int:
         runtime, store, now = self._runtime, self._store, self._store.clock.now()
-        expired = await release.expired(store, now, _BATCH)
-        jobs = [job for job in expired if (job.id, job.token) not in self._held]
-        if self._just_reconnected() or not jobs:
+        found = await expired(store, now, _BATCH)
+        jobs = [job for job in found if (job.id, job.token) not in self._own_locks]
+        if self._in_grace_period() or not jobs:
             return 0
         keep = await definitions.keep_of(store, runtime.registry.specs, runtime.settings.keep)
         done = await take_back(store, jobs, now, runtime.settings.lock_lifetime, keep)
@@ -48,10 +56,10 @@ class Rescuer:
             self._released(one)
         return len(done)
 
-    def _just_reconnected(self) -> bool:
-        """An outage expires live workers' locks too. Let them store their outcomes first."""
+    def _in_grace_period(self) -> bool:
+        """Call this whenever MongoDB has answered. A late answer begins a grace period."""
         now = time.monotonic()
-        if self._last_look is not None and now - self._last_look > self.interval + self._grace:
-            self._quiet_until = now + self._grace
-        self._last_look = now
-        return now < self._quiet_until
+        if now > self._answer_due_at:
+            self._grace_until = now + self._grace
+        self._answer_due_at = now + self.interval + self._grace
+        return now < self._grace_until

@@ -13,7 +13,7 @@ from scheduler.model.clock import Clock
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Interrupted, Report, Stop, Succeeded
 from scheduler.model.retry import judge, judge_loss
-from scheduler.store import fetch, lock, release, renew
+from scheduler.store import fetch, lock, release, renew, rescue
 from scheduler.store.combine import combine
 from scheduler.store.mongo.driver import step
 from scheduler.store.release import Completion
@@ -296,7 +296,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def look_for_expired_locks(self):
-        jobs = step(release.expired(self.store, self.clock.now(), 100))
+        jobs = step(rescue.expired(self.store, self.clock.now(), 100))
         assert {str(job.id) for job in jobs} == {
             id for id, job in self.jobs.items() if job.token and job.expires < self.now
         }

@@ -6,7 +6,6 @@ import pytest
 
 from scheduler import InvalidArguments, Rate, Retry, current_job
 from scheduler.store.mongo.driver import Collection
-from scheduler.worker.fetch import prefetch_source
 from tests.support.waiting import drain, reaches, until
 
 
@@ -73,9 +72,8 @@ async def test_a_job_that_is_edited_while_it_is_prefetched_does_not_start(
     stalled, edit, monkeypatch
 ):
     app, worker, ran, gate, (job, *_) = stalled
-    monkeypatch.setattr(
-        prefetch_source, "CHECK_AFTER_PAUSE", 0
-    )  # An edit can take less than the usual pause.
+    # An edit can take less than the usual pause.
+    monkeypatch.setattr("scheduler.store.renew.CHECK_AFTER_PAUSE", 0)
     assert await getattr(app, edit)(id=job.id) == 1
     gate.set()
     await worker.drain()
