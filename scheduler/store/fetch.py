@@ -100,16 +100,17 @@ async def first_due(
     *,
     only: Filter | None = None,
     fields: Filter | None = None,
+    fall_back: bool = True,
 ) -> list[Document]:
     """The first due jobs of up to `MAX_MERGE` names, in order. Each row makes a `candidate`.
 
-    It reads from a cursor's position `start`, and again from the beginning if that gives too few.
-    `only` narrows the jobs down, and `fields` are added to each row.
+    It reads from a cursor's position `start`. With `fall_back`, it reads again from the beginning
+    if that gives too few. `only` narrows the jobs down, and `fields` are added to each row.
     """
     which = {**due_among(names, store.clock.now(), start), **(only or {})}
     wanted = {**ORDER_FIELDS, "losses": 1, **(fields or {})}
     rows = await store.jobs.find(which, wanted, sort=LOCK_ORDER, limit=limit, hint="lock")
-    if len(rows) < limit and start is not FIRST:
+    if fall_back and len(rows) < limit and start is not FIRST:
         return await first_due(store, names, limit, only=only, fields=fields)
     return rows
 

@@ -48,7 +48,10 @@ async def pending(
     store: Store, name: str, data: dict[str, Any], limit: int, start: Candidate
 ) -> list[Pending]:
     """The first pending tasks that have these values in their data, from a cursor's `start`."""
-    rows = await fetch.first_due(store, [name], limit, start, only=_having(data), fields=_SIZE)
+    # Without the fall-back, which would make every read at the end of a long list slow.
+    rows = await fetch.first_due(
+        store, [name], limit, start, only=_having(data), fields=_SIZE, fall_back=False
+    )
     return [Pending(fetch.candidate(row), row["size"]) for row in rows]
 
 
