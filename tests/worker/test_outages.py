@@ -215,3 +215,15 @@ async def test_slow_writes_of_outcomes_are_not_cut_short(make_app, replica_set, 
             await work.push([{}] * 5)
             await worker.drain()
     assert [len(job.runs) async for job in app.jobs(state="succeeded")] == [1] * 5
+
+
+async def test_an_outcome_that_cannot_be_encoded_holds_up_no_other(app, caplog):
+    gate = asyncio.Event()
+    work = app.job("work", concurrency=20)(gate.wait)
+    await work.push([{}] * 20)
+    async with app.worker() as worker:
+        await until(lambda: len(worker.runs) == 20)
+        worker.runs[7].job.document["lockedBy"] = worker.runs[7].job.locked_by = object()
+        gate.set()
+        await until(lambda: not worker.held)
+    assert (await app.count(state="succeeded"), caplog.text.count("cannot be written")) == (19, 1)
