@@ -5,7 +5,6 @@ writes go through the event loop only if the app has nothing but an async client
 """
 
 import asyncio
-import logging
 import threading
 import time
 from collections.abc import Callable
@@ -19,14 +18,13 @@ from typing import Any
 from bson import ObjectId
 
 from scheduler.errors import SchedulerError
+from scheduler.logs import log
 from scheduler.model.context import Notes
 from scheduler.model.outcome import Stop
 from scheduler.store import renew
 from scheduler.store.mongo.driver import Collection, step
 from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT, SkipLocked, Timeouts
 from scheduler.store.store import Store
-
-log = logging.getLogger("scheduler")
 
 _LATE_GRACE = 2.0
 """Seconds that a holder gets to stop, if it was told too late to stop before its lock expires."""

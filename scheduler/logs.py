@@ -5,20 +5,35 @@ import logging
 import math
 import re
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, ClassVar, TextIO
 
 from scheduler.model.context import active
+from scheduler.model.outcome import describe
 from scheduler.model.redact import redact
 from scheduler.settings import Settings
-
-log = logging.getLogger("scheduler")
 
 _OWN_LOGGERS = ("scheduler", "scheduler.job")
 _NOT_EXTRAS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _MAX_DEPTH = 8
 # Control characters, line separators, and the marks that reorder text on a screen.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class _SafeLog(logging.LoggerAdapter[logging.Logger]):
+    """A logger that never raises, whatever the application's log filters and handlers do."""
+
+    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
+        try:
+            self.logger.log(level, msg, *args, stacklevel=2, **kwargs)
+        except BaseException as error:
+            # The record is not printed, because a filter may be there to remove secrets from it.
+            with suppress(Exception):
+                print(f"The scheduler could not log a line. {describe(error)}", file=sys.stderr)
+
+
+log = _SafeLog(logging.getLogger("scheduler"))
 
 
 def configure_logging(settings: Settings) -> None:
@@ -88,7 +103,7 @@ class _Console(logging.StreamHandler[TextIO]):
 
 def _route() -> object:
     """The handlers that the scheduler's own lines reach, to compare with an earlier state."""
-    return log.propagate, *log.handlers, *logging.root.handlers
+    return log.logger.propagate, *log.logger.handlers, *logging.root.handlers
 
 
 def _is_console(handler: logging.Handler) -> bool:

@@ -1,6 +1,5 @@
 """The state that all calls of one app share, and the base class of those calls."""
 
-import logging
 import os
 import socket
 import time
@@ -15,6 +14,7 @@ from pydantic import SecretStr
 
 from scheduler.errors import Unavailable
 from scheduler.heartbeat import Heartbeat
+from scheduler.logs import log
 from scheduler.model.clock import Clock
 from scheduler.model.registry import Registry
 from scheduler.settings import Settings
@@ -24,8 +24,6 @@ from scheduler.store.mongo.driver import step
 from scheduler.store.mongo.indexes import ensure_indexes
 from scheduler.store.mongo.ownership import Ownership
 from scheduler.store.store import Store
-
-log = logging.getLogger("scheduler")
 
 # Seconds to cache the priority of a name that workers have, or have not, published.
 _REMEMBER_KNOWN = 5.0

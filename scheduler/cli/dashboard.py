@@ -1,7 +1,6 @@
 """`scheduler dashboard`: serves the dashboard and the HTTP API with Uvicorn."""
 
 import ipaddress
-import logging
 import signal
 import socket
 from contextlib import suppress
@@ -13,9 +12,7 @@ from scheduler.cli.loading import open_app
 from scheduler.cli.options import AppOption
 from scheduler.cli.output import note
 from scheduler.errors import InvalidSettings
-from scheduler.logs import configure_logging
-
-log = logging.getLogger("scheduler")
+from scheduler.logs import configure_logging, log
 
 
 def dashboard(

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import logging
 import os
 import random
 import threading
@@ -17,6 +16,7 @@ from bson import ObjectId
 from scheduler.blocking import Blocking, shielded
 from scheduler.errors import InvalidArguments, LockBusy, LockLost, SchedulerError, Unavailable
 from scheduler.heartbeat import Lease
+from scheduler.logs import log
 from scheduler.model.checks import Key, check_key, is_generator
 from scheduler.model.registry import Spec
 from scheduler.runtime import Calls, Runtime, process_name
@@ -24,8 +24,6 @@ from scheduler.store import mutex
 from scheduler.store.mongo.driver import step
 from scheduler.store.store import Store
 from scheduler.when import Duration, parse_duration
-
-log = logging.getLogger("scheduler")
 
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 0.25

@@ -3,15 +3,14 @@
 Every lock ends here, whether its run has finished, its job is given back, or it is rescued.
 """
 
-import logging
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from bson import ObjectId
 from pymongo import DeleteMany, UpdateMany
 
+from scheduler.logs import log
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import FAILURES, Failed, Lost, Report, Succeeded
 from scheduler.model.transitions import Delete, End, NextRun, Requeue, Transition, settle
@@ -22,8 +21,6 @@ from scheduler.store.documents import read_locked, validated
 from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.skip_locked import Timeouts
 from scheduler.store.store import Store
-
-log = logging.getLogger("scheduler")
 
 _UNLOCK = dict.fromkeys(("lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "slot", "logs"))
 _EDITS = ("ending", "movedTo", "renewed", "stop")
@@ -101,9 +98,7 @@ async def release(
             elif plan not in faults:  # It was combined. Write it alone, to learn why it missed.
                 completions.append(replace(completion, job=read_locked(document)))
             elif fault := faults[plan]:
-                with suppress(Exception):  # A broken log filter must not keep the job locked.
-                    message = "MongoDB refused the outcome of job %s: %s"
-                    log.error(message, plan.job.id, fault["errmsg"])
+                log.error("MongoDB refused the outcome of job %s: %s", plan.job.id, fault["errmsg"])
                 if not completion.bare:
                     completions.append(replace(completion, bare=True))
             elif not expired_by and document.get("rev") != plan.job.document.get("rev"):

@@ -5,7 +5,6 @@ So two workers never reserve the same job. A reservation only saves work: it nev
 and if one is lost, a few locks miss.
 """
 
-import logging
 import struct
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,12 +12,11 @@ from collections.abc import Mapping, Sequence
 from bson import ObjectId
 
 from scheduler.errors import Refused
+from scheduler.logs import log
 from scheduler.store.fetch import Candidate
 from scheduler.store.mongo.driver import Slow
 from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT
 from scheduler.store.store import Store
-
-log = logging.getLogger("scheduler")
 
 LIFETIME_MS = 250
 

@@ -1,9 +1,9 @@
 """`TaskList.run`: locks tasks for the pool and stores their outcomes, a batch at a time."""
 
-import logging
 import time
 
 from scheduler.errors import SchedulerError, Unavailable
+from scheduler.logs import log
 from scheduler.model.job import State
 from scheduler.model.outcome import Stop
 from scheduler.model.retry import POISON_TASK_LOSSES
@@ -11,8 +11,6 @@ from scheduler.model.transitions import End
 from scheduler.store import tasks
 from scheduler.tasks.locks import LockedTask, TaskLocks
 from scheduler.tasks.pool import Function, Pool
-
-log = logging.getLogger("scheduler")
 
 _MAX_BATCH = 1000
 _PREFETCH = 0.25

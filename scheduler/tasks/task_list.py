@@ -1,6 +1,5 @@
 """`app.tasks` and the task list that it gives."""
 
-import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 from scheduler.blocking import Blocking, blocking, iterate, iterating
 from scheduler.errors import InvalidArguments, LockLost, SchedulerError
+from scheduler.logs import log
 from scheduler.model.arguments import encode_data
 from scheduler.model.batches import Items, batches
 from scheduler.model.checks import Key, check_count, check_flag, check_key, check_name, is_generator
@@ -26,7 +26,6 @@ from scheduler.tasks.task import BlockingTask, Task, TaskInfo, task_info
 
 Data = Mapping[str, Any]
 
-log = logging.getLogger("scheduler")
 
 MAX_CONCURRENCY = 10_000
 _UNSETTLED = (

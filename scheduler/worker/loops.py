@@ -1,34 +1,16 @@
 """A worker's background tasks. They all survive any error, and they stop together."""
 
 import asyncio
-import logging
-import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from scheduler.errors import SchedulerError, Unavailable
-from scheduler.model.outcome import describe
+from scheduler.logs import log
 
 T = TypeVar("T")
 
 _RETRY_AFTER = 0.25
-
-
-class _SafeLog(logging.LoggerAdapter[logging.Logger]):
-    """A logger that never raises, whatever the application's log filters and handlers do."""
-
-    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
-        try:
-            self.logger.log(level, msg, *args, stacklevel=2, **kwargs)
-        except BaseException as error:
-            # The record is not printed, because a filter may be there to remove secrets from it.
-            with suppress(Exception):
-                print(f"The scheduler could not log a line. {describe(error)}", file=sys.stderr)
-
-
-log = _SafeLog(logging.getLogger("scheduler"))
 
 
 class Loops:

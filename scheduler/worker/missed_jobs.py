@@ -7,9 +7,9 @@ from types import ModuleType
 
 from scheduler.client import Client
 from scheduler.discovery import import_order, skipped_folders
+from scheduler.logs import log
 from scheduler.runtime import Runtime
 from scheduler.worker.execute.processes.imports import is_app
-from scheduler.worker.loops import log
 
 
 def warn_of_missed_jobs(runtime: Runtime) -> None:

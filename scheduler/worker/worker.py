@@ -1,7 +1,6 @@
 """`Worker`: starts a worker's parts once MongoDB answers, and stops them in stages."""
 
 import asyncio
-import logging
 import math
 import secrets
 import time
@@ -11,6 +10,7 @@ from typing import Self
 
 from scheduler.client.admin import capped_concurrency
 from scheduler.errors import InvalidArguments, SchedulerError, Unavailable
+from scheduler.logs import log
 from scheduler.model.checks import check_name
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Stop
@@ -24,8 +24,6 @@ from scheduler.worker.execute.forks import reset_forks
 from scheduler.worker.launcher import Launcher
 from scheduler.worker.missed_jobs import warn_of_missed_jobs
 from scheduler.worker.telemetry.events import EventPublisher, EventStream
-
-log = logging.getLogger("scheduler")
 
 STOP_GRACE = 1.0
 """Seconds for a cancelled handler to end, at shutdown."""

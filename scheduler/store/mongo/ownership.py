@@ -4,16 +4,14 @@ The check must come before the first index is built. A TTL index also deletes do
 older than the index, and a unique index uses its collection's collation.
 """
 
-import logging
 from collections.abc import Collection as Names
 from typing import NamedTuple
 
 from scheduler.errors import InvalidSettings
+from scheduler.logs import log
 from scheduler.store.mongo.driver import Collection, Document
 from scheduler.store.mongo.indexes import HELPER_EXPIRY, JOB_INDEXES, LOCK_INDEX, SHARD_KEY
 from scheduler.store.store import Store
-
-log = logging.getLogger("scheduler")
 
 SAMPLE = 25
 """How many documents are read from each end of a collection, whatever its size."""

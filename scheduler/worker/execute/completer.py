@@ -4,19 +4,17 @@ A slow write does not delay the outcomes after it, because their locks could exp
 """
 
 import asyncio
-import logging
 import math
 import time
 from collections.abc import Callable
 from functools import partial
 
 from scheduler.errors import SchedulerError
+from scheduler.logs import log
 from scheduler.store.mongo.driver import Slow
 from scheduler.store.release import Completion, Released, release, release_past_held
 from scheduler.store.store import Store
 from scheduler.worker.loops import Loops
-
-log = logging.getLogger("scheduler")
 
 _MAX_BATCH = 500
 _LINGER = 0.04

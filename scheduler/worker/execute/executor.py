@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from bson import ObjectId
 
 from scheduler.heartbeat import Heartbeat
+from scheduler.logs import log
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Failed, Interrupted, Outcome, Report, Stop, clear_locals
 from scheduler.model.registry import Spec
@@ -16,7 +17,7 @@ from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.gates import Gate
 from scheduler.worker.execute.runners import Runner
 from scheduler.worker.fetch.slots import Slots
-from scheduler.worker.loops import Loops, log
+from scheduler.worker.loops import Loops
 
 _PAUSE_AFTER_GATE_ERROR = 0.5
 """Seconds before the job is given back. Without them it would be locked again in a tight loop."""

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from scheduler.heartbeat import Heartbeat
+from scheduler.logs import log
 from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.executor import Executor
-from scheduler.worker.loops import log
 
 _BLOCKED_AFTER = 1.0
 """Seconds without an answer after which the event loop counts as blocked."""

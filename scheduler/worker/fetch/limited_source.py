@@ -15,7 +15,6 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from scheduler.client.throttle import RateLimiter
-from scheduler.errors import SchedulerError
 from scheduler.model.limits import Limits
 from scheduler.model.outcome import Interrupted, Outcome, Stop
 from scheduler.model.registry import Spec
@@ -34,7 +33,6 @@ _LOOK_PAST_SHARE = 0.2
 _POLL_SHARE = 0.02
 _MAX_POLL_PAUSE = 10.0
 _ORDER_PAGE = 20
-_PAUSE_AFTER_ERROR = 0.5
 
 
 class _Keyed(NamedTuple):
@@ -91,16 +89,11 @@ class LimitedSource(Source):
         """Let the job start only in its key's order, and at a moment that the rate allows."""
         job, rate = execution.job, self._limits.rate
         key = key_of(self._spec, job.data)
-        try:
-            allowed = not self._keeps_order or await self._is_first(stored.place_in_queue(job), key)
-            if allowed and rate:
-                bucket = bucket_of(self.name, rate, key)
-                allowed = await self._rate_limiter.acquire(bucket, rate, wait=False)
-                self._look_at([key])
-        except SchedulerError as error:
-            self._parts.loops.missed(error)
-            await asyncio.sleep(_PAUSE_AFTER_ERROR)  # Or the job would be locked again at once.
-            allowed = False
+        allowed = not self._keeps_order or await self._is_first(stored.place_in_queue(job), key)
+        if allowed and rate:
+            bucket = bucket_of(self.name, rate, key)
+            allowed = await self._rate_limiter.acquire(bucket, rate, wait=False)
+            self._look_at([key])
         return None if allowed else Interrupted(Stop.UNSTARTED)
 
     def released(self, released: Released) -> None:

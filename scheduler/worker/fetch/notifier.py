@@ -1,20 +1,18 @@
 """Learns of other processes' new jobs from a change stream, so that they need not await a poll."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Mapping
 from contextlib import aclosing
 
 from scheduler.errors import SchedulerError
+from scheduler.logs import log
 from scheduler.model.registry import Spec
 from scheduler.store import fetch
 from scheduler.store.store import Store
 from scheduler.worker.fetch.dispatcher import Dispatcher
 from scheduler.worker.fetch.poller import Poller
 from scheduler.worker.fetch.wakeups import Wakeups
-
-log = logging.getLogger("scheduler")
 
 # Beyond this many jobs a second, a stream costs the server more than it gains.
 _BUSY = 300

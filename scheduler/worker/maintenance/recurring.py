@@ -1,15 +1,13 @@
 """Keeps the stored schedules equal to the `every=` of the definitions, also during deploys."""
 
-import logging
 from collections.abc import Mapping
 
 from scheduler.errors import InvalidSchedule
+from scheduler.logs import log
 from scheduler.model.registry import Spec
 from scheduler.store import recurring, workers
 from scheduler.store.recurring_rules import code_version
 from scheduler.store.store import Store
-
-log = logging.getLogger("scheduler")
 
 
 class ScheduleUpdater:

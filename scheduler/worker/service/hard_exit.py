@@ -17,7 +17,7 @@ from datetime import datetime
 from typing import NoReturn
 
 from scheduler.errors import SchedulerError
-from scheduler.logs import configure_logging
+from scheduler.logs import configure_logging, log
 from scheduler.model.clock import Clock
 from scheduler.model.outcome import Failed, Interrupted, Report, Stop
 from scheduler.runtime import Runtime
@@ -27,7 +27,6 @@ from scheduler.store.mongo.connections import Connections
 from scheduler.store.mongo.driver import step
 from scheduler.store.release import Completion, release
 from scheduler.worker.execute.execution import Execution
-from scheduler.worker.loops import log
 from scheduler.worker.telemetry.job_logger import log_release
 
 

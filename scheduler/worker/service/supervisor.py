@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scheduler.errors import SchedulerError
+from scheduler.logs import log
 from scheduler.settings import Settings
 from scheduler.worker.execute.forks import on_stop_signals
-from scheduler.worker.loops import log
 from scheduler.worker.service.service import time_to_exit
 from scheduler.worker.service.supervised import Stage, WorkerProcess
 from scheduler.worker.telemetry.status import Counts, Status, summed

@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import Any, Self
 
+from scheduler.logs import log
 from scheduler.model.hooks import Event, EventType, Listener
 from scheduler.model.job import State
 from scheduler.model.locked_job import LockedJob
@@ -18,7 +19,6 @@ from scheduler.model.transitions import Delete, End, Requeue
 from scheduler.store.documents import read_job
 from scheduler.store.mongo.driver import Document
 from scheduler.store.release import Released
-from scheduler.worker.loops import log
 
 MAX_BEHIND = 10_000
 """Events that one listener or stream may have outstanding. Further ones are dropped."""

@@ -15,8 +15,8 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from scheduler.errors import SchedulerError
+from scheduler.logs import log
 from scheduler.model.stats import Stats, rest_after_counting
-from scheduler.worker.loops import log
 from scheduler.worker.telemetry.status import BOUNDS, Histogram, Status
 
 _READ_TIMEOUT = 1.0

@@ -11,7 +11,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 
 from scheduler.errors import InvalidSettings
-from scheduler.worker.loops import log
+from scheduler.logs import log
 from scheduler.worker.telemetry.status import Status
 
 MAX_CONNECTIONS = 100

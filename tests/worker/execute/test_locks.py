@@ -113,7 +113,7 @@ async def test_a_worker_whose_clock_is_ten_minutes_off_runs_nothing_early_late_o
     app, deployment
 ):
     deployment.define("""
-        from scheduler.clock import Clock
+        from scheduler.model.clock import Clock
 
         app = Scheduler(clock=Clock(lambda: time.time() + int(os.environ["SCHEDULER_SKEW"])))
 

@@ -14,6 +14,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from scheduler.errors import SchedulerError
+from scheduler.logs import log
 from scheduler.model.context import Notes
 from scheduler.model.outcome import Succeeded, describe
 from scheduler.worker.execute.processes import log_records
@@ -28,7 +29,6 @@ from scheduler.worker.execute.processes.channel import (
 )
 from scheduler.worker.execute.processes.exceptions import Raised
 from scheduler.worker.execute.runners import Stopwatch
-from scheduler.worker.loops import log
 
 _PROGRAM = (
     "import signal, sys; sys.path[:] = sys.argv[3:]; "

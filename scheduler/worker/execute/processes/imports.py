@@ -16,6 +16,7 @@ from scheduler.client import Client
 from scheduler.client.definition import Definition
 from scheduler.discovery import import_order
 from scheduler.errors import SchedulerError
+from scheduler.logs import log
 from scheduler.model.clock import Clock
 from scheduler.model.hooks import Hooks, Lifespan
 from scheduler.model.outcome import describe
@@ -23,7 +24,6 @@ from scheduler.model.registry import Registry, Spec
 from scheduler.runtime import Runtime
 from scheduler.settings import Settings
 from scheduler.store.mongo.connections import Connections
-from scheduler.worker.loops import log
 
 _SCRIPT = "__mp_main__"
 """The main script's name in a child. Libraries know it from multiprocessing."""

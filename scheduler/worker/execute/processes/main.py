@@ -11,7 +11,7 @@ import time
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from scheduler.logs import configure_logging
+from scheduler.logs import configure_logging, log
 from scheduler.model.context import JobContext, Notes, active
 from scheduler.model.outcome import Succeeded, clear_locals
 from scheduler.model.registry import Spec
@@ -29,7 +29,6 @@ from scheduler.worker.execute.processes.exceptions import Raised
 from scheduler.worker.execute.processes.imports import HandlerAddress, Imported
 from scheduler.worker.execute.processes.log_records import Forwarder
 from scheduler.worker.execute.runners import Stopwatch, Threads, on_loop, wrapped
-from scheduler.worker.loops import log
 
 _NOTES_EVERY = 0.1
 _NOTES_AT_ONCE = 10
