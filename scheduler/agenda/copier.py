@@ -94,7 +94,8 @@ class Copier:
         free = []
         for plan in plans:
             job = plan.copy.document
-            if job.get("key", own := str(job["_id"])) != own:  # No other job has its id as a key.
+            # A job with no key, or whose key is its own id, cannot clash with another.
+            if job.get("key") not in (None, str(job["_id"])):
                 identity = job["name"], job["key"]
                 claims = self._dry_run_keys if self._report.dry_run else owners
                 if (owners.get(identity) or claims.setdefault(identity, job["_id"])) != job["_id"]:
@@ -144,7 +145,7 @@ class Copier:
             waits = f"The app defines no job {job['name']!r}, so it waits for a worker that does."
             return [waits] if self._specs else []
         if spec.schedule and job.get("key") == "":
-            return ["The code declares this schedule too. Its timing and data win, with no double."]
+            return ["The code declares this schedule too. The code's timing and data will be used."]
         try:
             spec.arguments.restore(as_read(job["data"]))
         except InvalidArguments as error:

@@ -2,7 +2,8 @@
 
 Each lock write carries a new token. If the write fails, the server may still have applied it, so
 the claimer asks which jobs have that token. If it cannot ask either, the lock is *unconfirmed*.
-Its jobs are given back once MongoDB answers again. If the process dies first, the lock expires.
+Its jobs are given back once MongoDB answers again. The lock expires instead if the process dies
+first, or if the write reaches the server only after the question.
 """
 
 import time
@@ -29,7 +30,7 @@ class Claimer:
         """The tokens of locks that may have been taken. Call `recover` until there are none."""
 
     async def claim(self, jobs: Sequence[Candidate]) -> list[LockedJob]:
-        """Lock those of one name's `jobs` that are still due, in one write.
+        """Lock those of one name's `jobs` that are still due, in one write, and keep their order.
 
         A job that an open transaction holds is left out, and is then in `skip_locked.skipped`.
         """
@@ -43,6 +44,9 @@ class Claimer:
         except SchedulerError:
             if not won:  # Otherwise the caller must get its jobs. The next call meets the error.
                 raise
+        if len(won) > 1:  # The parts of a write that was split come in any order.
+            position = {job.id: n for n, job in enumerate(jobs)}
+            won.sort(key=lambda job: position[job.id])
         return won
 
     async def recover(self) -> list[LockedJob]:

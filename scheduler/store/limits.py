@@ -1,7 +1,8 @@
 """What limits keep in the database: places, blocked jobs and token buckets.
 
-A running job under a `global_limit` has a *place*, in its field `slot`. A unique index keeps each
-place to one job, and every release frees it.
+A running job under a `global_limit` has a *place*. It is stored in the field `slot`, which has
+nothing to do with a worker's slots. A unique index keeps each place to one job, and every release
+frees it.
 
 A *blocked* job waits for its key, which is in its field `lane`. Its state is `waiting`, so it is
 not in the lock index, where every query would have to step over it.
@@ -46,7 +47,7 @@ def place(key: str, number: int) -> str:
     return f"{key}#{number}"
 
 
-def place_in_queue(job: LockedJob) -> Candidate:
+def candidate_of(job: LockedJob) -> Candidate:
     return candidate(job.document)
 
 
@@ -116,7 +117,7 @@ async def unblock_after_deploy(store: Store, specs: Mapping[str, Spec]) -> None:
     """Queue the jobs that are blocked behind a `per` that their definition no longer has."""
     for name in await blocked_names(store):
         if spec := specs.get(name):
-            # A key begins with "per=", and goes on with characters that sort before "~".
+            # These two ranges hold every key that does not begin with "<per>=".
             per = spec.limits and spec.limits.per
             for keys in [{"$lt": f"{per}="}, {"$gt": f"{per}=~"}] if per else [{}]:
                 await _unblock(store, {**BLOCKED, "name": name, "lane": {"$gte": "", **keys}})

@@ -1,4 +1,7 @@
-"""queued → running: one `findAndModify` on `lockedAt` for each job, or one write for a batch."""
+"""queued → running: one `findAndModify` for each job, or one write for a batch.
+
+The write sets `lockedAt`, and matches only while the job is due and has no `lockedAt`.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -10,7 +13,7 @@ from scheduler.model.codec import as_read
 from scheduler.model.locked_job import LockedJob
 from scheduler.store.change import present
 from scheduler.store.documents import read_locked
-from scheduler.store.fetch import Candidate, candidate, due
+from scheduler.store.fetch import Candidate, due
 from scheduler.store.mongo.driver import Document, Duplicate
 from scheduler.store.store import Store
 
@@ -69,7 +72,7 @@ async def lock_many(
         won = await store.jobs.update_many(which | due(now), change, hint="_id_")
     if not won:
         return []
-    return _in_order(await store.jobs.find(which | {"lockToken": token}, _UNUSED, hint="_id_"))
+    return _read_all(await store.jobs.find(which | {"lockToken": token}, _UNUSED, hint="_id_"))
 
 
 def _lock_fields(now: datetime, token: ObjectId, claim: Claim) -> Document:
@@ -88,15 +91,16 @@ async def confirm(store: Store, token: ObjectId, claim: Claim) -> list[LockedJob
 
     This renews the lock, because a read alone could show a lock that a failover then rolls back.
     """
-    held = {"state": "running", "lockToken": token}
-    if not (rows := await store.jobs.find(held, {"name": 1}, hint="running")):
+    locked = {"state": "running", "lockToken": token}
+    if not (rows := await store.jobs.find(locked, {"name": 1}, hint="running")):
         return []
-    held["_id"] = {"$in": [row["_id"] for row in rows]}
-    held["name"] = {"$eq": rows[0].get("name")}  # A router may miss a moving job without it.
+    locked["_id"] = {"$in": [row["_id"] for row in rows]}
+    # With no shard key, `mongos` may miss a job that is moving between shards.
+    locked["name"] = {"$eq": rows[0].get("name")}
     renewal = {"$set": {"lockExpiresAt": store.clock.now() + claim.lifetime}}
-    await store.jobs.update_many(held, renewal, hint="_id_")
-    return _in_order(await store.jobs.find(held, hint="_id_"))
+    await store.jobs.update_many(locked, renewal, hint="_id_")
+    return _read_all(await store.jobs.find(locked, hint="_id_"))
 
 
-def _in_order(documents: list[Document]) -> list[LockedJob]:
-    return [read_locked(document) for document in sorted(documents, key=candidate)]
+def _read_all(documents: list[Document]) -> list[LockedJob]:
+    return [read_locked(document) for document in documents]

@@ -24,8 +24,7 @@ from scheduler.store.store import Store
 
 _UNLOCK = dict.fromkeys(("lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "slot", "logs"))
 _EDITS = ("ending", "movedTo", "renewed", "stop")
-_WITHOUT_DATA = {"data": 0, "result": 0}
-_MAX_RESCUE_BYTES = 16_000_000
+WITHOUT_DATA = {"data": 0, "shapes": 0, "result": 0}
 
 
 @dataclass(slots=True)
@@ -87,7 +86,7 @@ async def release(
         if written.matched == len(plans):
             return done + plans
         ids = [plan.job.id for plan in plans]
-        stored = await query.by_ids(store, ids, _WITHOUT_DATA if expired_by else None)
+        stored = await query.by_ids(store, ids, WITHOUT_DATA if expired_by else None)
         faults = {plan: written.refused.get(n) for n, plan in enumerate(alone)}
         missed, completions, together = completions, [], False
         for completion, plan in zip(missed, plans, strict=True):

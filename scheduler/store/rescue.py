@@ -4,25 +4,40 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import partial
 
+from scheduler.model.codec import as_bytes
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Report
-from scheduler.model.retry import judge_loss, judge_task_loss
+from scheduler.model.retry import MAX_LOSSES, judge_loss, judge_task_loss
 from scheduler.store.definitions import KeepOf
 from scheduler.store.documents import KNOWN_FORMAT, read_locked, validated
 from scheduler.store.mongo.driver import Filter
-from scheduler.store.release import Completion, Released, release, release_past_held
+from scheduler.store.release import WITHOUT_DATA, Completion, Released, release, release_past_held
 from scheduler.store.store import Store
+
+_MAX_BYTES = 16_000_000
 
 
 async def expired(
     store: Store, now: datetime, limit: int, only: Filter | None = None
 ) -> list[LockedJob]:
-    """Jobs whose lock had expired by `now`, without their data and without skipped jobs."""
+    """Up to `limit` jobs whose lock had expired by `now`, but none that a transaction holds.
+
+    Only the jobs that a rescue may end are read with their data, which their event needs. Once
+    those fill `_MAX_BYTES`, further such jobs are left for the next call.
+    """
     which = {**KNOWN_FORMAT, "state": "running", "lockExpiresAt": {"$lt": now}, **(only or {})}
     if skipped := store.skip_locked.skipped:
         which["_id"] = {"$nin": list(skipped)}
-    rows = await store.jobs.find(which, {"data": 0, "result": 0}, limit=limit, hint="running")
-    return [read_locked(row) for row in rows]
+    jobs, size = [], 0
+    for row in await store.jobs.find(which, WITHOUT_DATA, limit=limit, hint="running"):
+        job = read_locked(row)
+        if row.get("type") == "task" or not (row.get("ending") or job.losses + 1 >= MAX_LOSSES):
+            jobs.append(job)
+        elif size < _MAX_BYTES:
+            for whole in await store.jobs.find(which | {"_id": job.id}, hint="_id_"):
+                jobs.append(read_locked(whole))
+                size += len(as_bytes(whole))
+    return jobs
 
 
 async def take_back(

@@ -108,7 +108,8 @@ class TaskLocks(Calls):
                 if locked := await self._claim(store, [job]):
                     return locked[0]
                 skips += job.id in store.skip_locked.skipped
-                if skips == min(len(jobs), _MAX_SKIPS):  # None would mean that no task is pending.
+                # Raise, because returning `None` would say that no task is pending.
+                if skips >= min(len(jobs), _MAX_SKIPS):
                     raise self._timed_out()
         return None
 
@@ -180,10 +181,10 @@ class TaskLocks(Calls):
 
     async def _claim(self, store: Store, jobs: list[Candidate]) -> list[LockedTask]:
         heartbeat = await self._heartbeat()
-        won: dict[object, LockedJob] = {}
+        won: list[LockedJob] = []
 
         async def claim() -> None:
-            won.update((job.id, job) for job in await self._claimer(store).claim(jobs))
+            won.extend(await self._claimer(store).claim(jobs))
 
         try:
             await shielded(claim(), blocking=self._blocking)
@@ -191,11 +192,10 @@ class TaskLocks(Calls):
             raise
         except BaseException:  # The caller was cancelled or interrupted, and may not call again.
             with suppress(SchedulerError):
-                await self._give_back(store, list(won.values()))
+                await self._give_back(store, won)
                 await self._recovered_store()
             raise
-        in_order = (won[job.id] for job in jobs if job.id in won)
-        return [LockedTask(job, self._retry, store.clock, heartbeat) for job in in_order]
+        return [LockedTask(job, self._retry, store.clock, heartbeat) for job in won]
 
     async def _recovered_store(self) -> Store:
         """The store, after the tasks of unconfirmed locks have been given back."""
@@ -248,7 +248,9 @@ def _batch(found: list[Pending], idle: bool) -> list[Candidate]:
     jobs, size = [one.candidate for one in found], 0
     for index, one in enumerate(found):
         if one.candidate.losses >= POISON_TASK_LOSSES:
-            return jobs[: index or int(idle)]
+            if index == 0 and idle:  # It runs alone, so that its next losses are its own.
+                return jobs[:1]
+            return jobs[:index]
         if (size := size + one.size) > _MAX_BATCH_BYTES:
             return jobs[: index + 1]
     return jobs

@@ -157,7 +157,7 @@ def _read_rule(text: str) -> Span | Pattern | AnyOf:
     with reading("schedule", text, _HINT):
         words = _words(text)
         if re.fullmatch(r"bi-?(?:week|month|annual)ly", words):
-            raise Unreadable("That word has two meanings.")
+            raise Unreadable("That word has two meanings: twice in that time, or every second one.")
         if re.fullmatch(r"(?:0?[1-9]|1[0-9]|2[0-3])\.[0-5][0-9]", words):
             raise Unreadable(_SECONDS_OR_TIME)
         interval = re.sub(r"^other (?=[a-z]+$)", "2 ", _ADVERBS.get(words, words))

@@ -36,7 +36,7 @@ class Loops:
         """Call `action` in the background."""
         self._spawn(self.attempt(action))
 
-    def insist(self, action: Callable[[], Awaitable[object]]) -> "asyncio.Task[None]":
+    def retrying(self, action: Callable[[], Awaitable[object]]) -> "asyncio.Task[None]":
         """Call `action` in the background, until it works."""
 
         async def until_it_works() -> None:

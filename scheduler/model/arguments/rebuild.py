@@ -50,7 +50,8 @@ class Rebuilder:
         """Rebuild any value. One with no shape becomes the annotated type, unless `exact`."""
         if shape is None:
             return fresh(stored) if exact else convert(annotation, fresh(stored))
-        if not exact and annotation.after_validators:  # pydantic runs them only for a plain value.
+        # A value with a shape does not pass through pydantic, so its validators are run here.
+        if not exact and annotation.after_validators:
             without, validators = annotation.after_validators
             return convert(validators, self.value(stored, shape, without))
         if shape["kind"] == "record":
@@ -274,7 +275,9 @@ def _refuse_a_guess(stored: Any, shape: dict[str, Any], annotation: Annotation) 
         with suppress(BadValue):
             fitting += is_record(cls) and convert(annotation_of(cls), fresh(stored)) is not None
     if fitting > 1:
-        raise BadValue(f"its class {shape['class']} is not among the annotation's classes")
+        raise BadValue(
+            f"its class {shape['class']} is not among the annotation's classes, and several fit"
+        )
 
 
 def _admits(cls: type, builtin: type) -> bool:

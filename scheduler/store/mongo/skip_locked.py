@@ -1,13 +1,13 @@
 """Gets a write to many jobs past the few that an open transaction holds.
 
 A caller may change a job inside its own transaction. Until that ends, any other write to the job
-waits, and so does the rest of a write to many jobs. SQL has `SKIP LOCKED` for this, and MongoDB
-has nothing like it. So such a write has a time limit. If it times out, it is split into eight
-parts, which go to the end of a queue. For one held job among 500, the writes of 500, 63, 8 and 1
+waits, and so does the rest of a write to many jobs. SQL has `SKIP LOCKED` for such row locks, and
+MongoDB has nothing like it. So such a write has a time limit. If it times out, it is split into
+eight parts, which are tried in turn. For one held job among 500, the writes of 500, 63, 8 and 1
 jobs time out, and about 21 other writes succeed.
 
-A call ends after five timeouts, because many jobs may be held, or the server may be slow. The queue
-is remembered. A later call first writes the jobs that are not in it, and then goes on with it.
+A call ends after five timeouts, because many jobs may be held, or the server may be slow. The parts
+that are left are remembered. A later call first writes the other jobs, and then goes on with them.
 """
 
 import math

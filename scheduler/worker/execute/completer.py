@@ -61,7 +61,7 @@ class Completer:
         batch, self._pending = self._pending[:_MAX_BATCH], self._pending[_MAX_BATCH:]
         self._urgent &= bool(self._pending)
         self._sent_at = time.monotonic()
-        task = self._loops.insist(partial(self._write, batch))
+        task = self._loops.retrying(partial(self._write, batch))
         self._writing.append((task, self._sent_at))
         task.add_done_callback(self._written)
 

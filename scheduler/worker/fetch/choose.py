@@ -11,11 +11,11 @@ class Offer(NamedTuple):
     """One name's next jobs, as far as its source knows them."""
 
     jobs: Sequence[Candidate]
-    """In order."""
+    """In the order in which the source wants them to start. Each competes with its own rank."""
     more_from: Candidate | None
     """Any further job sorts at or after this one. None if the name has no further due job."""
     locked: bool = False
-    """Whether the jobs are locked already. Further ones are then on their way, with no refill."""
+    """Whether the jobs are locked already. The source then gets more by itself, with no refill."""
 
 
 class Room(NamedTuple):

@@ -2,20 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Collection, Mapping
+from bisect import bisect
+from collections.abc import Mapping
+from itertools import zip_longest
 from operator import itemgetter
-from typing import TypeVar
 
 from scheduler.model.registry import Spec
+from scheduler.worker.execute.execution import Execution
 from scheduler.worker.fetch.choose import choose
-from scheduler.worker.fetch.source import Parts
+from scheduler.worker.fetch.source import Claimed, Parts
 from scheduler.worker.fetch.sources import Sources
 
-T = TypeVar("T")
+_READ_AGAIN_AFTER = 0.05
+"""If no job has started for this many seconds, the offers are dropped and read again.
 
-# What was read earlier serves only while jobs start without a break. After a longer pause, a more
-# urgent job may have been added, and one more read costs little.
-_READS_LAST = 0.05
+A more urgent job may have been added meanwhile, and at such a pace one more read costs little.
+"""
 
 
 class Dispatcher:
@@ -73,7 +75,7 @@ class Dispatcher:
         news = self._parts.wakeups.take_news()
         # If nothing else is due, a job that was just added can be locked without a read.
         alone = len(news) == 1 and not self._due
-        paused = time.monotonic() - self._last_start_at > _READS_LAST
+        paused = time.monotonic() - self._last_start_at > _READ_AGAIN_AFTER
         self._due.update(news)
         for name in self._due if paused else news:
             self._sources[name].invalidate(news[name] if alone else None)
@@ -89,38 +91,47 @@ class Dispatcher:
                 break
             refilled.update(demand.names)
             # A set, because sources that read together return the same awaitable.
-            _, error = await _together({self._sources[n].refill(demand) for n in demand.names})
-            if error:
-                raise error
+            refills = {self._sources[name].refill(demand) for name in demand.names}
+            for error in await asyncio.gather(*refills, return_exceptions=True):
+                if error:  # Raised only now, so that no refill goes on into the next round.
+                    raise error
         if empty := [name for name, one in offers.items() if not (one.jobs or one.more_from)]:
             self._due.difference_update(empty)
             self.caught_up_at = time.monotonic()
         return {name: count for name, count in counts.items() if count or name in refilled}
 
     async def _start(self, counts: dict[str, int]) -> None:
-        locks = [lock for name, n in counts.items() for lock in self._sources[name].claim(n)]
-        if not locks:
-            return
-        results, error = await _together(locks)
-        claimed = [pair for result in results for pair in result]
-        if len(counts) > 1:
-            claimed.sort(key=itemgetter(0))
-        for job, execution in claimed:
-            if self._stopping or job.name not in self._specs:
-                self._parts.executor.give_back(execution)
-            else:
-                self._parts.executor.start(execution)
-        self.started += len(claimed)
-        self._last_start_at = time.monotonic()
-        self._parts.wakeups.wake()  # There may be more jobs, and a lock that missed left a slot.
-        if error:
-            raise error
+        """Send all locks at once. Start each job as soon as no job before it is still awaited."""
+        claims = [one for name, n in counts.items() for one in self._sources[name].claim(n)]
+        claims.sort(key=itemgetter(0))
+        # A single claim needs no task, which counts in a flood of tiny jobs.
+        lockings = [
+            asyncio.ensure_future(c.locking) if len(claims) > 1 else c.locking for c in claims
+        ]
+        claimed: Claimed = []
+        failure = None
+        for locking, following in zip_longest(lockings, claims[1:]):
+            try:
+                claimed += await locking
+            except Exception as error:  # The other claims' jobs must still start.
+                failure = error
+            if len(claims) > 1:
+                claimed.sort(key=itemgetter(0))
+            ready = (
+                bisect(claimed, following.first, key=itemgetter(0)) if following else len(claimed)
+            )
+            for _, execution in claimed[:ready]:
+                self._start_one(execution)
+            del claimed[:ready]
+        if claims:
+            self._last_start_at = time.monotonic()
+            self._parts.wakeups.wake()  # There may be more jobs, and a missed lock left its slot.
+        if failure:
+            raise failure
 
-
-async def _together(calls: Collection[Awaitable[T]]) -> tuple[list[T], BaseException | None]:
-    """Await all calls at once. Return the results of those that worked, and the first error."""
-    if len(calls) == 1:  # This spares a task, which counts in a flood of tiny jobs.
-        return [await next(iter(calls))], None
-    outcomes = await asyncio.gather(*calls, return_exceptions=True)
-    results = [one for one in outcomes if not isinstance(one, BaseException)]
-    return results, next((one for one in outcomes if isinstance(one, BaseException)), None)
+    def _start_one(self, execution: Execution) -> None:
+        if self._stopping or execution.job.name not in self._specs:
+            self._parts.executor.give_back(execution)
+        else:
+            self._parts.executor.start(execution)
+            self.started += 1

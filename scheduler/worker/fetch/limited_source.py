@@ -10,7 +10,7 @@ an index by key. They are locked straight from there once their key has room.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -26,9 +26,9 @@ from scheduler.worker.execute.execution import Execution
 from scheduler.worker.fetch.blocked_keys import BlockedKeys
 from scheduler.worker.fetch.capacity import WHOLE, Capacity, bucket_of, key_of
 from scheduler.worker.fetch.choose import Demand, Offer
-from scheduler.worker.fetch.source import Claimed, Parts, Source
+from scheduler.worker.fetch.source import Claim, Parts, Source
 
-# Reads whose cost grows with the jobs that wait take at most these shares of the time.
+# Two reads get slower as more jobs wait. Each may take at most this fraction of the time.
 _LOOK_PAST_SHARE = 0.2
 _POLL_SHARE = 0.02
 _MAX_POLL_PAUSE = 10.0
@@ -49,7 +49,6 @@ class LimitedSource(Source):
         self._keys = BlockedKeys()
         self._offer = Offer([], FIRST)
         self._look_past_at = self._poll_at = 0.0
-        self._must_block = False
         self._blocking: asyncio.Task[None] | None = None
         at_once = limits.at_once
         self._keeps_order = bool(at_once and at_once.per and at_once.n == 1)
@@ -62,13 +61,14 @@ class LimitedSource(Source):
 
     async def refill(self, demand: Demand) -> None:
         """Offer the first jobs that the limits have room for."""
-        # The places come first: a job that is given back after this is among the queued ones.
+        # Read the places before the queue, so a job that is given back between the two is seen.
         capacity, held = await self._capacity(), self._store.skip_locked.skipped
         room = capacity.room(WHOLE, min(demand.rooms[self.name], demand.slots))
         chosen: list[Candidate] = []
+        must_block = False
         for job, key in await self._next_jobs(capacity, room, len(held)) if room else ():
             if not capacity.room(key):
-                self._must_block |= key != WHOLE and not job.blocked
+                must_block |= key != WHOLE and not job.blocked
             elif job.candidate.id in held:
                 if self._keeps_order:  # The key's later jobs must stay behind this one.
                     capacity.take(key)
@@ -76,20 +76,20 @@ class LimitedSource(Source):
                 chosen.append(job.candidate._replace(ticket=Ticket(capacity.take(key), job.rev)))
         self._offer = Offer(chosen, None)
         self._wake_when_open(capacity)
-        if self._must_block and (self._blocking is None or self._blocking.done()):
-            self._blocking = self._parts.loops.insist(self._block_jobs)
+        if must_block and (self._blocking is None or self._blocking.done()):
+            self._blocking = self._parts.loops.retrying(self._block_jobs)
 
-    def claim(self, count: int) -> list[Awaitable[Claimed]]:
+    def claim(self, count: int) -> list[Claim]:
         """The capacity was read for this round alone, so the rest of the offer is dropped."""
         jobs = self._offer.jobs
         self._offer = Offer([], jobs[count]._replace(ticket=None) if count < len(jobs) else FIRST)
-        return [self._lock([job]) for job in jobs[:count]]
+        return [Claim(job, self._lock([job])) for job in jobs[:count]]
 
     async def gate(self, execution: Execution) -> Outcome | None:
         """Let the job start only in its key's order, and at a moment that the rate allows."""
         job, rate = execution.job, self._limits.rate
         key = key_of(self._spec, job.data)
-        allowed = not self._keeps_order or await self._is_first(stored.place_in_queue(job), key)
+        allowed = not self._keeps_order or await self._is_first(stored.candidate_of(job), key)
         if allowed and rate:
             bucket = bucket_of(self.name, rate, key)
             allowed = await self._rate_limiter.acquire(bucket, rate, wait=False)
@@ -117,7 +117,7 @@ class LimitedSource(Source):
         return all(capacity.opens.get(key, 0) > soon for key in keys)
 
     async def _next_jobs(self, capacity: Capacity, room: int, spare: int) -> list[_Keyed]:
-        """Queued and blocked jobs in order. No key with room lacks a job that is before these."""
+        """Queued and blocked jobs in order. For a key with room, no earlier job is left out."""
         if not self._limits.per:
             return await self._queued(room + spare)
         size = 2 * room + spare + 10
@@ -150,7 +150,7 @@ class LimitedSource(Source):
         return beyond
 
     async def _is_first(self, job: Candidate, key: str) -> bool:
-        """Whether no job of its key is before it, as one that was just given back can be."""
+        """Whether this is its key's first job. A job that was just given back may be before it."""
         others: list[_Keyed] = []
         while True:
             page = await self._queued(_ORDER_PAGE, unlike=others)
@@ -163,14 +163,15 @@ class LimitedSource(Source):
 
     async def _block_jobs(self) -> None:
         """Block the queued jobs whose key has no room, a page at a time."""
-        while self._must_block:
-            self._must_block = False
+        while True:
             capacity, page = await self._capacity(), await self._queued(PAGE)
             await capacity.read_rates(_keys_of(page))
             keys = {job.candidate.id: key for job, key in page if not capacity.room(key)}
-            if await stored.block(self._store, self.name, keys):
-                self._must_block |= len(page) == PAGE
-                self._look_at(set(keys.values()))
+            if not await stored.block(self._store, self.name, keys):
+                return
+            self._look_at(set(keys.values()))
+            if len(page) < PAGE:
+                return
 
     def _wake_when_open(self, capacity: Capacity) -> None:
         """Set a timer for when a rate that is used up has room again."""

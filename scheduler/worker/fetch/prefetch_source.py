@@ -1,8 +1,8 @@
 """The source for `batch_lock`: it locks many jobs in one write, and before slots are free for them.
 
-It prefetches only as many jobs as have just run quickly. So a name with slow jobs prefetches none,
-and leaves them to workers that have room. While nothing is prefetched, it is a queue source that
-locks the jobs for the free slots in one write.
+It prefetches at most as many jobs as have recently finished in under 0.1 s each. So a name with
+slow jobs prefetches none, and leaves them to workers that have room. While nothing is prefetched,
+it is a queue source that locks the jobs for the free slots in one write.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from scheduler.store.release import Released
 from scheduler.worker.execute.execution import Execution
 from scheduler.worker.fetch.choose import Demand, Offer
 from scheduler.worker.fetch.queue_source import QueueReader, QueueSource
-from scheduler.worker.fetch.source import Claimed, Parts, Source
+from scheduler.worker.fetch.source import Claim, Claimed, Parts, Source
 
 QUICK = timedelta(seconds=0.1)
 """A run that takes less than this is quick. Such runs are counted in windows of this length."""
@@ -65,12 +65,14 @@ class PrefetchSource(Source):
     def refill(self, demand: Demand) -> Awaitable[None]:
         return self._queue.refill(demand)
 
-    def claim(self, count: int) -> list[Awaitable[Claimed]]:
+    def claim(self, count: int) -> list[Claim]:
         if not self._jobs:
-            return [self._then_prefetch(lock) for lock in self._queue.claim(count)]
+            return [Claim(job, self._then_prefetch(one)) for job, one in self._queue.claim(count)]
         taken = [(job, self._executions.pop(job.id)) for job in self._jobs[:count]]
         del self._jobs[:count]
-        return [self._then_prefetch(self._without_edited(taken))]
+        return (
+            [Claim(taken[0][0], self._then_prefetch(self._without_edited(taken)))] if taken else []
+        )
 
     def released(self, released: Released) -> None:
         report = released.report
@@ -86,7 +88,7 @@ class PrefetchSource(Source):
         if not self._edit_check.due_before_start():
             return taken
         executions = [*(execution for _, execution in taken), *self._executions.values()]
-        edited = {job.id for job, _ in taken}  # If the check fails, these must not start.
+        edited = {one.job.id for one in executions}  # If the check fails, all go back.
         try:
             edited = await renew.edited(self._parts.store.jobs, [one.job for one in executions])
         finally:
@@ -123,8 +125,8 @@ class PrefetchSource(Source):
             # A possible poison job is not prefetched: it could lose a lock without having run.
             jobs = self._queue.peek().jobs[:count]
             safe = list(takewhile(lambda job: job.losses < NO_PREFETCH_LOSSES, jobs))
-            for lock in self._queue.claim(len(safe)):
-                self._add(await lock)
+            for claim in self._queue.claim(len(safe)):
+                self._add(await claim.locking)
         finally:
             self._prefetching = False
             if self._invalidated:

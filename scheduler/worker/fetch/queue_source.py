@@ -16,7 +16,7 @@ from scheduler.store.query import chunks
 from scheduler.store.store import Store
 from scheduler.worker.fetch.choose import Demand, Offer
 from scheduler.worker.fetch.contention import Contention
-from scheduler.worker.fetch.source import Claimed, Parts, Source
+from scheduler.worker.fetch.source import Claim, Claimed, Parts, Source
 
 _MAX_READ_AHEAD = 500
 
@@ -38,7 +38,7 @@ class QueueSource(Source):
     def refill(self, demand: Demand) -> Awaitable[None]:
         return self._reader.read(self, demand)
 
-    def claim(self, count: int) -> list[Awaitable[Claimed]]:
+    def claim(self, count: int) -> list[Claim]:
         jobs, more_from, _ = self.offer
         self.offer = Offer(jobs[count:], more_from)
         self._reader.claimed += count
@@ -47,7 +47,7 @@ class QueueSource(Source):
         elif jobs and count == len(jobs) and more_from is None:  # More may have been added by now.
             self.invalidate()
         size = max(count, 1) if self._spec.batch_lock else 1
-        return [self._lock_and_count(some) for some in chunks(jobs[:count], size)]
+        return [Claim(some[0], self._lock_and_count(some)) for some in chunks(jobs[:count], size)]
 
     async def _lock_and_count(self, jobs: Sequence[Candidate]) -> Claimed:
         won: Claimed = []

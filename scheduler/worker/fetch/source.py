@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from scheduler.model.outcome import Outcome
 from scheduler.model.registry import Spec
@@ -19,6 +20,13 @@ from scheduler.worker.loops import Loops
 
 Claimed = list[tuple[Candidate, Execution]]
 """Jobs that are locked and held by the executor. Each must be started or given back."""
+
+
+class Claim(NamedTuple):
+    """One write that locks jobs. It is sent when `locking` is awaited."""
+
+    first: Candidate
+    locking: Awaitable[Claimed]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +67,7 @@ class Source(ABC):
         """Read, so that the next offer has more jobs, or says that there are none."""
 
     @abstractmethod
-    def claim(self, count: int) -> list[Awaitable[Claimed]]:
+    def claim(self, count: int) -> list[Claim]:
         """Lock the first `count` jobs of the offer, by writes that may run at the same time.
 
         After a refill it is also called with 0, if no job of the offer was chosen.

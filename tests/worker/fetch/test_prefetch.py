@@ -143,13 +143,20 @@ async def test_an_urgent_job_does_not_wait_for_a_poll_in_a_flood_of_its_own_name
     assert ran.index(-1) - ran.index("added") <= 200
 
 
-async def test_a_batch_goes_past_a_job_that_an_open_transaction_holds(app, mongo):
-    app.job("tiny", batch_lock=True)(lambda: None)
-    ids = await app.push("tiny", [{}] * 300)
+@pytest.mark.parametrize("held", [0, 100])
+async def test_a_batch_goes_past_a_job_that_an_open_transaction_holds(app, mongo, held):
+    ran = []
+
+    @app.job(batch_lock=True, concurrency=20)
+    async def tiny(n: int):
+        ran.append(n)
+
+    ids = await tiny.push({"n": n} for n in range(300))
     with mongo.start_session() as session, session.start_transaction():
-        app.sync.disable(id=ids[100], session=session)
+        app.sync.disable(id=ids[held], session=session)
         async with app.worker():
             await until(lambda: app.sync.count(state="succeeded") == 299)
+    assert ran == [n for n in range(300) if n != held]
 
 
 async def test_sigterm_in_a_flood_leaves_no_job_locked(deployment, app):

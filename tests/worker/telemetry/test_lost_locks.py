@@ -8,8 +8,7 @@ from bson import ObjectId
 
 from scheduler.model.retry import MAX_LOSSES
 from scheduler.store.mongo.driver import step
-from scheduler.store.release import expired
-from scheduler.store.rescue import take_back
+from scheduler.store.rescue import expired, take_back
 from scheduler.worker.telemetry.status import RunCounter
 from tests.support.waiting import until
 
