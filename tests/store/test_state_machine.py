@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from tests.store.machines.base import EDITS, OUTCOMES, StillClock
@@ -11,6 +11,8 @@ from tests.store.machines.debounce import DebounceMachine
 from tests.store.machines.dependencies import DependencyMachine
 from tests.store.machines.limits import LimitMachine
 from tests.store.machines.schedules import ScheduleMachine
+
+MAX_SEEDS = 8
 
 
 @pytest.fixture
@@ -20,24 +22,28 @@ def app(make_app):
 
 @pytest.fixture
 def search(app, store, db):
-    """Runs a machine. A search is worth only what it reaches, so it must reach `transitions`."""
+    """Runs a machine. A search is worth only what it reaches, so it must reach `transitions`.
+
+    A seed does not fix the search: Hypothesis also draws constants from the modules that happen to
+    be loaded. So it goes on with further seeds until it has reached them all.
+    """
 
     def run(machine, examples, transitions):
         seen = Counter()
-        run_state_machine_as_test(
-            lambda: machine(app, store, db.jobs, seen),
-            settings=settings(
-                max_examples=examples,
-                stateful_step_count=30,
-                derandomize=True,
-                database=None,
-                deadline=None,
-                phases=[Phase.generate],  # Shrinking against a real server takes many minutes.
-                suppress_health_check=list(HealthCheck),
-            ),
+        how = settings(
+            max_examples=examples,
+            stateful_step_count=30,
+            database=None,
+            deadline=None,
+            phases=[Phase.generate],  # Shrinking against a real server takes many minutes.
+            suppress_health_check=list(HealthCheck),
         )
-        print({transition: seen[transition] for transition in transitions})
-        assert [transition for transition in transitions if not seen[transition]] == []
+        for number in range(MAX_SEEDS):
+            factory = seed(number)(lambda: machine(app, store, db.jobs, seen))
+            run_state_machine_as_test(factory, settings=how)
+            if not (missed := [one for one in transitions if not seen[one]]):
+                break
+        assert missed == []
 
     return run
 

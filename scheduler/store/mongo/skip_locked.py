@@ -99,8 +99,9 @@ class SkipLocked:
             else:
                 if self._parts:
                     self._forget([id_of(job) for job in some])
-        left += [job for some in queue for job in some]
-        self._skipped_at.update(dict.fromkeys(map(id_of, left), time.monotonic()))
+        if timeouts:
+            left += [job for some in queue for job in some]
+            self._skipped_at.update(dict.fromkeys(map(id_of, left), time.monotonic()))
         return left
 
     async def write_timed(
@@ -148,6 +149,8 @@ class SkipLocked:
         return time.monotonic() - began
 
     def _queue(self, jobs: Sequence[T], id_of: Callable[[T], Any]) -> deque[list[T]]:
+        if not self._parts:  # The usual case, which every lock goes through.
+            return deque([list(jobs)] if jobs else ())
         since = time.monotonic() - _REMEMBER_FOR
         self._forget([id for id, part in self._parts.copy().items() if part.split_at < since])
         by_part = defaultdict(list)
