@@ -100,18 +100,24 @@ async def first_due(
     *,
     only: Filter | None = None,
     fields: Filter | None = None,
+    index_only: bool = False,
     fall_back: bool = True,
 ) -> list[Document]:
     """The first due jobs of up to `MAX_MERGE` names, in order. Each row makes a `candidate`.
 
     It reads from a cursor's position `start`. With `fall_back`, it reads again from the beginning
     if that gives too few. `only` narrows the jobs down, and `fields` are added to each row.
+
+    With `index_only` the server reads no document, which is faster. But the rows then lack
+    `losses`, and include jobs of a newer format, which no lock will take.
     """
     which = {**due_among(names, store.clock.now(), start), **(only or {})}
     wanted = {**ORDER_FIELDS, "losses": 1, **(fields or {})}
+    if index_only:
+        del which["v"], wanted["losses"]
     rows = await store.jobs.find(which, wanted, sort=LOCK_ORDER, limit=limit, hint="lock")
     if fall_back and len(rows) < limit and start is not FIRST:
-        return await first_due(store, names, limit, only=only, fields=fields)
+        return await first_due(store, names, limit, only=only, fields=fields, index_only=index_only)
     return rows
 
 

@@ -11,6 +11,7 @@ from bson import ObjectId
 
 from scheduler.model.codec import as_read
 from scheduler.model.locked_job import LockedJob
+from scheduler.model.retry import NO_PREFETCH_LOSSES
 from scheduler.store.change import present
 from scheduler.store.documents import read_locked
 from scheduler.store.fetch import Candidate, due
@@ -64,12 +65,19 @@ async def lock_one(store: Store, job: Candidate, token: ObjectId, claim: Claim) 
 async def lock_many(
     store: Store, jobs: Sequence[Candidate], token: ObjectId, claim: Claim
 ) -> list[LockedJob]:
-    """Lock those of one name's jobs that are still due, in one write."""
+    """Lock those of one name's jobs that are still due, in one write.
+
+    It leaves out a possible poison job that the caller does not know to be one, since the caller
+    may be prefetching.
+    """
     now = store.clock.now()
     which = {"_id": {"$in": [job.id for job in jobs]}, "name": jobs[0].name}
+    still = which | due(now)
+    if all(job.losses < NO_PREFETCH_LOSSES for job in jobs):
+        still["losses"] = {"$not": {"$gte": NO_PREFETCH_LOSSES}}
     change = {"$set": _lock_fields(now, token, claim)}
     with store.driver.within(claim.timeout):
-        won = await store.jobs.update_many(which | due(now), change, hint="_id_")
+        won = await store.jobs.update_many(still, change, hint="_id_")
     if not won:
         return []
     return _read_all(await store.jobs.find(which | {"lockToken": token}, _UNUSED, hint="_id_"))

@@ -125,7 +125,8 @@ class PrefetchSource(Source):
             # A possible poison job is not prefetched: it could lose a lock without having run.
             jobs = self._queue.peek().jobs[:count]
             safe = list(takewhile(lambda job: job.losses < NO_PREFETCH_LOSSES, jobs))
-            for claim in self._queue.claim(len(safe)):
+            # Only a lock of several jobs leaves out one that was not known to be such a job.
+            for claim in self._queue.claim(len(safe) if len(safe) > 1 else 0):
                 self._add(await claim.locking)
         finally:
             self._prefetching = False

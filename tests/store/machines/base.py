@@ -109,7 +109,7 @@ class Machine(RuleBasedStateMachine):
         )
 
     def candidate(self, id):
-        return fetch.Candidate(0, START, ObjectId(id), self.jobs[id].name)
+        return fetch.Candidate(0, START, ObjectId(id), self.jobs[id].name, self.jobs[id].losses)
 
     @rule(name=st.sampled_from(NAMES), delay=delays, priority=st.integers(0, 1), attempts=attempts)
     def add(self, name, delay, priority, attempts):
@@ -138,7 +138,8 @@ class Machine(RuleBasedStateMachine):
         """One write for all of a name's jobs, of which only some can be locked."""
         if jobs := [self.candidate(id) for id, job in self.jobs.items() if job.name == name]:
             expected = self.lockable([name])
-            self.locked(step(lock.lock_many(self.store, jobs, ObjectId(), CLAIM)), expected)
+            won = step(lock.lock_many(self.store, jobs, ObjectId(), CLAIM))
+            self.locked(sorted(won, key=lambda job: fetch.candidate(job.document)), expected)
             self.seen["lock of some jobs of a batch"] += 1 < len(expected) < len(jobs)
 
     def locked(self, jobs, expected, place=None):
