@@ -38,8 +38,6 @@ class LockedJob:
     checkpoint: Any = None
     retry: Retry | None = None
     timeout: timedelta | None = None
-    has_children: bool = False
-    """Whether other jobs depend on this one."""
 
     # Only for schedules
     repeat: Repeat | None = None

@@ -177,7 +177,6 @@ def read_locked(stored: Document) -> LockedJob:
         format=get("v", 1),
         meta=get("meta", {}),
         checkpoint=get("checkpoint"),
-        has_children="awaited" in document,
         ending=get("ending"),
         renewed=bool(get("renewed")),
         moved_to=get("movedTo"),

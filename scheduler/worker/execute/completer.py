@@ -1,4 +1,4 @@
-"""Stores outcomes in bulk: at once when the worker is idle, and in growing batches under load.
+"""Stores outcomes in bulk: those that finish while one write is under way share the next.
 
 A slow write does not delay the outcomes after it, because their locks could expire meanwhile.
 """
@@ -17,13 +17,12 @@ from scheduler.store.store import Store
 from scheduler.worker.loops import Loops
 
 _MAX_BATCH = 500
-_LINGER = 0.04
-"""Seconds after a write for which completions are collected, unless one is urgent."""
 _SLOW = 0.15
 """Seconds after which the next write starts beside an unfinished one.
 
 On a healthy server, concurrent writes would only slow each other.
 """
+_WAIT_PER_SLOW_WRITE = 0.04
 
 
 class Completer:
@@ -37,18 +36,14 @@ class Completer:
         self._loops = loops
         self._stored = stored
         self._pending: list[Completion] = []
-        self._urgent = False
         self._writing: list[tuple[asyncio.Task[None], float]] = []
         """The unfinished writes that began after the last finished one, and when each began."""
         self._sent_at = 0.0
         self._changed = asyncio.Event()
 
-    def submit(self, completion: Completion, *, urgent: bool) -> None:
-        """Unless it is `urgent`, a completion that closely follows a write waits for others."""
+    def submit(self, completion: Completion) -> None:
         self._pending.append(completion)
-        urgent |= len(self._pending) >= _MAX_BATCH // 2
-        if len(self._pending) == 1 or urgent > self._urgent:
-            self._urgent |= urgent
+        if len(self._pending) == 1:
             self._changed.set()
 
     async def send(self) -> None:
@@ -59,7 +54,6 @@ class Completer:
             await self._changed.wait()
             timer.cancel()
         batch, self._pending = self._pending[:_MAX_BATCH], self._pending[_MAX_BATCH:]
-        self._urgent &= bool(self._pending)
         self._sent_at = time.monotonic()
         task = self._loops.retrying(partial(self._write, batch))
         self._writing.append((task, self._sent_at))
@@ -68,9 +62,11 @@ class Completer:
     def _due_at(self) -> float:
         if not self._pending:
             return math.inf
-        if self._writing:  # The more writes hang, the longer the next one waits.
-            return max(self._writing[0][1] + _SLOW, self._sent_at + _LINGER * len(self._writing))
-        return 0 if self._urgent else self._sent_at + _LINGER
+        if not self._writing:
+            return 0
+        # The more writes hang, the longer the next one waits.
+        wait = _WAIT_PER_SLOW_WRITE * len(self._writing)
+        return max(self._writing[0][1] + _SLOW, self._sent_at + wait)
 
     def _written(self, task: "asyncio.Task[None]") -> None:
         if task in (tasks := [one for one, _ in self._writing]):

@@ -68,7 +68,7 @@ class Executor:
         job = execution.job
         report = execution.report = self._unstarted(Interrupted(Stop.UNSTARTED))
         self._slots.finish(job.name, started=False)
-        self.completer.submit(Completion(job, report, execution.spec.keep), urgent=True)
+        self.completer.submit(Completion(job, report, execution.spec.keep))
 
     def stop_all(self, reason: Stop) -> None:
         for execution in list(self.running):
@@ -88,10 +88,7 @@ class Executor:
             execution.report = await execution.perform(runner, self._store.clock)
         del self.running[execution]
         self._slots.finish(job.name, started=True)
-        # Until the outcome is stored, the job's children wait, and so do the jobs that need its
-        # place in a limit or its share of the worker's locks.
-        urgent = job.has_children or spec.limits is not None or self._slots.short_of_locks(spec)
-        self.completer.submit(Completion(job, execution.report, spec.keep), urgent=urgent)
+        self.completer.submit(Completion(job, execution.report, spec.keep))
 
     async def _pass_gates(self, execution: Execution) -> Outcome | None:
         """Return None if the handler may start, and otherwise the outcome to store instead."""

@@ -74,11 +74,6 @@ class Slots:
         spec = self._specs.get(name)
         return spec.lock_limit - self._locked[name] if spec and name not in self._pauses else 0
 
-    def short_of_locks(self, spec: Spec) -> bool:
-        """Whether `lock_limit` keeps the name from filling its slots until outcomes are stored."""
-        not_running = self._locked[spec.name] - self._running[spec.name]
-        return not_running + spec.concurrency >= spec.lock_limit
-
     def lock(self, name: str) -> None:
         self._locked[name] += 1
         self.locked += 1
