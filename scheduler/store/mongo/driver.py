@@ -168,9 +168,9 @@ class Driver:
         if isinstance(error, errors.ExecutionTimeout | errors.NetworkTimeout):
             return self._unavailable(cause, Slow)
         if isinstance(error, errors.ConfigurationError):
-            # A failed DNS look-up for mongodb+srv:// is transient, and has the resolver's error as
-            # its cause. A missing package, or an option that the server rejects, is permanent.
-            if error.__cause__ and not isinstance(error.__cause__, ImportError):
+            # A failed DNS look-up for mongodb+srv:// is transient, and is raised while the driver
+            # handles dnspython's error. A missing package or a rejected option is permanent.
+            if type(error.__context__).__module__.startswith("dns."):
                 return self._unavailable(cause)
             return InvalidSettings(f"mongo_url cannot be used: {cause}")
         if (
