@@ -1,5 +1,6 @@
 """The models of Beanie, ODMantic and SQLAlchemy as arguments, selectors and results."""
 
+import sys
 from datetime import datetime
 from decimal import Decimal
 from uuid import UUID
@@ -76,21 +77,20 @@ async def test_a_beanie_id_is_an_argument_a_selector_a_key_and_a_result(app, use
     assert await app.result(job) == user.id
 
 
-class Address(odmantic.EmbeddedModel):
-    city: str = "Berlin"
-
-
-class Shop(odmantic.Model):
-    opened: datetime
-    fee: Decimal
-    visits: bson.Int64
-    logo: bson.Binary
-    total: bson.Decimal128
-    address: Address
-
-
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="ODMantic 1.1 fails on Python 3.14")
 @pytest.mark.parametrize("by_name", [False, True])
 def test_an_odmantic_model_arrives_equal(carry, by_name):
+    class Address(odmantic.EmbeddedModel):
+        city: str = "Berlin"
+
+    class Shop(odmantic.Model):
+        opened: datetime
+        fee: Decimal
+        visits: bson.Int64
+        logo: bson.Binary
+        total: bson.Decimal128
+        address: Address
+
     shop = Shop(
         opened=NAIVE,
         fee=Decimal("1.5"),

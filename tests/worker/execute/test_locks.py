@@ -184,11 +184,12 @@ async def test_a_second_signal_skips_the_wait(app, deployment):
     deployment.define("""
         @app.job
         async def endless():
+            mark("start")
             await asyncio.Event().wait()
     """)
     job = await app.now("endless")
     worker = deployment.worker(shutdown_timeout="1 hour")
-    await reaches(app, job, "running")
+    await until(lambda: deployment.marks("start"))
     worker.send_signal(signal.SIGINT)
     await until(lambda: "Stopping" in worker.output())
     worker.send_signal(signal.SIGINT)
