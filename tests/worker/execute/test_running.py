@@ -212,6 +212,10 @@ async def test_names_and_exclude_limit_a_worker(app):
 
 async def test_each_job_takes_one_find_and_modify_on_locked_at(app, db):
     await app.job("noop")(lambda: None).push([{}] * 30)
+    # Newer servers drop a profiler entry when it has to wait 1 ms for a lock.
+    deadline = "internalQueryGlobalProfilingLockDeadlineMs"
+    if deadline in db.client.admin.command("getParameter", "*"):
+        db.client.admin.command({"setParameter": 1, deadline: 10_000})
     db.command("profile", 2)
     await drain(app)
     db.command("profile", 0)
