@@ -8,11 +8,11 @@ from typing import Any
 
 import pymongo
 
-from benchmarks.proxy import at_a_distance
 from scheduler import Scheduler
 from scheduler.local import Mongod, initiate
 from scheduler.store.mongo.connections import DURABLE
 from tests.support.cluster import two_shards
+from tests.support.proxy import proxy_to
 
 Measures = dict[str, tuple[Callable[[], float], Callable[[], float]]]
 """By name: ours and its baseline, each of which gives a rate."""
@@ -32,9 +32,8 @@ def server(kind: str, round_trip: float = 0) -> Iterator[str]:
         with made as mongod:
             if replica_set:
                 initiate(mongod)
-            url = mongod.url
-            with at_a_distance(url, round_trip) if round_trip else nullcontext(url) as reached_at:
-                yield reached_at
+            with proxy_to(mongod.url, round_trip) if round_trip else nullcontext(mongod) as reached:
+                yield reached.url
 
 
 def fresh_app(url: str, **settings: Any) -> Scheduler:

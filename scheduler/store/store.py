@@ -37,7 +37,8 @@ class Store:
             reply = await self.driver.call(
                 self.driver.database.command, "hello", codec_options=BSON
             )
-            self.clock.align(reply["localTime"], sent, time.monotonic())
+            self.clock.align(reply["localTime"], sent, received := time.monotonic())
+        self.driver.latency.round_trip.add(received - sent)
         if reply.get("msg") == "isdbgrid":
             self.topology = "sharded"
         elif "setName" in reply:

@@ -25,6 +25,7 @@ from scheduler.model.clock import Clock
 from scheduler.model.redact import redact
 from scheduler.settings import Settings
 from scheduler.store.mongo.driver import Driver, step
+from scheduler.store.mongo.latency import Latency
 from scheduler.store.mongo.ownership import ensure_expiry, uuid_of
 from scheduler.store.store import Store
 
@@ -43,6 +44,7 @@ class Connections:
         self._database_blocks = None if database is None else database_blocks(database)
         self._settings = settings
         self._clock = clock
+        self._latency = Latency()
         self._reset()
 
     def _reset(self) -> None:
@@ -154,7 +156,13 @@ class Connections:
 
     def _store_on(self, database: Any, blocking: bool, concern: pymongo.WriteConcern) -> Store:
         timeout = self._settings.operation_timeout.total_seconds()
-        driver = Driver(database, blocking=blocking, timeout=timeout, write_concern=concern)
+        driver = Driver(
+            database,
+            blocking=blocking,
+            timeout=timeout,
+            write_concern=concern,
+            latency=self._latency,
+        )
         return Store(driver, self._settings.collection, self._clock)
 
 
@@ -171,6 +179,7 @@ async def _join_session(store: Store, session: Any, *, own_client_only: bool) ->
         blocking=ours.blocking,
         timeout=ours.timeout,
         write_concern=ours.write_concern,
+        latency=ours.latency,
     )
     joined = Store(driver, store.jobs.name, store.clock)
     checked: weakref.WeakValueDictionary[int, Any]

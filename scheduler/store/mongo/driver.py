@@ -18,6 +18,7 @@ from pymongo.read_concern import ReadConcern
 from scheduler.errors import InvalidSettings, Refused, Unavailable
 from scheduler.model.codec import BSON
 from scheduler.model.redact import redact
+from scheduler.store.mongo.latency import Latency
 
 Document = dict[str, Any]
 Filter = Mapping[str, Any]
@@ -76,6 +77,7 @@ class Driver:
         blocking: bool,
         timeout: float,
         write_concern: pymongo.WriteConcern,
+        latency: Latency | None = None,
         session: Any = None,
     ) -> None:
         self.database = database.with_options(
@@ -87,6 +89,7 @@ class Driver:
         self.blocking = blocking
         self.timeout = timeout
         self.write_concern = write_concern
+        self.latency = latency or Latency()
         self.session = session
 
     async def sleep(self, seconds: float) -> None:
@@ -126,6 +129,7 @@ class Driver:
         """
         command["writeConcern"] = self.write_concern.document
         command["maxTimeMS"] = int(server_seconds * 1000)
+        sent = time.monotonic()
         if self.blocking:
             reply: Document = await self.call(self.database.command, command, codec_options=BSON)
         else:
@@ -139,6 +143,7 @@ class Driver:
                 raise self._translate(error) from None
         if fault := reply.get("writeConcernError"):
             raise self._unavailable(fault["errmsg"])
+        self.latency.write.add(time.monotonic() - sent)
         return reply
 
     async def changes(self, name: str, stages: Sequence[Filter]) -> AsyncGenerator[Document | None]:
