@@ -17,6 +17,7 @@ from motor.motor_asyncio import AsyncIOMotorClient
 
 from scheduler import Debounce, InvalidArguments, InvalidSettings, Scheduler, current_job
 from tests.support.processes import exit_code
+from tests.support.profiler import profiled
 from tests.support.waiting import drain, reaches, until
 
 KINDS = {
@@ -99,10 +100,9 @@ async def test_every_call_works_on_the_callers_database(given, app):
 
 async def test_writes_are_durable_whatever_the_callers_client_says(given, db):
     await done(given.now("a"))
-    db.command("profile", 2)
-    await done(given.now("a"))
-    db.command("profile", 0)
-    concern = db.system.profile.find_one({"op": "insert"})["command"]["writeConcern"]
+    with profiled(db) as profile:
+        await done(given.now("a"))
+    concern = profile.find_one({"op": "insert"})["command"]["writeConcern"]
     assert concern == {"w": "majority", "j": True}
 
 

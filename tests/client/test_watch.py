@@ -5,6 +5,7 @@ import pytest
 from bson import ObjectId
 
 from scheduler import InvalidArguments, JobCancelled, JobFailed, Stats, current_job
+from tests.support.profiler import profiled
 from tests.support.waiting import drain, until
 
 
@@ -51,10 +52,9 @@ async def test_a_watch_ends_when_its_job_is_removed(app):
 
 async def test_a_thousand_watchers_share_their_reads(app, db):
     watches = [app.watch(job_id) for job_id in await app.push("a", [{}] * 1000)]
-    db.command("profile", 2)
-    await asyncio.gather(*map(anext, watches))
-    db.command("profile", 0)
-    assert 0 < db.system.profile.count_documents({"op": "query"}) < 20
+    with profiled(db) as profile:
+        await asyncio.gather(*map(anext, watches))
+    assert 0 < profile.count_documents({"op": "query"}) < 20
     await app.cancel(name="a")
     assert {job.state for job in await asyncio.gather(*map(anext, watches))} == {"cancelled"}
     for watch in watches:

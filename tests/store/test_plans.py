@@ -8,6 +8,7 @@ from itertools import count
 import pytest
 from bson import ObjectId
 
+from tests.support.profiler import profiled
 from tests.support.waiting import drain, until
 
 PAST, FUTURE = datetime(2020, 1, 1, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC)
@@ -15,13 +16,11 @@ PAST, FUTURE = datetime(2020, 1, 1, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC
 
 @contextmanager
 def examining(db, most):
-    db.create_collection("system.profile", capped=True, size=20_000_000)
-    db.command("profile", 2)
-    yield
-    db.command("profile", 0)
+    with profiled(db) as profile:
+        yield profile
     # A change stream reads the oplog, which grows with the writes of other clients too.
     not_a_stream = {"originatingCommand.pipeline.$changeStream": {"$exists": False}}
-    operations = list(db.system.profile.find({"ns": f"{db.name}.jobs"} | not_a_stream))
+    operations = list(profile.find({"ns": f"{db.name}.jobs"} | not_a_stream))
     assert operations
     for one in operations:
         assert max(one.get("keysExamined", 0), one.get("docsExamined", 0)) <= most, one
@@ -64,10 +63,10 @@ async def test_an_idle_poll_takes_a_handful_of_operations_however_many_names(mak
         app.job(f"job-{n}")(lambda: None).sync.schedule("in 1 day")
     polls = {"command.distinct": "jobs_pauses"}
     async with app.worker():
-        with examining(db, 450):
-            await until(lambda: db.system.profile.count_documents(polls) >= 6)
+        with examining(db, 450) as profile:
+            await until(lambda: profile.count_documents(polls) >= 6)
     ours = {"ns": {"$regex": r"\.jobs"}}
-    assert db.system.profile.count_documents(ours) <= 7 * db.system.profile.count_documents(polls)
+    assert profile.count_documents(ours) <= 7 * profile.count_documents(polls)
 
 
 async def test_batches_and_paused_or_waiting_jobs_examine_only_what_runs(crowded, db):
@@ -83,8 +82,8 @@ async def test_batches_and_paused_or_waiting_jobs_examine_only_what_runs(crowded
 
 async def test_choosing_reads_no_document(app, db):
     await app.job("mine")(lambda: None).push([{}] * 200)
-    with examining(db, 1000):
+    with examining(db, 1000) as profile:
         await drain(app)
-    choices = list(db.system.profile.find({"command.sort.priority": -1}))
+    choices = list(profile.find({"command.sort.priority": -1}))
     assert choices
     assert sum(one["docsExamined"] for one in choices) == 0

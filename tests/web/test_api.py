@@ -8,6 +8,7 @@ from bson import ObjectId
 
 from scheduler import Scheduler
 from scheduler.web import schemas
+from tests.support.profiler import profiled
 from tests.support.servers import throwaway_mongod
 from tests.support.waiting import drain
 
@@ -224,10 +225,9 @@ async def test_next_runs_are_listed(web):
 
 async def test_requests_share_one_reading_of_the_counts(app, web, db):
     await app.now("a")
-    db.command("profile", 2)
-    await asyncio.gather(*(get(web, "stats") for _ in range(10)))
-    db.command("profile", 0)
-    assert db.system.profile.count_documents({"command.aggregate": "jobs"}) == 1
+    with profiled(db) as profile:
+        await asyncio.gather(*(get(web, "stats") for _ in range(10)))
+    assert profile.count_documents({"command.aggregate": "jobs"}) == 1
     await app.now("a")
     app.clock.advance(timedelta(minutes=1))
     assert (await get(web, "stats"))["names"]["a"]["queued"] == 2

@@ -15,6 +15,7 @@ from scheduler.store import reservations
 from scheduler.store.mongo.connections import Connections
 from scheduler.store.mongo.indexes import LOCK_INDEX
 from scheduler.store.mongo.ownership import SAMPLE
+from tests.support.profiler import profiled
 from tests.support.waiting import drain
 
 PAST = datetime(2020, 1, 1, tzinfo=UTC)
@@ -244,10 +245,9 @@ async def test_the_check_reads_both_ends_only_and_runs_once(app, replica_set, db
     with pymongo.MongoClient(replica_set.url, event_listeners=[Listener()]) as client:
         other = Scheduler(client[db.name])
         other.job("a")(lambda: None)
-        db.command("profile", 2)
-        other.sync.now("a")
-        db.command("profile", 0)
-        assert sum(row.get("docsExamined", 0) for row in db.system.profile.find()) == 2 * SAMPLE
+        with profiled(db) as profile:
+            other.sync.now("a")
+        assert sum(row.get("docsExamined", 0) for row in profile.find()) == 2 * SAMPLE
         commands.clear()
         other.sync.now("a")
         other.sync.get(ObjectId())

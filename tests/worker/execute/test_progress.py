@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from scheduler import InvalidArguments, current_job
+from tests.support.profiler import profiled
 from tests.support.waiting import drain, until
 
 
@@ -33,14 +34,13 @@ async def test_a_tight_loop_of_notes_costs_few_writes_and_bounded_space(app, db)
             job.progress(101)
 
     job = await busy.now()
-    db.command("profile", 2)
-    await drain(app)
-    db.command("profile", 0)
+    with profiled(db) as profile:
+        await drain(app)
     job = await app.get(job.id)
     assert (job.state, job.progress) == ("succeeded", 19_999 / 200)
     assert [line.split()[0] for line in job.runs[0].logs] == [str(n) for n in range(200, 300)]
     assert {len(line) for line in job.runs[0].logs} == {500}
-    assert db.system.profile.count_documents({"op": "update"}) < 100
+    assert profile.count_documents({"op": "update"}) < 100
 
 
 async def test_a_job_given_back_at_shutdown_resumes_from_its_checkpoint(app):

@@ -12,6 +12,7 @@ from bson import ObjectId
 from pydantic import BaseModel, ConfigDict, Field
 
 from scheduler import InvalidArguments, SchedulerError, current_job
+from tests.support.profiler import profiled
 from tests.support.waiting import drain, reaches, until
 
 
@@ -212,14 +213,9 @@ async def test_names_and_exclude_limit_a_worker(app):
 
 async def test_each_job_takes_one_find_and_modify_on_locked_at(app, db):
     await app.job("noop")(lambda: None).push([{}] * 30)
-    # Newer servers drop a profiler entry when it has to wait 1 ms for a lock.
-    deadline = "internalQueryGlobalProfilingLockDeadlineMs"
-    if deadline in db.client.admin.command("getParameter", "*"):
-        db.client.admin.command({"setParameter": 1, deadline: 10_000})
-    db.command("profile", 2)
-    await drain(app)
-    db.command("profile", 0)
-    locks = list(db.system.profile.find({"command.findAndModify": "jobs"}))
+    with profiled(db) as profile:
+        await drain(app)
+    locks = list(profile.find({"command.findAndModify": "jobs"}))
     assert len(locks) == 30
     for lock in locks:
         assert lock["command"]["query"]["lockedAt"] is None

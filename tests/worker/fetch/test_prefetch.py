@@ -6,6 +6,7 @@ import pytest
 
 from scheduler import InvalidArguments, Rate, Retry, current_job
 from scheduler.store.mongo.driver import Collection
+from tests.support.profiler import profiled
 from tests.support.waiting import drain, reaches, until
 
 
@@ -20,16 +21,14 @@ async def test_a_flood_runs_once_in_order_with_few_writes_and_its_own_outcomes(a
         return [None, True, 1, {"$set": "$name"}, "x" * 30_000][n % 5] if n < 100 else n
 
     await tiny.push({"n": n} for n in range(3000))
-    db.create_collection("system.profile", capped=True, size=50_000_000)
-    db.command("profile", 2)
-    await drain(app)
-    db.command("profile", 0)
+    with profiled(db) as profile:
+        await drain(app)
     assert ran == list(range(3000))
     jobs = [job async for job in app.jobs(state="succeeded")]
     assert repr([job.result for job in jobs[:4]]) == "[None, True, 1, {'$set': '$name'}]"
     assert [job.result for job in jobs[100:]] == list(range(100, 3000))
     assert [len(job.runs) for job in jobs] == [1 + (n % 500 == 0) for n in range(3000)]
-    assert db.system.profile.count_documents({"op": "update"}) < 1000
+    assert profile.count_documents({"op": "update"}) < 1000
 
 
 async def test_competing_workers_run_each_job_of_a_flood_once(app):

@@ -6,6 +6,7 @@ import pytest
 from bson import ObjectId
 
 from scheduler import Debounce, InvalidArguments, JobFailed, Limit, current_job
+from tests.support.profiler import profiled
 from tests.support.waiting import drain, reaches, until
 
 
@@ -185,12 +186,10 @@ async def test_a_random_graph_on_three_workers_runs_each_job_after_its_parents(a
 async def test_a_fan_in_reads_each_parent_only_a_few_times(app, db, step):
     parents = await step.push([{}] * 600)
     child = await step.options(after=parents[::-1]).now()
-    db.create_collection("system.profile", capped=True, size=50_000_000)
-    db.command("profile", 2)
-    await drain(app)
-    db.command("profile", 0)
+    with profiled(db) as profile:
+        await drain(app)
     assert await app.result(child, timeout=1) == 601
-    reads = db.system.profile.find({"command.projection.awaited": 1})
+    reads = profile.find({"command.projection.awaited": 1})
     assert 600 <= sum(one["docsExamined"] for one in reads) < 600 * 40
 
 

@@ -101,7 +101,7 @@ async def test_the_search_for_late_jobs_reads_no_old_job_and_then_ends(app, defi
     db.jobs.insert_many([job | {"_id": ObjectId(f"{n:024}")} for n in range(1, 500)])
     searches = {"command.filter.$and.$and.priorityPending": True}
     defining.clock.advance(timedelta(minutes=5))
-    with examining(db, 50):
+    with examining(db, 50) as profile:
         await drain(defining)
         await drain(defining)
-    assert db.system.profile.count_documents(searches) == 1
+    assert profile.count_documents(searches) == 1
