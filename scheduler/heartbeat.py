@@ -5,6 +5,7 @@ writes go through the event loop only if the app has nothing but an async client
 """
 
 import asyncio
+import random
 import threading
 import time
 from collections.abc import Callable
@@ -19,11 +20,13 @@ from bson import ObjectId
 
 from scheduler.errors import SchedulerError
 from scheduler.logs import log
+from scheduler.model.codec import as_bytes
 from scheduler.model.context import Notes
 from scheduler.model.outcome import Stop
 from scheduler.store import renew
 from scheduler.store.mongo.driver import Collection, step
-from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT, SkipLocked, Timeouts
+from scheduler.store.mongo.latency import SMALL
+from scheduler.store.mongo.skip_locked import SkipLocked
 from scheduler.store.store import Store
 
 _LATE_GRACE = 2.0
@@ -59,11 +62,8 @@ class Heartbeat:
         self._lifetime = lifetime
         self._seconds = lifetime.total_seconds()
         self._interval = min(0.4, self._seconds / 8)
-        self._skip_locked = SkipLocked(collection)
-        full = max(1.0, self._seconds / 6)
         # With a short lifetime, a held job must be found before the other locks expire.
-        part = min(WRITE_TIMEOUT, max(0.25, self._seconds / 16))
-        self._timeouts = Timeouts(full, first=full, part=part)
+        self._skip_locked = SkipLocked(store.driver, collection, max(0.25, self._seconds / 16))
         self.margin = min(5.0, self._seconds / 5)
         """A holder that cannot renew is stopped this long before its lock expires."""
         self.watchers: list[Callable[[], None]] = []
@@ -154,17 +154,18 @@ class Heartbeat:
             step(self._write_all(leases))
 
     async def _write_all(self, leases: list[Lease]) -> None:
-        async def write(some: list[Lease]) -> None:
-            await self._renew(some)
-            await self._save_notes(some)
+        async def write(some: list[Lease], limit: float) -> None:
+            await self._renew(some, limit)
+            await self._save_notes(some, limit)
 
-        await self._skip_locked.write_timed(leases, attrgetter("id"), write, self._timeouts)
+        await self._skip_locked.write(leases, attrgetter("id"), write)
 
-    async def _renew(self, leases: list[Lease]) -> None:
+    async def _renew(self, leases: list[Lease], limit: float) -> None:
         sent = time.monotonic()
         aging = [one for one in leases if sent - one.renewed > self._seconds / 6]
         if aging:
-            await renew.renew(self._collection, aging, self._store.clock.now() + self._lifetime)
+            with self._store.driver.within(limit):
+                await renew.renew(self._collection, aging, self._store.clock.now() + self._lifetime)
         standing = await renew.standing(self._collection, leases)
         for lease in aging:
             if (lease.id, lease.token) in standing:
@@ -177,10 +178,21 @@ class Heartbeat:
             elif cancelled:
                 lease.stop(Stop.CANCEL)
 
-    async def _save_notes(self, leases: list[Lease]) -> None:
-        changed = {one: one.notes.version for one in leases if one.notes.version != one.saved}
-        if changed:
-            notes = [(lease, lease.notes.snapshot()) for lease in changed]
-            await renew.save_notes(self._collection, notes)
-            for lease, version in changed.items():
-                lease.saved = version
+    async def _save_notes(self, leases: list[Lease], limit: float) -> None:
+        """Save as many changed notes as the link carries in time. The others wait for a beat."""
+        changed = [(one, one.notes.version) for one in leases if one.notes.version != one.saved]
+        if not changed:
+            return
+        random.shuffle(changed)
+        notes = [(lease, lease.notes.snapshot()) for lease, _ in changed]
+        sizes = [len(as_bytes(fields)) for _, fields in notes]
+        driver, sent = self._store.driver, time.monotonic()
+        count = driver.latency.upload.fit(sizes)
+        size = sum(sizes[:count])
+        try:
+            with driver.within(limit if size < SMALL else max(limit, self._seconds / 6)):
+                await renew.save_notes(self._collection, notes[:count])
+        finally:
+            driver.latency.upload.carried(size, time.monotonic() - sent)
+        for lease, version in changed[:count]:
+            lease.saved = version

@@ -18,14 +18,13 @@ from scheduler.model.locked_job import LockedJob
 from scheduler.store import lock
 from scheduler.store.fetch import Candidate
 from scheduler.store.lock import Claim
-from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT
 from scheduler.store.store import Store
 
 
 class Claimer:
     def __init__(self, store: Store, holder: str, lifetime: timedelta) -> None:
         self._store = store
-        self._claim = Claim(holder, lifetime, WRITE_TIMEOUT)
+        self._claim = Claim(holder, lifetime)
         self.unconfirmed: list[ObjectId] = []
         """The tokens of locks that may have been taken. Call `recover` until there are none."""
 
@@ -36,8 +35,8 @@ class Claimer:
         """
         won: list[LockedJob] = []
 
-        async def write(some: list[Candidate]) -> None:
-            won.extend(await self._lock(some))
+        async def write(some: list[Candidate], limit: float) -> None:
+            won.extend(await self._lock(some, limit))
 
         try:
             await self._store.skip_locked.write(jobs, attrgetter("id"), write)
@@ -53,19 +52,21 @@ class Claimer:
         """The jobs that one unconfirmed lock has taken. The caller must give them back."""
         return await self._confirm(self.unconfirmed.pop())
 
-    async def _lock(self, jobs: list[Candidate]) -> list[LockedJob]:
-        token, sent_at = ObjectId(), time.monotonic()
+    async def _lock(self, jobs: list[Candidate], limit: float) -> list[LockedJob]:
+        store, token, sent_at = self._store, ObjectId(), time.monotonic()
         try:
             if len(jobs) == 1:
-                return _sent(await lock.lock_one(self._store, jobs[0], token, self._claim), sent_at)
-            return _sent(await lock.lock_many(self._store, jobs, token, self._claim), sent_at)
+                return _sent(
+                    await lock.lock_one(store, jobs[0], token, self._claim, limit), sent_at
+                )
+            return _sent(await lock.lock_many(store, jobs, token, self._claim, limit), sent_at)
         except SchedulerError:
+            seconds = time.monotonic() - sent_at
             won = await self._confirm(token)
             if not won:
                 raise
-            if len(won) == len(jobs):  # Only the reply was late, so this server needs more time.
-                timeout = min(self._claim.timeout * 2, self._store.driver.timeout / 2)
-                self._claim = self._claim._replace(timeout=timeout)
+            if len(won) == len(jobs):  # Only the reply was late, so the write took this long.
+                store.driver.latency.write.add(seconds)
             return won
         except BaseException:  # The caller was cancelled, and the write may still be applied.
             self.unconfirmed.append(token)

@@ -28,7 +28,6 @@ from scheduler.store.change import Change, end_fields, scope_to_retake
 from scheduler.store.edit import LIGHT, try_edits
 from scheduler.store.manage import MAX_RESOLVED_BY_CALL, with_free_keys
 from scheduler.store.mongo.driver import Document
-from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT
 from scheduler.store.store import Store
 
 _PARENT_FIELDS = dict.fromkeys(
@@ -72,7 +71,7 @@ async def resolve(store: Store, wake: Wake, only: Sequence[ObjectId] | None = No
     now, found, tries_without_change = store.clock.now(), False, 0
     changed: list[int] = []
 
-    async def write(jobs: list[Document]) -> None:
+    async def write(jobs: list[Document], _limit: float) -> None:
         changed.append(await _resolve_page(store, now, wake, jobs))
 
     while tries_without_change < 3:  # Another process may be winning every write.
@@ -122,7 +121,7 @@ async def _resolve_page(store: Store, now: datetime, wake: Wake, page: list[Docu
     leaving = expired - needed | {job["_id"] for job in parents if job.get("removing")}
     await _mark_children(store, parents, leaving, now)
     changes |= {job["_id"]: _final_change(job, job["_id"] in needed, now) for job in unchanged}
-    with store.driver.within(WRITE_TIMEOUT):
+    with store.driver.within(store.driver.latency.write_timeout):
         changed, _ = await try_edits(store, page, lambda job: changes[job["_id"]], ObjectId())
     queued = (job for job in page if changes[job["_id"]].fields.get("state") == State.QUEUED)
     for name, at in {(job["name"], changes[job["_id"]].fields["nextRunAt"]) for job in queued}:
@@ -262,7 +261,7 @@ async def _read_parents(store: Store, ids: Sequence[ObjectId]) -> dict[ObjectId,
 
 async def _update(store: Store, jobs: Sequence[Document], change: object) -> None:
     for some in query.chunks(jobs, _PAGE_SIZE):
-        with store.driver.within(WRITE_TIMEOUT):
+        with store.driver.within(store.driver.latency.write_timeout):
             await _update_by_name(store, some, change)
 
 

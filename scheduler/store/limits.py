@@ -26,7 +26,6 @@ from scheduler.store.documents import KNOWN_FORMAT
 from scheduler.store.fetch import ONE_NAME, ORDER_FIELDS, Candidate, candidate, due, first_due
 from scheduler.store.mongo.driver import Document, Duplicate
 from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER
-from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT
 from scheduler.store.store import Store
 
 HELPER = "rates"
@@ -96,7 +95,7 @@ async def blocked_names(store: Store) -> list[str]:
 async def block(store: Store, name: str, keys: Mapping[ObjectId, str]) -> bool:
     """Block these queued jobs, each behind its key. Return whether any could be written."""
 
-    async def write(ids: list[ObjectId]) -> None:
+    async def write(ids: list[ObjectId], limit: float) -> None:
         by_key = defaultdict(list)
         for id in ids:
             by_key[keys[id]].append(id)
@@ -105,7 +104,7 @@ async def block(store: Store, name: str, keys: Mapping[ObjectId, str]) -> bool:
             (still | {"_id": {"$in": some}}, {"$set": {"state": "waiting", "lane": key}})
             for key, some in by_key.items()
         ]
-        with store.driver.within(WRITE_TIMEOUT):
+        with store.driver.within(limit):
             await store.jobs.update_each(changes)
 
     skipped = store.skip_locked.skipped
@@ -124,9 +123,9 @@ async def unblock_after_deploy(store: Store, specs: Mapping[str, Spec]) -> None:
 
 
 async def _unblock(store: Store, which: Document) -> None:
-    async def write(ids: list[ObjectId]) -> None:
+    async def write(ids: list[ObjectId], limit: float) -> None:
         change = {"$set": {"state": "queued"}, "$unset": {"lane": 1}}
-        with store.driver.within(WRITE_TIMEOUT):
+        with store.driver.within(limit):
             await store.jobs.update_many(which | {"_id": {"$in": ids}}, change, hint="_id_")
 
     held: list[ObjectId] = []

@@ -3,6 +3,7 @@
 The write sets `lockedAt`, and matches only while the job is due and has no `lockedAt`.
 """
 
+import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -23,15 +24,16 @@ _USER_VALUES = frozenset(("data", "shapes", "meta", "checkpoint", "result"))
 
 
 class Claim(NamedTuple):
-    """Who locks, for how long, and how long the server may wait for the document."""
+    """Who locks, and for how long."""
 
     worker: str
     lifetime: timedelta
-    timeout: float
 
 
-async def lock_one(store: Store, job: Candidate, token: ObjectId, claim: Claim) -> list[LockedJob]:
-    """Lock a job if it is still due."""
+async def lock_one(
+    store: Store, job: Candidate, token: ObjectId, claim: Claim, limit: float
+) -> list[LockedJob]:
+    """Lock a job if it is still due. The server waits up to `limit` seconds for the document."""
     now = store.clock.now()
     query = {"_id": job.id, "name": job.name, **due(now)}
     change: Document = {"$set": _lock_fields(now, token, claim)}
@@ -50,7 +52,7 @@ async def lock_one(store: Store, job: Candidate, token: ObjectId, claim: Claim) 
         "new": True,
     }
     try:
-        document = (await store.driver.write_once(command, claim.timeout))["value"]
+        document = (await store.driver.write_once(command, limit))["value"]
     except Duplicate:
         return []
     if document is None:
@@ -63,7 +65,7 @@ async def lock_one(store: Store, job: Candidate, token: ObjectId, claim: Claim) 
 
 
 async def lock_many(
-    store: Store, jobs: Sequence[Candidate], token: ObjectId, claim: Claim
+    store: Store, jobs: Sequence[Candidate], token: ObjectId, claim: Claim, limit: float
 ) -> list[LockedJob]:
     """Lock those of one name's jobs that are still due, in one write.
 
@@ -76,8 +78,10 @@ async def lock_many(
     if all(job.losses < NO_PREFETCH_LOSSES for job in jobs):
         still["losses"] = {"$not": {"$gte": NO_PREFETCH_LOSSES}}
     change = {"$set": _lock_fields(now, token, claim)}
-    with store.driver.within(claim.timeout):
+    sent = time.monotonic()
+    with store.driver.within(limit):
         won = await store.jobs.update_many(still, change, hint="_id_")
+    store.driver.latency.write.add(time.monotonic() - sent)
     if not won:
         return []
     return _read_all(await store.jobs.find(which | {"lockToken": token}, _UNUSED, hint="_id_"))

@@ -19,7 +19,6 @@ from scheduler.store.change import RUN_FIELDS, Change, end_fields, present, remo
 from scheduler.store.combine import combine
 from scheduler.store.documents import read_locked, validated
 from scheduler.store.mongo.driver import Document
-from scheduler.store.mongo.skip_locked import Timeouts
 from scheduler.store.store import Store
 
 _UNLOCK = dict.fromkeys(("lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "slot", "logs"))
@@ -113,11 +112,11 @@ async def release_past_held(
     """Release the jobs that no open transaction holds. Also return the completions left out."""
     released: list[Released] = []
 
-    async def write(some: list[Completion]) -> None:
-        released.extend(await release_some(some))
+    async def write(some: list[Completion], limit: float) -> None:
+        with store.driver.within(limit):
+            released.extend(await release_some(some))
 
-    timeouts = Timeouts(store.driver.timeout)
-    left = await store.skip_locked.write_timed(completions, lambda one: one.job.id, write, timeouts)
+    left = await store.skip_locked.write(completions, lambda one: one.job.id, write)
     return released, left
 
 

@@ -15,7 +15,6 @@ from scheduler.errors import Refused
 from scheduler.logs import log
 from scheduler.store.fetch import Candidate
 from scheduler.store.mongo.driver import Slow
-from scheduler.store.mongo.skip_locked import WRITE_TIMEOUT
 from scheduler.store.store import Store
 
 LIFETIME_MS = 250
@@ -68,10 +67,11 @@ async def reserve(
         "new": True,
     }
     try:
-        entries = (await store.driver.write_once(command, WRITE_TIMEOUT))["value"]["entries"]
+        reply = await store.driver.write_once(command, store.driver.latency.write_timeout)
     except (Refused, Slow) as error:
         log.debug("No reservation, so more locks may miss. %s", error)
         return set()
+    entries = reply["value"]["entries"]
     taken = (job for one in entries if one["key"][0] != worker for job in one["jobs"])
     return {offered[job].id for job in taken if job in offered}
 

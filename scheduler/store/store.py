@@ -17,7 +17,7 @@ class Store:
         self.driver = driver
         self.clock = clock
         self.jobs = Collection(driver, collection)
-        self.skip_locked = SkipLocked(self.jobs)
+        self.skip_locked = SkipLocked(driver, self.jobs)
         self.topology = "standalone server"
         """Or `replica set` or `sharded`, once the clock has been aligned."""
         self._shared: dict[str, Any] = {}

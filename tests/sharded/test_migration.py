@@ -35,7 +35,7 @@ async def overtaken(app, db, cluster):
 
 
 async def test_a_child_that_moves_as_its_parent_ends_is_told(app, db, cluster, monkeypatch):
-    monkeypatch.setattr(dependencies, "WRITE_TIMEOUT", 30)
+    monkeypatch.setattr("scheduler.store.mongo.latency.MIN_WRITE_TIMEOUT", 30)
     child = await app.now("a", after=[await app.now("b")])
     db.jobs.update_many({"name": "b"}, {"$set": {"state": "succeeded", "tendAt": app.clock.now()}})
     async with overtaken(app, db, cluster):

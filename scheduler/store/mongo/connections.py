@@ -44,7 +44,7 @@ class Connections:
         self._database_blocks = None if database is None else database_blocks(database)
         self._settings = settings
         self._clock = clock
-        self._latency = Latency()
+        self._latency = Latency(settings.operation_timeout.total_seconds())
         self._reset()
 
     def _reset(self) -> None:

@@ -89,7 +89,7 @@ class Driver:
         self.blocking = blocking
         self.timeout = timeout
         self.write_concern = write_concern
-        self.latency = latency or Latency()
+        self.latency = latency or Latency(timeout)
         self.session = session
 
     async def sleep(self, seconds: float) -> None:

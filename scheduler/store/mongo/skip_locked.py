@@ -6,8 +6,11 @@ MongoDB has nothing like it. So such a write has a time limit. If it times out, 
 eight parts, which are tried in turn. For one held job among 500, the writes of 500, 63, 8 and 1
 jobs time out, and about 21 other writes succeed.
 
-A call ends after five timeouts, because many jobs may be held, or the server may be slow. The parts
-that are left are remembered. A later call first writes the other jobs, and then goes on with them.
+A call ends after five timeouts, because many jobs may be held. The parts that are left are
+remembered. A later call first writes the other jobs, and then goes on with them.
+
+A write may also time out because the server has become slow. An empty write, which no transaction
+can delay, tells the two apart. If it is slow too, the time limit grows, and the write is repeated.
 """
 
 import math
@@ -16,35 +19,18 @@ from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import pymongo
 from bson import ObjectId
 
 from scheduler.errors import Unavailable
-from scheduler.store.mongo.driver import Collection, Slow
+from scheduler.store.mongo.driver import Collection, Driver, Slow
 
 T = TypeVar("T")
 
-WRITE_TIMEOUT = 0.75
-"""Seconds after which a write is taken to wait for a transaction.
-
-Under concurrent writes, MongoDB 8.3 may fail a write at once if its time limit is below 0.6 s.
-"""
 _PARTS = 8
 _MAX_TIMEOUTS = 5
 _SKIP_FOR = 2.0
 _REMEMBER_FOR = 60.0
 """By default, MongoDB aborts a transaction after this many seconds."""
-
-
-class Timeouts(NamedTuple):
-    """The time limits of `SkipLocked.write_timed`, in seconds."""
-
-    full: float
-    """For any write, once the server is known to be slow."""
-    first: float = WRITE_TIMEOUT
-    """For the write of the jobs that no write has timed out on."""
-    part: float = WRITE_TIMEOUT
-    """For a part of a write that timed out."""
 
 
 class _Part(NamedTuple):
@@ -60,11 +46,16 @@ _NEW = _Part(-math.inf, 0)
 class SkipLocked:
     """Writes to many jobs of a collection, and remembers which of them may be held."""
 
-    def __init__(self, collection: Collection) -> None:
+    def __init__(self, driver: Driver, collection: Collection, most: float = math.inf) -> None:
+        """`most` shortens the time limit for as long as the server is quick enough for it."""
+        self._driver = driver
+        self._latency = driver.latency
         self._collection = collection
-        # Threads share these two, by id. So they are copied before they are iterated.
+        self._most = most
+        # Threads share these, by id. So they are copied before they are iterated.
         self._parts: dict[Any, _Part] = {}
         self._skipped_at: dict[Any, float] = {}
+        self._held_since: dict[Any, float] = {}
 
     @property
     def skipped(self) -> set[Any]:
@@ -76,24 +67,36 @@ class SkipLocked:
         self,
         jobs: Sequence[T],
         id_of: Callable[[T], Any],
-        write: Callable[[list[T]], Awaitable[object]],
+        write: Callable[[list[T], float], Awaitable[object]],
     ) -> list[T]:
         """Call `write` on all of `jobs`, or on parts of them, and return those that are left out.
 
         These are the held jobs, and after five timeouts also the jobs that were not reached.
-        `write` raises `Slow` when its time limit has passed, and must be safe to repeat.
+        `write` gets the jobs and the time limit in seconds for each of its writes to them. It
+        raises `Slow` when that has passed, and must be safe to repeat.
+
+        Raises:
+            Unavailable: The server does not answer.
         """
         queue, timeouts = self._queue(jobs, id_of), 0
         left: list[T] = []
         while queue and timeouts < _MAX_TIMEOUTS:
             some = queue.popleft()
+            limit, began = self._limit(id_of(some[0])), time.monotonic()
             try:
-                await write(some)
-            except Slow:
+                await write(some, limit)
+            except Unavailable as error:  # Not only `Slow`: a write concern's wait can time out.
+                cut_short = limit / 2 < time.monotonic() - began < self._driver.timeout
+                if cut_short and await self._needs_more_than(limit):
+                    queue.appendleft(some)
+                    continue
+                if not isinstance(error, Slow):
+                    raise
                 timeouts += 1
                 parts = self._split(some, id_of)
                 if len(some) == 1:
                     left += some
+                    self._held_since.setdefault(id_of(some[0]), began)
                 else:
                     queue += parts
             else:
@@ -104,49 +107,25 @@ class SkipLocked:
             self._skipped_at.update(dict.fromkeys(map(id_of, left), time.monotonic()))
         return left
 
-    async def write_timed(
-        self,
-        jobs: Sequence[T],
-        id_of: Callable[[T], Any],
-        write: Callable[[list[T]], Awaitable[object]],
-        timeouts: Timeouts,
-    ) -> list[T]:
-        """Like `write`, but it sets the time limits, so that a slow server gets enough time.
+    def _limit(self, id: Any) -> float:
+        """The time limit for a write that begins with this job."""
+        if time.monotonic() - self._held_since.get(id, math.inf) > _REMEMBER_FOR:
+            # No transaction lasts so long, so the write may be slow by itself: a large job, say.
+            self._held_since.pop(id, None)
+            return self._driver.timeout
+        return min(self._latency.write_timeout, max(self._most, 4 * self._latency.write.seconds))
 
-        When a write fails, an empty write shows whether the server itself is slow. If it is, the
-        write is repeated with the full timeout, which the rest of the call then has too.
-
-        Raises:
-            Unavailable: The server did not answer the empty write within the full timeout.
-        """
-        slow_server = False
-
-        async def timed(some: list[T]) -> None:
-            nonlocal slow_server
-            if not slow_server:
-                limit = timeouts.part if id_of(some[0]) in self._parts else timeouts.first
-                try:
-                    with pymongo.timeout(limit):
-                        await write(some)
-                    return
-                except Unavailable:  # Not only `Slow`: the wait for the write concern can time out.
-                    slow_server = await self._time_empty_write(timeouts.full) > timeouts.part / 2
-                    if not slow_server:
-                        raise
-            with pymongo.timeout(timeouts.full):
-                await write(some)
-
-        return await self.write(jobs, id_of, timed)
-
-    async def _time_empty_write(self, timeout: float) -> float:
-        """The seconds that a write to no job takes. No transaction can delay it."""
+    async def _needs_more_than(self, limit: float) -> bool:
+        """Time an empty write, and say whether the server is too slow for this time limit."""
         began = time.monotonic()
         try:
-            with pymongo.timeout(timeout):
-                await self._collection.update_many({"_id": ObjectId()}, {"$unset": {"lockedAt": 1}})
+            await self._collection.update_many({"_id": ObjectId()}, {"$unset": {"lockedAt": 1}})
         except Slow as error:  # No job is the cause, so the write must not be split.
             raise Unavailable(str(error)) from None
-        return time.monotonic() - began
+        if (seconds := time.monotonic() - began) <= limit / 2:
+            return False
+        self._latency.write.reset(seconds)
+        return limit < self._driver.timeout
 
     def _queue(self, jobs: Sequence[T], id_of: Callable[[T], Any]) -> deque[list[T]]:
         if not self._parts:  # The usual case, which every lock goes through.
@@ -169,3 +148,4 @@ class SkipLocked:
         for id in ids:
             self._parts.pop(id, None)
             self._skipped_at.pop(id, None)
+            self._held_since.pop(id, None)

@@ -21,7 +21,7 @@ from tests.store.model import LIFETIME, LOSS_DELAY, MAX_LOSSES, RETRY_DELAY, SNO
 
 # Far ahead, so that the server's own expiry removes nothing.
 START = datetime(2200, 1, 1, tzinfo=UTC)
-CLAIM = lock.Claim("worker", timedelta(seconds=LIFETIME), timeout=30)
+CLAIM = lock.Claim("worker", timedelta(seconds=LIFETIME))
 NAMES = ["a", "b"]
 ERRORS = {"failed": ValueError("no"), "aborted": Abort("no"), "snoozed": Snooze(SNOOZE)}
 OUTCOMES = ["succeeded", *ERRORS, "interrupted", "unstarted"]
@@ -124,13 +124,13 @@ class Machine(RuleBasedStateMachine):
     @rule(names=st.sampled_from([NAMES, ["a"], ["b"]]))
     def lock_first(self, names):
         first = [fetch.candidate(row) for row in step(fetch.first_due(self.store, names, 1))]
-        jobs = step(lock.lock_many(self.store, first, ObjectId(), CLAIM)) if first else []
+        jobs = step(lock.lock_many(self.store, first, ObjectId(), CLAIM, 30)) if first else []
         self.locked(jobs, self.lockable(names)[:1])
 
     @rule(number=picks)
     def lock_by_id(self, number):
         id = pick(self.jobs, number)
-        jobs = step(lock.lock_one(self.store, self.candidate(id), ObjectId(), CLAIM))
+        jobs = step(lock.lock_one(self.store, self.candidate(id), ObjectId(), CLAIM, 30))
         self.locked(jobs, [id] if self.jobs[id].lockable(self.now) else [])
 
     @rule(name=st.sampled_from(NAMES))
@@ -138,7 +138,7 @@ class Machine(RuleBasedStateMachine):
         """One write for all of a name's jobs, of which only some can be locked."""
         if jobs := [self.candidate(id) for id, job in self.jobs.items() if job.name == name]:
             expected = self.lockable([name])
-            won = step(lock.lock_many(self.store, jobs, ObjectId(), CLAIM))
+            won = step(lock.lock_many(self.store, jobs, ObjectId(), CLAIM, 30))
             self.locked(sorted(won, key=lambda job: fetch.candidate(job.document)), expected)
             self.seen["lock of some jobs of a batch"] += 1 < len(expected) < len(jobs)
 

@@ -65,7 +65,7 @@ class LimitMachine(ScheduleMachine):
     def lock_with_ticket(self, id, place):
         model, (job, edits_then) = self.jobs[id], self.readings[id]
         candidate = job.candidate._replace(ticket=Ticket(limits.place(*place), job.rev))
-        jobs = step(lock.lock_one(self.store, candidate, ObjectId(), CLAIM))
+        jobs = step(lock.lock_one(self.store, candidate, ObjectId(), CLAIM, 30))
         expected = []
         if not model.lockable(self.now, with_ticket=True):
             self.seen["ticket for a job that is not due"] += 1

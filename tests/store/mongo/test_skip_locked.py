@@ -3,11 +3,9 @@ import pytest
 from scheduler import Unavailable
 from scheduler.store.mongo.connections import Connections
 from scheduler.store.mongo.driver import step
-from scheduler.store.mongo.skip_locked import Timeouts
 from tests.support.faults import failing, held
 
 IDS = list(range(500))
-TIMEOUTS = Timeouts(full=3)
 
 
 class Writes:
@@ -16,19 +14,21 @@ class Writes:
     def __init__(self, store):
         self.store, self.failed, self.succeeded = store, [], 0
 
-    async def write(self, ids):
+    async def write(self, ids, limit):
         self.failed.append(len(ids))
-        await self.store.jobs.update_many({"_id": {"$in": ids}}, {"$set": {"done": True}})
+        with self.store.driver.within(limit):
+            await self.store.jobs.update_many({"_id": {"$in": ids}}, {"$set": {"done": True}})
         self.failed.pop()
         self.succeeded += 1
 
-    def __call__(self, ids, timeouts=TIMEOUTS):
-        return step(self.store.skip_locked.write_timed(ids, int, self.write, timeouts))
+    def __call__(self, ids):
+        return step(self.store.skip_locked.write(ids, int, self.write))
 
 
 @pytest.fixture
 def writes(make_app, replica_set, db):
-    app = make_app(f"mongodb://127.0.0.1:{replica_set.port}/?appName=faulty&retryWrites=false")
+    url = f"mongodb://127.0.0.1:{replica_set.port}/?appName=faulty&retryWrites=false"
+    app = make_app(url, operation_timeout=2)
     connections = Connections(app.settings, app.clock)
     db.jobs.insert_many({"_id": id} for id in IDS)
     yield Writes(step(connections.store(blocking=True)))
@@ -59,8 +59,19 @@ def test_a_slow_server_gets_the_whole_write_again_with_more_time(writes, mongo, 
 
 
 def test_a_server_that_does_not_answer_is_an_error_and_no_job_is_skipped(writes, mongo):
-    away = failing(mongo, ["update"], "alwaysOn", blockConnection=True, blockTimeMS=1500)
+    away = failing(mongo, ["update"], "alwaysOn", blockConnection=True, blockTimeMS=2500)
     with away, pytest.raises(Unavailable):
-        writes(IDS, Timeouts(full=1))
+        writes(IDS)
     assert (writes.failed, writes.store.skip_locked.skipped) == ([500], set())
     assert (writes(IDS), writes.succeeded) == ([], 1)
+
+
+def test_a_job_that_times_out_for_longer_than_any_transaction_gets_the_whole_timeout(writes, mongo):
+    def slow_once():
+        return failing(mongo, ["update"], {"times": 1}, blockConnection=True, blockTimeMS=900)
+
+    with slow_once():
+        assert writes([0]) == [0]
+    writes.store.skip_locked._held_since[0] -= 61
+    with slow_once():
+        assert writes([0]) == []
