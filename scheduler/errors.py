@@ -23,7 +23,7 @@ class InvalidSettings(SchedulerError, ValueError):
 
 
 class Unavailable(SchedulerError):
-    """MongoDB did not answer in time. A write may or may not have been applied."""
+    """MongoDB did not answer in time, or cannot serve for now. A write may have been applied."""
 
 
 class Refused(SchedulerError):

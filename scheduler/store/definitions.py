@@ -62,7 +62,7 @@ async def publish(store: Store, specs: Iterable[Spec]) -> None:
         for spec in specs
     ]
     if operations:
-        await store.helper("definitions").bulk(operations)
+        (await store.helper("definitions").bulk(operations)).check()
 
 
 async def published(store: Store, name: str | None = None) -> dict[str, Published]:

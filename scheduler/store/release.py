@@ -19,11 +19,14 @@ from scheduler.store.change import RUN_FIELDS, Change, end_fields, present, remo
 from scheduler.store.combine import combine
 from scheduler.store.documents import read_locked, validated
 from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.errors import DOCUMENT_CODES
 from scheduler.store.store import Store
 
 _UNLOCK = dict.fromkeys(("lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "slot", "logs"))
 _EDITS = ("ending", "movedTo", "renewed", "stop")
 WITHOUT_DATA = {"data": 0, "shapes": 0, "result": 0}
+_MAX_REFUSALS = 8
+"""One refusal with an unknown code proves nothing, because a server may fail writes at random."""
 
 
 @dataclass(slots=True)
@@ -36,6 +39,8 @@ class Completion:
     """How long the job is kept, if it ends with this run."""
     bare: bool = False
     """Write only the new state, because the server refused the run's details."""
+    refusals: int = 0
+    """How often in a row the server has refused this write, but taken another write to the job."""
 
 
 @dataclass(slots=True, eq=False)
@@ -96,12 +101,26 @@ async def release(
             elif plan not in faults:  # It was combined. Write it alone, to learn why it missed.
                 completions.append(replace(completion, job=read_locked(document)))
             elif fault := faults[plan]:
-                log.error("MongoDB refused the outcome of job %s: %s", plan.job.id, fault["errmsg"])
-                if not completion.bare:
-                    completions.append(replace(completion, bare=True))
+                completions += await _after_refusal(store, completion, fault)
             elif not expired_by and document.get("rev") != plan.job.document.get("rev"):
                 completions.append(replace(completion, job=read_locked(document)))
     return done
+
+
+async def _after_refusal(store: Store, completion: Completion, fault: Document) -> list[Completion]:
+    """What to write next. A run's details are given up only if they are shown to be the cause.
+
+    Raises:
+        SchedulerError: The server takes no write to the job now. The caller keeps the outcome.
+    """
+    job = completion.job
+    if fault["code"] not in DOCUMENT_CODES and completion.refusals < _MAX_REFUSALS:
+        # This adds a millisecond, because a write that changes nothing passes even a write block.
+        probe = [{"$set": {"lockExpiresAt": {"$add": ["$lockExpiresAt", 1]}}}]
+        await store.jobs.update_many(_guard(job, None), probe, hint="_id_")
+        return [replace(completion, refusals=completion.refusals + 1)]
+    log.error("MongoDB refused the outcome of job %s: %s", job.id, fault["errmsg"])
+    return [] if completion.bare else [replace(completion, bare=True, refusals=0)]
 
 
 async def release_past_held(

@@ -33,7 +33,8 @@ async def renew(collection: Collection, locks: Sequence[Lock], until: datetime) 
 
 async def save_notes(collection: Collection, notes: Sequence[tuple[Lock, Document]]) -> None:
     """Store the fields that running handlers have set, such as their progress."""
-    await collection.bulk([Change(fields).operation(_guard(one)) for one, fields in notes])
+    operations = [Change(fields).operation(_guard(one)) for one, fields in notes]
+    (await collection.bulk(operations)).check()
 
 
 async def standing(

@@ -67,9 +67,10 @@ async def record(store: Store, token: str, minutes: Mapping[datetime, Sequence[i
 
 
 async def record_successes(store: Store, latest: Mapping[str, datetime]) -> None:
-    await store.helper("definitions").bulk(
-        [UpdateOne({"_id": name}, {"$max": {"succeededAt": at}}) for name, at in latest.items()]
-    )
+    operations = [
+        UpdateOne({"_id": name}, {"$max": {"succeededAt": at}}) for name, at in latest.items()
+    ]
+    (await store.helper("definitions").bulk(operations)).check()
 
 
 async def last_successes(store: Store) -> dict[str, datetime | None]:

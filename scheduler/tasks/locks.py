@@ -32,6 +32,7 @@ _SAMPLE = 100
 _MAX_SKIPS = 3
 _MAX_BATCH_BYTES = 16_000_000
 _MAX_CURSORS = 1000
+_RETRY_AFTER = 0.25
 
 
 class LockedTask:
@@ -59,9 +60,14 @@ class LockedTask:
 
     def may_start(self) -> bool:
         # After a freeze, the heartbeat may not have noticed yet that the lock has expired.
-        if self._heartbeat.in_doubt(self.lease):
+        if self.in_doubt:
             self.stop(Stop.LOCK_LOST)
         return self.stopped is None
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the lock could not be renewed, and is about to expire."""
+        return self._heartbeat.in_doubt(self.lease)
 
     def failure(self, error: object) -> Outcome:
         """The outcome for an exception or an error message, with a retry if one is left."""
@@ -157,6 +163,18 @@ class TaskLocks(Calls):
         if any(one.report.outcome is GIVEN_BACK for one in released):
             self._reset_cursors(store)
         return released
+
+    async def release_patiently(self, task: LockedTask) -> bool:
+        """Store one outcome, and say whether it counted. It tries for as long as the lock holds."""
+        # The heartbeat may go on renewing a lock whose release is refused.
+        deadline = time.monotonic() + self._runtime.settings.lock_lifetime.total_seconds()
+        while True:
+            try:
+                return bool(await self.release([task]))
+            except SchedulerError:
+                if task.in_doubt or time.monotonic() >= deadline:
+                    raise
+            await (await self._unchecked_store()).driver.sleep(_RETRY_AFTER)
 
     async def _pending(
         self, store: Store, data: dict[str, Any], limit: int, *, look_again: bool = True

@@ -54,7 +54,10 @@ class TaskRun:
                 if not self._locked and not await self._any_open():
                     return
                 in_outage = False
-            except Unavailable as error:
+            except SchedulerError as error:
+                # Any refusal may pass, so an outcome is kept for as long as its lock holds.
+                if not isinstance(error, Unavailable) and all(t.in_doubt for t in self._unstored):
+                    raise
                 if not in_outage:
                     log.warning("The task list %r waits for MongoDB: %s", self._locks.name, error)
                 in_outage = True

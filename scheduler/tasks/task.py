@@ -59,7 +59,8 @@ class Task(_Taken):
     """A locked task, from `TaskList.take` or from a loop over the list.
 
     It stays locked until you call `finish`, `fail` or `release`. If your code drops its last
-    reference to the task before that, the lock expires after `lock_lifetime`.
+    reference to the task before that, the lock expires after `lock_lifetime`. In an outage, these
+    calls keep trying for as long as the lock holds, and then raise `Unavailable`.
     """
 
     def __init__(self, locked: LockedTask, locks: TaskLocks) -> None:
@@ -99,14 +100,16 @@ class Task(_Taken):
         """
         await self._settle(GIVEN_BACK)
 
-    async def _settle(self, outcome: Outcome) -> None:
+    async def _settle(self, outcome: Outcome, *, once: bool = False) -> None:
+        """With `once` it does not wait out an outage, so that a loop can be left quickly."""
         if not self._settling.acquire(blocking=False):  # The first call decides.
             raise self._lost()
         try:
             if self._locked.dropped:
                 raise self._lost()
             self._locked.decide(outcome)
-            if not await self._locks.release([self._locked]):
+            locks, locked = self._locks, self._locked
+            if not await (locks.release([locked]) if once else locks.release_patiently(locked)):
                 raise self._lost()
         finally:
             self._settling.release()
@@ -114,8 +117,6 @@ class Task(_Taken):
 
 class BlockingTask(_Taken, Blocking[Task]):
     """A `Task` from `app.sync.tasks`. It has the same calls, without `await`."""
-
-    """A `Task` from `app.sync.tasks`, whose calls block."""
 
     def __init__(self, inner: Task) -> None:
         _Taken.__init__(self, inner._locked)

@@ -126,7 +126,7 @@ class TaskList:
                     await task._settle(Snoozed(timedelta(0)))
             finally:
                 with suppress(SchedulerError):  # If this fails, the lock expires.
-                    await task.release()
+                    await task._settle(GIVEN_BACK, once=True)
                 locked.drop()
 
     async def run(self, function: Function, *, concurrency: int = 10) -> None:

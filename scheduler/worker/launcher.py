@@ -83,7 +83,9 @@ class Launcher:
         self.resolver = DependencyResolver(
             store, settings.process_every.total_seconds(), self.wakeups.due_at
         )
-        self._rescuer = Rescuer(runtime, store, self.executor.held, self.executor.notify_released)
+        self._rescuer = Rescuer(
+            runtime, store, self.registration, self.executor.held, self.executor.notify_released
+        )
         self._run_stats = RunStats(store)
 
         self.executor.gates += [

@@ -61,7 +61,7 @@ async def test_an_idle_poll_takes_a_handful_of_operations_however_many_names(mak
     app = make_app(process_every=0.2)
     for n in range(200):
         app.job(f"job-{n}")(lambda: None).sync.schedule("in 1 day")
-    polls = {"command.distinct": "jobs_pauses"}
+    polls = {"command.aggregate": "jobs_pauses"}
     async with app.worker():
         with examining(db, 450) as profile:
             await until(lambda: profile.count_documents(polls) >= 6)

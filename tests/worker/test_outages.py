@@ -204,7 +204,6 @@ async def test_a_worker_that_starts_in_an_outage_lets_others_store_their_outcome
         await asyncio.to_thread(own_mongod.start)
         for _ in range(5):  # By then, the worker has looked for expired locks.
             await reaches(late, await noop.now(), "succeeded")
-        await holder.count()  # The driver retries a read, and so replaces the closed connections.
         await task.finish()
 
 

@@ -6,6 +6,7 @@ through that session's own client.
 
 import asyncio
 import os
+import re
 import sys
 import threading
 import weakref
@@ -16,6 +17,7 @@ from typing import Any
 import pymongo
 from pymongo.asynchronous.client_session import AsyncClientSession
 from pymongo.asynchronous.database import AsyncDatabase
+from pymongo.driver_info import DriverInfo
 from pymongo.errors import PyMongoError
 from pymongo.synchronous.client_session import ClientSession
 from pymongo.synchronous.database import Database
@@ -30,6 +32,9 @@ from scheduler.store.mongo.ownership import ensure_expiry, uuid_of
 from scheduler.store.store import Store
 
 DURABLE = pymongo.WriteConcern(w="majority", j=True)
+_NAME = "mongo-scheduler"
+# With no idle time, pymongo keeps every connection that a burst has opened.
+_DEFAULTS = {"appName": _NAME, "maxIdleTimeMS": 60_000}
 
 
 class Connections:
@@ -148,7 +153,8 @@ class Connections:
             )
         kind: Any = pymongo.MongoClient if blocking else pymongo.AsyncMongoClient
         try:
-            client = kind(settings.mongo_url.get_secret_value(), connect=False)
+            url = settings.mongo_url.get_secret_value()
+            client = kind(url, connect=False, **_client_options(url))
         except (PyMongoError, ValueError, OSError) as error:
             raise InvalidSettings(f"mongo_url cannot be used: {redact(str(error))}") from None
         concern = _write_concern(client.write_concern.document)
@@ -164,6 +170,13 @@ class Connections:
             latency=self._latency,
         )
         return Store(driver, self._settings.collection, self._clock)
+
+
+def _client_options(url: str) -> dict[str, Any]:
+    """The options for our own clients. Those that the URL gives are left to it."""
+    given = {option.partition("=")[0] for option in re.split("[&;]", url.lower().partition("?")[2])}
+    options = {name: value for name, value in _DEFAULTS.items() if name.lower() not in given}
+    return options | {"driver": DriverInfo(_NAME)}
 
 
 def _write_concern(in_url: dict[str, Any]) -> pymongo.WriteConcern:

@@ -7,17 +7,22 @@ without an event loop, and each call is written only once.
 import asyncio
 import inspect
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Container, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
+import bson
 import pymongo
+from bson.codec_options import TypeRegistry
 from pymongo import errors
 from pymongo.read_concern import ReadConcern
 
-from scheduler.errors import InvalidSettings, Refused, Unavailable
-from scheduler.model.codec import BSON
-from scheduler.model.redact import redact
+from scheduler.errors import Refused
+from scheduler.model.codec import BSON, as_read
+from scheduler.store.mongo.errors import DOCUMENT_CODES, no_answer, transient_in, translate
+from scheduler.store.mongo.errors import DUPLICATE_KEY as DUPLICATE_KEY
+from scheduler.store.mongo.errors import Duplicate as Duplicate
+from scheduler.store.mongo.errors import Slow as Slow
 from scheduler.store.mongo.latency import Latency
 
 Document = dict[str, Any]
@@ -25,12 +30,16 @@ Filter = Mapping[str, Any]
 
 T = TypeVar("T")
 
-DUPLICATE_KEY = 11000
-_TIME_LIMIT = 50
-# The error codes of a server that is shutting down, is stepping down or cannot be reached.
-_TRANSIENT_CODES = {6, 7, 89, 91, 133, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
-# A shard is too busy to move a name, is moving another, or has interrupted a write for a move.
-_TRANSIENT_CODES |= {24, 117, 175}
+_WHOLE = 100_000
+"""A batch size that asks for all documents in one reply. By default, the first holds only 101."""
+
+# With a codec that decodes, pymongo leaves the reply of a `findAndModify` undecoded around its
+# document, and then crashes on a write concern error in it. So this codec only encodes.
+_ENCODE_ONLY = BSON.with_options(
+    type_registry=TypeRegistry(
+        fallback_encoder=lambda value: bson.decode(bson.encode({"": value}, codec_options=BSON))[""]
+    )
+)
 
 
 def step(call: Coroutine[Any, Any, T]) -> T:
@@ -44,14 +53,6 @@ def step(call: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("A blocking call tried to wait on an event loop.")
 
 
-class Duplicate(Refused):
-    """A unique index refused a write."""
-
-
-class Slow(Unavailable):
-    """The server was reached, but took too long, as when an open transaction holds a job."""
-
-
 class Written(NamedTuple):
     """What a bulk write did. The keys are positions in the list of operations."""
 
@@ -61,10 +62,14 @@ class Written(NamedTuple):
 
     def duplicates(self) -> list[int]:
         """The operations that a unique index refused. Any other refusal is raised."""
-        for fault in self.refused.values():
-            if fault["code"] != DUPLICATE_KEY:
-                raise Refused(f"MongoDB refused: {fault['errmsg']}")
+        self.check({DUPLICATE_KEY})
         return list(self.refused)
+
+    def check(self, allowed: Container[int] = DOCUMENT_CODES) -> None:
+        """Raise for any refusal that may pass, which is one that its document did not cause."""
+        for fault in self.refused.values():
+            if fault["code"] not in allowed:
+                raise Refused(f"MongoDB refused: {fault['errmsg']}")
 
 
 class Driver:
@@ -138,11 +143,11 @@ class Driver:
                 async with asyncio.timeout(self.timeout):
                     reply = await self.database.command(command, codec_options=BSON)
             except TimeoutError:
-                raise self._unavailable("no reply came") from None
+                raise no_answer(self._address, "no reply came") from None
             except errors.PyMongoError as error:
                 raise self._translate(error) from None
         if fault := reply.get("writeConcernError"):
-            raise self._unavailable(fault["errmsg"])
+            raise no_answer(self._address, fault["errmsg"])
         self.latency.write.add(time.monotonic() - sent)
         return reply
 
@@ -160,36 +165,12 @@ class Driver:
     def _translate(self, error: errors.PyMongoError) -> Exception:
         if self.session is not None and error.has_error_label("TransientTransactionError"):
             return error  # The caller's `with_transaction` looks for this label.
-        if isinstance(error, errors.BulkWriteError):
-            first: Document = next(iter(error.details["writeErrors"]), {})
-            error = _transient_error(error) or errors.WriteError(first["errmsg"], first["code"])
-        # pymongo appends the whole topology or reply, which may hold users' data.
-        cause = redact(str(error))
-        for appendix in (" (configured timeouts", ", Timeout:", ", full error"):
-            cause = cause.partition(appendix)[0]
-        code = getattr(error, "code", None)
-        if code == DUPLICATE_KEY:
-            return Duplicate(cause)
-        if isinstance(error, errors.ExecutionTimeout | errors.NetworkTimeout):
-            return self._unavailable(cause, Slow)
-        if isinstance(error, errors.ConfigurationError):
-            # A failed DNS look-up for mongodb+srv:// is transient, and is raised while the driver
-            # handles dnspython's error. A missing package or a rejected option is permanent.
-            if type(error.__context__).__module__.startswith("dns."):
-                return self._unavailable(cause)
-            return InvalidSettings(f"mongo_url cannot be used: {cause}")
-        if (
-            error.timeout
-            or isinstance(error, errors.ConnectionFailure | errors.WriteConcernError)
-            or code in _TRANSIENT_CODES
-        ):
-            return self._unavailable(cause)
-        return Refused(f"MongoDB refused: {cause}")
+        return translate(error, self._address)
 
-    def _unavailable(self, cause: str, kind: type[Unavailable] = Unavailable) -> Unavailable:
+    @property
+    def _address(self) -> str:
         servers = self.database.client.topology_description.server_descriptions()
-        where = ", ".join(f"{host}:{port}" for host, port in servers)
-        return kind(f"MongoDB at {where} did not answer in time: {cause}")
+        return ", ".join(f"{host}:{port}" for host, port in servers)
 
 
 class Collection:
@@ -201,8 +182,7 @@ class Collection:
         self._raw = driver.database[name]
 
     async def find(self, query: Filter, fields: Filter | None = None, **how: Any) -> list[Document]:
-        # Ask for all documents in one reply. By default, the first reply holds only 101.
-        batch = how.get("limit", 100_000) + 1
+        batch = how.get("limit", _WHOLE) + 1
         return await self._driver.rows(self._raw.find, query, fields, batch_size=batch, **how)
 
     async def find_one(
@@ -214,10 +194,15 @@ class Collection:
     async def aggregate(self, pipeline: Sequence[Filter], **how: Any) -> list[Document]:
         return await self._driver.rows(self._raw.aggregate, pipeline, **how)
 
-    async def distinct(self, field: str, query: Filter) -> list[str]:
-        """The field's values that are text."""
-        values = await self._driver.call(self._raw.distinct, field, query)
-        return [value for value in values if isinstance(value, str)]
+    async def distinct(self, field: str, query: Filter, **how: Any) -> list[str]:
+        """The field's values that are text, sorted. An index scan skips from one to the next.
+
+        The `distinct` command is not in the Stable API, and fails past 16 MB. An aggregation gives
+        its values in as many replies as they need.
+        """
+        stages: list[Filter] = [{"$match": query}, {"$group": {"_id": f"${field}"}}]
+        rows = await self.aggregate(stages, batchSize=_WHOLE, **how)
+        return sorted(row["_id"] for row in rows if isinstance(row["_id"], str))
 
     async def count(self, query: Filter, **how: Any) -> int:
         return int(await self._driver.call(self._raw.count_documents, query, **how))
@@ -230,10 +215,9 @@ class Collection:
 
     async def update(self, query: Filter, change: Any, **how: Any) -> Document | None:
         """Change one document, and return it as it is afterwards."""
-        found: Document | None = await self._driver.call(
-            self._raw.find_one_and_update, query, change, return_document=True, **how
-        )
-        return found
+        update = self._raw.with_options(codec_options=_ENCODE_ONLY).find_one_and_update
+        found = await self._driver.call(update, query, change, return_document=True, **how)
+        return None if found is None else as_read(found)
 
     async def update_one(self, query: Filter, change: Any, **how: Any) -> None:
         await self._driver.call(self._raw.update_one, query, change, **how)
@@ -274,18 +258,6 @@ class Collection:
             result = self._raw.bulk_write(operations, ordered=False, session=session)
             return (result if self._driver.blocking else await result).bulk_api_result
         except errors.BulkWriteError as error:
-            if _transient_error(error):
+            if transient_in(error):
                 raise
             return error.details
-
-
-def _transient_error(error: errors.BulkWriteError) -> errors.OperationFailure | None:
-    """The error in a bulk write's reply that the server's state caused, and not one operation."""
-    for fault in error.details["writeConcernErrors"]:
-        return errors.WriteConcernError(fault["errmsg"], fault["code"])
-    for fault in error.details["writeErrors"]:
-        if fault["code"] == _TIME_LIMIT:
-            return errors.ExecutionTimeout(fault["errmsg"], _TIME_LIMIT)
-        if fault["code"] in _TRANSIENT_CODES:
-            return errors.OperationFailure(fault["errmsg"], fault["code"])
-    return None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
+from scheduler.errors import SchedulerError
 from scheduler.model.registry import Spec
 from scheduler.runtime import Runtime
 from scheduler.store import definitions, stats, workers
@@ -33,6 +34,8 @@ class Registration:
         self._new_names: dict[str, tuple[datetime, datetime]] = {}
         self._lifetime = min(runtime.settings.lock_lifetime, timedelta(seconds=15))
         self.interval = self._lifetime.total_seconds() / 3
+        self.writes_fail = False
+        """Whether the latest write of the worker's entry has failed."""
 
     async def enter(self, *, quickly: bool) -> None:
         """Register for the first time. With `quickly`, raise within 2 s if MongoDB is down."""
@@ -51,15 +54,7 @@ class Registration:
             self._runtime.indexed = True
             self._published.clear()
         await self._store.align_clock()
-        await workers.register(
-            self._store,
-            self._worker,
-            self._lifetime,
-            names=self._specs,
-            running=self._slots.running,
-            max_concurrency=self._runtime.settings.max_concurrency,
-            schedule_versions=self._schedules.versions(),
-        )
+        await self._register()
         if new := {name: spec for name, spec in self._specs.items() if name not in self._published}:
             await self._publish(new)
         await self._schedules.update()
@@ -67,6 +62,22 @@ class Registration:
 
     async def leave(self) -> None:
         await workers.unregister(self._store, self._worker)
+
+    async def _register(self) -> None:
+        try:
+            await workers.register(
+                self._store,
+                self._worker,
+                self._lifetime,
+                names=self._specs,
+                running=self._slots.running,
+                max_concurrency=self._runtime.settings.max_concurrency,
+                schedule_versions=self._schedules.versions(),
+            )
+        except SchedulerError:
+            self.writes_fail = True
+            raise
+        self.writes_fail = False
 
     async def _publish(self, specs: Mapping[str, Spec]) -> None:
         await definitions.publish(self._store, specs.values())

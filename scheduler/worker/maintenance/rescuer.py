@@ -6,11 +6,13 @@ from datetime import timedelta
 
 from bson import ObjectId
 
+from scheduler.errors import SchedulerError
 from scheduler.runtime import Runtime
 from scheduler.store import definitions
 from scheduler.store.release import Released
 from scheduler.store.rescue import expired, take_back
 from scheduler.store.store import Store
+from scheduler.worker.maintenance.registration import Registration
 
 _BATCH = 200
 
@@ -19,19 +21,22 @@ class Rescuer:
     """Looks for expired locks every `interval` seconds.
 
     An outage also expires the locks of workers that are alive. So after an outage the rescuer
-    waits for a grace period, in which those workers can store their outcomes.
+    waits for a grace period, in which those workers can store their outcomes. A time in which
+    MongoDB serves reads but takes no writes is an outage too. The registration's writes show it.
     """
 
     def __init__(
         self,
         runtime: Runtime,
         store: Store,
+        registration: Registration,
         own_locks: Container[tuple[ObjectId, ObjectId]],
         released: Callable[[Released], None],
     ) -> None:
         """Make it before the worker connects. `own_locks` has the id and token of each lock."""
         self._runtime = runtime
         self._store = store
+        self._registration = registration
         self._own_locks = own_locks
         self._released = released
         self._grace = min(runtime.settings.lock_lifetime / 2, timedelta(seconds=5)).total_seconds()
@@ -51,7 +56,11 @@ class Rescuer:
         if self._in_grace_period() or not jobs:
             return 0
         keep = await definitions.keep_of(store, runtime.registry.specs, runtime.settings.keep)
-        done = await take_back(store, jobs, now, runtime.settings.lock_lifetime, keep)
+        try:
+            done = await take_back(store, jobs, now, runtime.settings.lock_lifetime, keep)
+        except SchedulerError:
+            self._grace_until = time.monotonic() + self._grace
+            raise
         for one in done:
             self._released(one)
         return len(done)
@@ -59,7 +68,7 @@ class Rescuer:
     def _in_grace_period(self) -> bool:
         """Call this whenever MongoDB has answered. A late answer begins a grace period."""
         now = time.monotonic()
-        if now > self._answer_due_at:
+        if now > self._answer_due_at or self._registration.writes_fail:
             self._grace_until = now + self._grace
         self._answer_due_at = now + self.interval + self._grace
         return now < self._grace_until
