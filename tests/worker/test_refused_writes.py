@@ -148,4 +148,4 @@ async def test_a_server_that_stops_during_an_upsert_is_unavailable(make_app, rep
     how = {"writeConcernError": stopping, "errorLabels": ["RetryableWriteError"]}
     with failing(mongo, ["findAndModify"], "alwaysOn", **how), pytest.raises(Unavailable):
         await app.now("work", {"price": Decimal("1.5")}, key="a")
-    assert (await app.now("work", key="a")).data == {"price": Decimal("1.5")}
+    assert (await make_app().now("work", key="a")).data == {"price": Decimal("1.5")}
