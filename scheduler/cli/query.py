@@ -207,7 +207,7 @@ def _describe(app: Scheduler, job: Job) -> None:
         "Id": job.id,
         "Name": job.name,
         "Key": job.key,
-        "State": f"{job.state}, disabled" if job.disabled else job.state,
+        "State": ", ".join([job.state, *["stopping"] * job.stopping, *["disabled"] * job.disabled]),
         "Every": job.every and f"{job.every} ({job.timezone})",
         "Priority": str(job.priority),
         "Attempt": str(job.attempt),
@@ -215,6 +215,7 @@ def _describe(app: Scheduler, job: Job) -> None:
         "Progress": f"{progress} {job.progress_message or ''}".strip(),
         "Created": at(job.created_at),
         "Next run": "" if job.state.ended else at(job.next_run_at),
+        "Started": at(job.started_at),
         "Finished": at(job.finished_at),
         "Data": _format_value(job.data),
         "Meta": _format_value(job.meta) if job.meta else "",
@@ -224,7 +225,7 @@ def _describe(app: Scheduler, job: Job) -> None:
     for label, text in fields.items():
         if text:
             say(f"{label:<10}{text}")
-    _print_section("Not running yet", reasons)
+    _print_section("Problems" if job.state == "running" else "Not running yet", reasons)
     if job.parents:
         parents = islice(app.sync.parents(job), _MAX_PARENTS)
         _print_section(

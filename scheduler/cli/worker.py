@@ -1,20 +1,22 @@
 """`scheduler worker`: runs one worker, or a supervisor with several worker processes."""
 
+import os
 import sys
-from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from scheduler.app import Scheduler
 from scheduler.cli.loading import load_app
 from scheduler.cli.options import AppOption, split_commas
 from scheduler.logs import configure_logging
+from scheduler.worker.service.hard_exit import Origin
 from scheduler.worker.service.service import Service
+from scheduler.worker.service.succession import FirstWorker, Supervision, serve
 from scheduler.worker.service.supervised import OPTION, Link
 from scheduler.worker.service.supervisor import Supervisor
-from scheduler.worker.telemetry.server import Server, parse_address
-from scheduler.worker.telemetry.status import Monitor, Status
+from scheduler.worker.telemetry.server import listen, parse_address
+from scheduler.worker.telemetry.status import Monitor
 
 
 def worker(
@@ -43,35 +45,31 @@ def worker(
     """Run jobs until SIGTERM or Ctrl-C. A second signal skips the wait for running jobs."""
     link = Link(supervised) if supervised else None
     address = None if http is None else parse_address(http)
+    origin = Origin(app)
     scheduler = load_app(app)
     configure_logging(scheduler.settings)
     try:
         # The supervisor also builds a worker, so that a wrong name is reported once and not by
         # every child.
         chosen = scheduler.worker(_split_names(names), _split_names(exclude))
+        listener = listen(address) if address else None
+        command = _child_command(app, names, exclude, drain)
+        supervisor = partial(Supervisor, command, origin, settings=scheduler.settings, drain=drain)
         if processes:
-            command = _child_command(app, names, exclude, drain)
-            supervisor = Supervisor(command, processes, scheduler.settings, drain=drain)
-            if address:
-                _serve(address, scheduler, supervisor.status, runs_jobs=False)
-            raise typer.Exit(supervisor.run())
-        service = Service(chosen, drain=drain)
+            supervision = Supervision(
+                supervisor(processes), listener.detach() if listener else None
+            )
+            raise typer.Exit(supervision.run(chosen.runtime))
+        service = Service(chosen, origin, drain=drain)
         if link:
             link.attach(service)
-        if address:
-            _serve(address, scheduler, Monitor(service).status, runs_jobs=True)
+        elif os.name == "posix":
+            FirstWorker(service, supervisor(1), listener)
+        elif listener:
+            serve(listener, chosen.runtime, Monitor(service).status)
         service.run()
     finally:
         scheduler.sync.close()
-
-
-def _serve(
-    address: tuple[str, int], app: Scheduler, status: Callable[[], Status], *, runs_jobs: bool
-) -> None:
-    from scheduler.worker.telemetry.metrics import Metrics  # No other command needs Prometheus.
-
-    metrics = Metrics(status, lambda: app.sync.stats(ended=False), with_default=runs_jobs)
-    Server(address, status, metrics.render).start()
 
 
 def _child_command(

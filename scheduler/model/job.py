@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -57,6 +57,11 @@ class Run:
     logs: tuple[str, ...]
     """The last 100 lines that the handler passed to `current_job().log`."""
 
+    @property
+    def duration(self) -> timedelta | None:
+        """How long it ran."""
+        return self.finished_at - self.started_at if self.started_at and self.finished_at else None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
@@ -82,6 +87,8 @@ class Job:
     """When it was added."""
     next_run_at: datetime | None = None
     """When it is due."""
+    started_at: datetime | None = None
+    """When the current or last run began. For a current run, that is when the job was locked."""
     finished_at: datetime | None = None
     """When it last ended."""
     every: str | None = None
@@ -94,6 +101,8 @@ class Job:
     """The number of the attempt that is running, or else how many were used."""
     worker: str | None = None
     """The id of the worker that is running it."""
+    stopping: bool = False
+    """Whether the run was asked to stop, as by a cancel or its timeout, and has not yet."""
     progress: float | None = None
     """The percentage that the handler last reported."""
     progress_message: str | None = None
@@ -114,7 +123,10 @@ class Job:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the snapshot as values that `json.dumps` accepts."""
-        return {name: to_json(value) for name, value in asdict(self).items()}
+        fields = asdict(self)
+        for run, one in zip(self.runs, fields["runs"], strict=True):
+            one["duration"] = None if run.duration is None else run.duration.total_seconds()
+        return {name: to_json(value) for name, value in fields.items()}
 
 
 class Page(NamedTuple):

@@ -57,6 +57,17 @@ def _count(value: Any) -> int:
     return int(value)
 
 
+def _size(value: Any) -> int:
+    """Read a number of bytes. As in Kubernetes, "M" and "MB" are 10^6, "Mi" and "MiB" are 2^20."""
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(?:([kmgt])(i)?)?b?", str(value).strip().lower())
+    if not found:
+        raise ValueError(f'Type a size, such as "512MB" or "1.5 GiB", not {value!r:.80}.')
+    unit: int = (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
+    if (size := int(float(found[1]) * unit)) < 10_000_000:
+        raise ValueError(f'No process fits in {size:,} bytes. Type a size such as "512MB".')
+    return size
+
+
 def _names(value: Any) -> tuple[str, ...]:
     if isinstance(value, str) and value.lstrip().startswith(('["', "['")):
         raise ValueError("Type the names with commas between them and no brackets: send-*,backup")
@@ -152,6 +163,10 @@ class Settings(BaseSettings):
     """
     shutdown_timeout: Annotated[timedelta, BeforeValidator(parse_duration)] = timedelta(seconds=25)
     """How long a stopping worker waits for running jobs before it interrupts them. May be 0."""
+    max_memory: Annotated[int, BeforeValidator(_size)] | None = None
+    """The resident memory, such as "512MB", above which a worker process or child is replaced."""
+    max_jobs_per_process: _Count | None = None
+    """How many jobs a worker process or a child runs before it is replaced."""
     keep: Annotated[timedelta | None, BeforeValidator(parse_keep)] = timedelta(days=7)
     """How long a succeeded or cancelled job stays, or "forever". Failed jobs always stay."""
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"

@@ -29,6 +29,8 @@ LOWEST_ID = ObjectId(bytes(12))
 
 KNOWN_FORMAT = {"v": {"$not": {"$gt": FORMAT}}}
 """Selects the jobs that this version can run. A job of a newer format waits for a newer worker."""
+STOPPING = "stoppingAt"
+"""The field in which a worker notes that a run goes on after it was asked to stop."""
 
 _NUMBER = (int, float)
 _FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
@@ -51,6 +53,8 @@ _FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
     "burstAt": datetime,
     "lockedAt": datetime,
     "lockedBy": str,
+    "lastRunAt": datetime,
+    STOPPING: datetime,
     "lastFinishedAt": datetime,
     "attempts": int,
     "losses": int,
@@ -72,7 +76,13 @@ _FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
     "movedTo": datetime,
     "parents": list,
 }
-LISTED = (_FIELD_TYPES.keys() | {"disabled"}) - {"shapes", "meta", "logs", "runs", "parents"}
+LISTED = (_FIELD_TYPES.keys() | {"disabled", "stop"}) - {
+    "shapes",
+    "meta",
+    "logs",
+    "runs",
+    "parents",
+}
 """The fields that are small enough for a list of jobs."""
 _COUNTS = ("attempts", "losses", "failCount", "runCount")
 _WEEKDAYS = frozenset(range(1, 8))
@@ -110,11 +120,14 @@ def newer_format(document: Document) -> float | None:
 
 def read_job(document: Document, *, created: bool = False) -> Job:
     """The public snapshot of a job."""
-    get = validated(document)[0].get
+    valid = validated(document)[0]
+    get = valid.get
     state = _STATES.get(get("state", ""))
     error = get("failReason") or get("noResult")
     if state is None:
         state, error = State.FAILED, "The document has no valid state, so it never runs."
+    runs = tuple([_read_run(run) for run in get("runs", ()) if isinstance(run, dict)])
+    running = state is State.RUNNING
     return Job(
         id=str(document["_id"]),
         name=get("name", ""),
@@ -126,20 +139,37 @@ def read_job(document: Document, *, created: bool = False) -> Job:
         disabled=get("disabled") is not None,
         created_at=get("createdAt"),
         next_run_at=None if state.ended else get("nextRunAt"),
+        started_at=get("lockedAt") if running else _last_start(valid, runs),
         finished_at=get("lastFinishedAt"),
         every=get("repeatInterval"),
         timezone=get("repeatTimezone"),
         parents=tuple(map(str, get("parents", ()))),
-        attempt=get("attempts", 0) + (state is State.RUNNING),
+        attempt=get("attempts", 0) + running,
         worker=get("lockedBy"),
+        stopping=running and _is_stopping(valid),
         progress=get("progress"),
         progress_message=get("progressMessage"),
         logs=tuple(get("logs", ())),
         result=get("result"),
         error=error,
-        runs=tuple([_read_run(run) for run in get("runs", ()) if isinstance(run, dict)]),
+        runs=runs,
         created=created,
     )
+
+
+def _last_start(document: Document, runs: tuple[Run, ...]) -> datetime | None:
+    if runs:
+        return runs[-1].started_at
+    # A list of jobs has no runs. `lastRunAt` is the last lock, which may have been given back.
+    locked_at: datetime | None = document.get("lastRunAt")
+    return locked_at if locked_at and locked_at <= document.get("lastFinishedAt", EPOCH) else None
+
+
+def _is_stopping(document: Document) -> bool:
+    if document.get("stop") or document.get("ending") in ("cancel", "remove"):
+        return True
+    # A worker of 0.1.0 that rescues the job leaves the note of that earlier run.
+    return STOPPING in document and document[STOPPING] >= document.get("lockedAt", EPOCH)
 
 
 def _read_run(run: Document) -> Run:

@@ -17,12 +17,14 @@ from scheduler.model.transitions import Delete, End, NextRun, Requeue, Transitio
 from scheduler.store import query
 from scheduler.store.change import RUN_FIELDS, Change, end_fields, present, removal
 from scheduler.store.combine import combine
-from scheduler.store.documents import read_locked, validated
+from scheduler.store.documents import STOPPING, read_locked, validated
 from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.errors import DOCUMENT_CODES
 from scheduler.store.store import Store
 
-_UNLOCK = dict.fromkeys(("lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "slot", "logs"))
+_UNLOCK = dict.fromkeys(
+    ("lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "slot", "logs", STOPPING)
+)
 _EDITS = ("ending", "movedTo", "renewed", "stop")
 WITHOUT_DATA = {"data": 0, "shapes": 0, "result": 0}
 _MAX_REFUSALS = 8

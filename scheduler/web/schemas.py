@@ -178,6 +178,8 @@ class Run(Reply):
     scheduled_at: datetime | None
     started_at: datetime | None
     finished_at: datetime | None
+    duration: float | None
+    """In seconds."""
     error: str | None
     traceback: str | None
     logs: list[str]
@@ -194,6 +196,8 @@ class Job(Reply):
     disabled: bool
     created_at: datetime | None
     next_run_at: datetime | None
+    started_at: datetime | None
+    """When the current or last run began."""
     finished_at: datetime | None
     every: str | None
     timezone: str | None
@@ -202,6 +206,8 @@ class Job(Reply):
     attempt: int
     """The attempt that is running, or else how many were used."""
     worker: str | None
+    stopping: bool
+    """Whether the run was asked to stop, as by a cancel or its timeout, and has not yet."""
     progress: float | None
     """In percent."""
     progress_message: str | None

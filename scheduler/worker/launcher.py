@@ -16,6 +16,7 @@ from scheduler.store.store import Store
 from scheduler.worker.execute.executor import Executor
 from scheduler.worker.execute.gates import Quarantine, drop_late_ticks, obey_edits
 from scheduler.worker.execute.processes import Processes
+from scheduler.worker.execute.recycler import CHECK_EVERY, Recycler
 from scheduler.worker.execute.runners import Runner, Threads, on_loop, wrapped
 from scheduler.worker.execute.watchdog import Watchdog
 from scheduler.worker.fetch.dispatcher import Dispatcher
@@ -65,7 +66,15 @@ class Launcher:
         runners = {name: wrapped(one, runtime.registry.middlewares) for name, one in places.items()}
         self._heartbeat = Heartbeat(blocking, blocking.jobs, settings.lock_lifetime)
         self.executor = Executor(store, self.loops, self._heartbeat, self.slots, runners)
-        watchdog = Watchdog(self.executor, self._heartbeat, on_overstay)
+        self.recycler = Recycler(settings)
+        watchdog = Watchdog(
+            self.executor,
+            self._heartbeat,
+            self.recycler,
+            store.clock,
+            settings.lock_lifetime,
+            on_overstay,
+        )
         self._heartbeat.watchers.append(watchdog.check)
 
         # Fetch
@@ -92,6 +101,7 @@ class Launcher:
             obey_edits,
             drop_late_ticks,
             Quarantine(self.executor.running, settings.lock_lifetime),
+            *([self.recycler] if self.recycler.limited else []),
             self._processes.warm_up,
             sources.gate,
         ]
@@ -118,6 +128,8 @@ class Launcher:
         start("registration", self._register, upkeep)
         start("unblock", partial(limits.unblock_after_deploy, self.store, self._specs), upkeep)
         start("run-stats", self._run_stats.save, upkeep)
+        if self.recycler.limited:
+            start("recycler", self.recycler.check, CHECK_EVERY)
 
     async def close(self) -> None:
         """Call once no handler is running."""

@@ -52,6 +52,8 @@ class Worker:
         self.id = f"{process_name()}-{secrets.token_hex(3)}"
         self.on_overstay: Callable[[], None] = lambda: None
         """Called, on another thread, when a handler outlives its lock."""
+        self.replace_process: Callable[[], bool] | None = None
+        """Called, on any thread, when a new process should take over. Returns whether one does."""
         self.on_released: list[Callable[[Released], None]] = []
         """Called after each lock that it ends: its own, or an expired one that it rescues."""
         self.on_lost: list[Callable[[LockedJob], None]] = []
@@ -152,7 +154,13 @@ class Worker:
         Args:
             now: Cancel the running jobs without that wait.
         """
-        wait = 0 if now else self.runtime.settings.shutdown_timeout.total_seconds()
+        self._stop_within(0 if now else self.runtime.settings.shutdown_timeout.total_seconds())
+
+    def retire(self) -> None:
+        """Begin to stop as `stop` does, but give the running jobs all the time that they need."""
+        self._stop_within(math.inf)
+
+    def _stop_within(self, wait: float) -> None:
         self._deadline = min(self._deadline, time.monotonic() + wait)
         self._stopping.set()
         if self._launcher:
@@ -232,6 +240,7 @@ class Worker:
         )
         launcher.executor.on_released += self.on_released
         launcher.executor.on_lost += self.on_lost
+        launcher.recycler.replace = self.replace_process
         return launcher
 
     async def _connect(self, launcher: Launcher) -> bool:
@@ -261,7 +270,7 @@ class Worker:
         running = launcher.executor.running
         if running:
             log.info("Stopping: waiting for %d running jobs", len(running))
-        await _until(lambda: _idle(launcher) or time.monotonic() >= self._deadline)
+        await _until(lambda: _finished(launcher) or time.monotonic() >= self._deadline)
         launcher.executor.stop_all(Stop.SHUTDOWN)
         await _until(lambda: not running, STOP_GRACE)
         await _until(
@@ -291,6 +300,12 @@ class Worker:
 
 def _idle(launcher: Launcher) -> bool:
     return not launcher.slots.locked and not launcher.dispatcher.locking
+
+
+def _finished(launcher: Launcher) -> bool:
+    """Whether it holds no job, except those whose handlers it no longer waits for."""
+    abandoned = sum(run.abandoned for run in launcher.executor.running)
+    return launcher.slots.locked == abandoned and not launcher.dispatcher.locking
 
 
 def _patterns(names: Iterable[str]) -> tuple[str, ...]:

@@ -51,7 +51,23 @@ def test_the_shipped_file_explains_every_setting_and_shows_its_true_default():
         "database": defaults.database_name,
         "default_lock_limit": defaults.default_concurrency,
         "dashboard_token": SecretStr("change-me"),
+        "max_memory": 512_000_000,
+        "max_jobs_per_process": 10_000,
     }
+
+
+@pytest.mark.parametrize(
+    ("typed", "size"),
+    [("512MB", 512e6), ("1.5 GiB", 1.5 * 2**30), ("512Mi", 2**29), (" 2g ", 2e9), (2**30, 2**30)],
+)
+def test_max_memory_takes_a_size_as_people_type_it(typed, size):
+    assert load_settings(max_memory=typed).max_memory == size
+
+
+@pytest.mark.parametrize("typed", [512, "512", "-1GB", "1,5GB", "lots", "80%", "0MB", True])
+def test_a_wrong_max_memory_says_what_to_type(typed):
+    with pytest.raises(InvalidSettings, match=r'max_memory.*"512MB"'):
+        load_settings(max_memory=typed)
 
 
 def test_each_source_wins_over_the_ones_below_it(monkeypatch):

@@ -117,6 +117,11 @@ class Connections:
             )
 
     @property
+    def borrowed(self) -> bool:
+        """Whether only the caller's database reaches MongoDB, and the settings alone do not."""
+        return self._database is not None and not self._has_url
+
+    @property
     def _has_url(self) -> bool:
         return "mongo_url" in self._settings.model_fields_set
 
@@ -146,7 +151,7 @@ class Connections:
 
     def _open(self, *, blocking: bool) -> Store:
         settings = self._settings
-        if self._database is not None and not self._has_url:
+        if self.borrowed:
             raise InvalidSettings(
                 f"This scheduler was given {'an async' if blocking else 'a blocking'} database. "
                 f"For {'app.sync' if blocking else 'async calls and workers'}, also set mongo_url."

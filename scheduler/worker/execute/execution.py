@@ -1,6 +1,7 @@
 """A run in progress in a worker, and its timeout."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
@@ -62,6 +63,18 @@ class Timeout:
 class Execution:
     """One run of one job, from the job's lock to the run's report."""
 
+    stopped_at = 0.0
+    """When it was first asked to stop, on the monotonic clock."""
+
+    # What the watchdog has found
+    hung = False
+    """Whether the handler has gone on after it was asked to stop."""
+    abandoned = False
+    """Whether it has hung for so long that the worker no longer waits for it."""
+    blocks_loop = False
+    trouble: str | None = None
+    """What is wrong with the run, for an operator."""
+
     def __init__(self, job: LockedJob, spec: Spec) -> None:
         self.job = job
         self.spec = spec
@@ -73,6 +86,7 @@ class Execution:
         timeout = job.timeout or spec.timeout
         self.timeout = timeout.total_seconds() if timeout else 0.0
         """In seconds, or 0 for none."""
+        self.watch = Stopwatch()
         self._loop = asyncio.get_running_loop()
         self._handler: asyncio.Task[object] | None = None
 
@@ -80,6 +94,7 @@ class Execution:
         """Ask the handler to stop. Safe from any thread. The first reason decides the outcome."""
         if reason not in self._reasons:  # A new reason cancels a handler that went on.
             self._reasons += (reason,)
+            self.stopped_at = self.stopped_at or time.monotonic()
             self.stopped = self.stopped or reason
             self.context.cancelled = True
             with suppress(RuntimeError):  # The loop has closed.
@@ -115,7 +130,7 @@ class Execution:
         return Succeeded.returning(value, self.spec.arguments.keyring)
 
     async def _call_in_time(self, runner: Runner) -> object:
-        watch = Stopwatch()
+        watch = self.watch
         if not self.timeout:
             return await runner(self.spec, self.context, watch)
         with closing(Timeout(self.timeout, watch, lambda: self.stop(Stop.TIMEOUT))):

@@ -18,6 +18,7 @@ _DEFAULTS: dict[int, Any] = {
     signal.SIGTERM: signal.SIG_DFL,
     signal.SIGINT: signal.default_int_handler,
 }
+STOP_SIGNALS = tuple(_DEFAULTS)
 
 _handler: Callable[..., None] | None = None
 _forking = threading.local()
@@ -30,6 +31,8 @@ def on_stop_signals(handler: Callable[..., None]) -> None:
     reset_forks()
     for number in _DEFAULTS:
         signal.signal(number, handler)
+    if os.name == "posix":  # The program before this one may have blocked them, to lose none.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 @cache

@@ -1,52 +1,119 @@
-"""Ends a process whose handlers will not stop, and then releases their jobs.
+"""Ends a program whose handlers will not stop, and then releases their jobs.
 
 A lock may be released only after its run has stopped, and only the end of the program stops a
 thread. So the process replaces its program with this module (by `exec`), which ends all threads.
-The new program reads the locked jobs from its standard input, and releases them.
+The new program reads the locked jobs from a file that it inherits, and releases them. Then it
+exits, unless the old program has left it a `Sequel`.
 """
 
+import asyncio
 import os
 import pickle
+import signal
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from datetime import datetime
-from typing import NoReturn
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from typing import NoReturn, Protocol
 
+from scheduler.discovery import import_app
 from scheduler.errors import SchedulerError
 from scheduler.logs import configure_logging, log
 from scheduler.model.clock import Clock
 from scheduler.model.outcome import Failed, Interrupted, Report, Stop
 from scheduler.runtime import Runtime
 from scheduler.settings import Settings
+from scheduler.store import workers
 from scheduler.store.documents import read_locked
-from scheduler.store.mongo.connections import Connections
-from scheduler.store.mongo.driver import step
+from scheduler.store.mongo.driver import Document
 from scheduler.store.release import Completion, release
 from scheduler.worker.execute.execution import Execution
+from scheduler.worker.execute.forks import STOP_SIGNALS
 from scheduler.worker.telemetry.job_logger import log_release
+from scheduler.worker.worker import FLUSH_GRACE, Worker
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """How the command was started. Later programs start alike, whatever a handler has changed."""
+
+    app: str | None
+    """The value of `--app`."""
+    directory: str = field(default_factory=os.getcwd)
+    environment: Mapping[str, str] = field(default_factory=os.environ.copy, repr=False)
+
+
+class Sequel(Protocol):
+    """What the new program does while it releases the jobs, and afterwards. It is pickled."""
+
+    @property
+    def descriptors(self) -> Iterable[int]:
+        """The open files that it needs."""
+
+    def run(self, runtime: Runtime) -> int:
+        """Return the exit code. The stop signals are blocked until it handles them."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Remains:
+    """What the old program passes to the new one."""
+
+    settings: Settings
+    app: str | None
+    """The app to import, if only its own client can reach MongoDB."""
+    worker: str
+    jobs: list[tuple[Document, Report, timedelta | None]]
+    seconds: float
+    code: int
+    sequel: Sequel | None
+
+
+def completions_of(worker: Worker) -> list[Completion]:
+    """What to store for the jobs that the worker holds, if its program ends now."""
+    now = worker.runtime.clock.now()
+    return [Completion(one.job, _report(one, now), one.spec.keep) for one in worker.held]
 
 
 def exit_hard(
-    runtime: Runtime, executions: Iterable[Execution], code: int, seconds: float
+    worker: Worker,
+    origin: Origin,
+    completions: Sequence[Completion],
+    code: int,
+    seconds: float,
+    sequel: Sequel | None,
 ) -> NoReturn:
-    """Exit with `code`, after trying for `seconds` to release the jobs of `executions`."""
+    """Exit with `code` or go on with `sequel`, and try for `seconds` to store `completions`."""
     try:
-        now = runtime.clock.now()
-        jobs = [(one.job.document, _report(one, now), one.spec.keep) for one in executions]
         with suppress(Exception):
             sys.stdout.flush()
-        if jobs and os.name == "posix":
-            with tempfile.TemporaryFile() as file:
-                pickle.dump((runtime.settings, jobs, code, seconds), file)
-                file.seek(0)
-                os.dup2(file.fileno(), 0)
-                os.execv(sys.executable, [sys.executable, "-m", __name__])
+        if (completions or sequel) and os.name == "posix":
+            settings = worker.runtime.settings
+            app = (origin.app or settings.app) if worker.runtime.connections.borrowed else None
+            jobs = [(one.job.document, one.report, one.keep) for one in completions]
+            _exec(origin, _Remains(settings, app, worker.id, jobs, seconds, code, sequel))
+    except BaseException:
+        code = code or 1
+        log.exception("The worker could not replace its program, so it exits")
     finally:
         os._exit(code)  # The locks expire instead.
+
+
+def _exec(origin: Origin, remains: _Remains) -> NoReturn:
+    with tempfile.TemporaryFile() as file:
+        pickle.dump(remains, file)
+        file.seek(0)
+        for descriptor in (file.fileno(), *(remains.sequel.descriptors if remains.sequel else ())):
+            os.set_inheritable(descriptor, True)
+        if remains.sequel:
+            signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        with suppress(OSError):  # A deploy may have removed it.
+            os.chdir(origin.directory)
+        command = [sys.executable, "-m", __name__, str(file.fileno())]
+        os.execve(sys.executable, command, origin.environment)
 
 
 def _report(execution: Execution, now: datetime) -> Report:
@@ -59,25 +126,46 @@ def _report(execution: Execution, now: datetime) -> Report:
     return report
 
 
-def _store(settings: Settings, completions: list[Completion], seconds: float) -> None:
-    store = step(Connections(settings, Clock()).store(blocking=True))
-    deadline = time.monotonic() + seconds
+async def _store(remains: _Remains, runtime: Runtime) -> None:
+    completions = [Completion(read_locked(job), report, keep) for job, report, keep in remains.jobs]
+    store = await runtime.connections.store(blocking=False)
+    deadline = time.monotonic() + remains.seconds
     while (left := deadline - time.monotonic()) > 0:
         with suppress(SchedulerError), store.driver.within(left):
-            step(store.align_clock())
-            for released in step(release(store, completions)):
+            await store.align_clock()
+            for released in await release(store, completions):
                 log_release(released)
+            with suppress(SchedulerError):  # The entry expires instead.
+                await workers.unregister(store, remains.worker)
             return
-        time.sleep(0.1)
+        await asyncio.sleep(0.1)
     log.error(
         "%d jobs could not be released. They run again when their locks expire.", len(completions)
     )
 
 
+def _open(remains: _Remains) -> Runtime:
+    if remains.app:
+        try:
+            runtime: Runtime = import_app(remains.app)._runtime  # type: ignore[attr-defined]
+            return runtime
+        except Exception:
+            log.exception("The app cannot be imported, so its jobs wait for their locks to expire")
+            remains.jobs.clear()
+    return Runtime(remains.settings, Clock(), None)
+
+
 def _main() -> None:
-    settings, jobs, code, seconds = pickle.load(sys.stdin.buffer)
-    configure_logging(settings)
-    _store(settings, [Completion(read_locked(job), *rest) for job, *rest in jobs], seconds)
+    with open(int(sys.argv[1]), "rb") as file:
+        remains: _Remains = pickle.load(file)
+    runtime = _open(remains)
+    configure_logging(remains.settings)
+    storing = threading.Thread(target=lambda: asyncio.run(_store(remains, runtime)), daemon=True)
+    if remains.jobs:
+        storing.start()
+    code = remains.sequel.run(runtime) if remains.sequel else remains.code
+    if remains.jobs:
+        storing.join(FLUSH_GRACE if remains.sequel else None)
     sys.exit(code)
 
 

@@ -21,6 +21,16 @@ from scheduler.worker.telemetry.status import BOUNDS, Histogram, Status
 
 _READ_TIMEOUT = 1.0
 _BUCKET_LABELS = (*map(str, BOUNDS), "+Inf")
+_GAUGES = {
+    "running": "Runs under way in this worker.",
+    "hung": "Runs that were asked to stop and have not.",
+    "overrunning": "Runs with no timeout that hold up their schedule's next tick.",
+}
+
+
+def own_metrics() -> bytes:
+    """The default registry: this process's memory and CPU, and the metrics that handlers keep."""
+    return generate_latest(REGISTRY)
 
 
 class Metrics(Collector):
@@ -30,16 +40,15 @@ class Metrics(Collector):
         self,
         status: Callable[[], Status],
         stats: Callable[[], dict[str, Stats]],
-        *,
-        with_default: bool,
+        own: Callable[[], bytes],
     ) -> None:
-        """`with_default` adds the default registry: the process's metrics, and the handlers'."""
+        """`own` gives the `own_metrics` of the process that runs the jobs."""
         self._status = status
         self._backlog = BacklogReader(stats)
-        self._with_default = with_default
+        self._own = own
 
     def render(self) -> bytes:
-        return generate_latest(self) + (generate_latest(REGISTRY) if self._with_default else b"")
+        return generate_latest(self) + self._own()
 
     def collect(self) -> Iterator[Metric]:
         stats = self._backlog.latest()
@@ -108,8 +117,9 @@ def _runs(status: Status) -> Iterator[Metric]:
     yield _histogram("scheduler_run_duration_seconds", "How long runs took.", durations)
     waits = {name: counts.waits for name, counts in status.counts.items()}
     yield _histogram("scheduler_run_wait_seconds", "How long after it was due a run began.", waits)
-    running = {name: status.running[name] for name in status.counts}
-    yield _gauge("scheduler_running", "Runs under way in this worker.", running)
+    for kind, help_text in _GAUGES.items():
+        by_name = {name: status.gauges[kind, name] for name in status.counts}
+        yield _gauge(f"scheduler_{kind}", help_text, by_name)
 
 
 def _last_successes(status: Status, stats: Mapping[str, Stats]) -> Metric:

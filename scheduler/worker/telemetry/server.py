@@ -30,33 +30,41 @@ def parse_address(text: str) -> tuple[str, int]:
     return found[1] or found[2] or "127.0.0.1", int(found[3])
 
 
-class Server(ThreadingTCPServer):
-    """Serves from `start` until the process ends, so that a stopping worker still answers."""
+def listen(address: tuple[str, int]) -> socket.socket:
+    host, port = address
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    both = family == socket.AF_INET6 and socket.has_dualstack_ipv6()
+    where = f"[{host}]" if ":" in host else host
+    try:
+        listener = socket.create_server(
+            address, family=family, backlog=MAX_CONNECTIONS, dualstack_ipv6=both
+        )
+    except OSError as error:
+        raise InvalidSettings(
+            f"Cannot listen on {where}:{port}: {str(error.strerror).partition(' (')[0]}. "
+            "Give --http a free port on an address of this machine."
+        ) from None
+    log.info("Health and metrics are at http://%s:%d", where, listener.getsockname()[1])
+    return listener
 
-    allow_reuse_address = True
+
+class Server(ThreadingTCPServer):
+    """Serves from `start` until the program ends, so that a stopping worker still answers."""
+
     daemon_threads = True
-    request_queue_size = MAX_CONNECTIONS
 
     def __init__(
-        self, address: tuple[str, int], status: Callable[[], Status], metrics: Callable[[], bytes]
+        self, listener: socket.socket, status: Callable[[], Status], metrics: Callable[[], bytes]
     ) -> None:
         self.status = status
         self.metrics = metrics
         self._free_connections = threading.Semaphore(MAX_CONNECTIONS)
-        host, port = address
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self._host = f"[{host}]" if ":" in host else host
-        try:
-            super().__init__(address, _Handler)
-        except OSError as error:
-            raise InvalidSettings(
-                f"Cannot listen on {self._host}:{port}: {error.strerror}. "
-                "Give --http a free port on an address of this machine."
-            ) from None
+        super().__init__(listener.getsockname(), _Handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = listener
 
     def start(self) -> None:
         threading.Thread(target=self.serve_forever, name="scheduler-http", daemon=True).start()
-        log.info("Health and metrics are at http://%s:%d", self._host, self.server_address[1])
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         return self._free_connections.acquire(blocking=False)

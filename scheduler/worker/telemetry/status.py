@@ -15,7 +15,6 @@ from operator import add
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Interrupted, Lost, Stop
 from scheduler.store.release import Released
-from scheduler.worker.execute.execution import Execution
 from scheduler.worker.service.service import Service
 
 BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21600.0)
@@ -24,8 +23,6 @@ OUTCOMES = ("succeeded", "retrying", "failed", "snoozed", "interrupted")
 """The kinds of outcome that count as a run that ended."""
 
 _CHECK_EVERY = 0.25
-_TIME_TO_STOP = 1.0
-"""Seconds that a handler may run past its timeout before the worker counts as unhealthy."""
 
 
 @dataclass(slots=True)
@@ -109,7 +106,8 @@ class Status:
     unready: list[str] = field(default_factory=list)
     """The reasons why the worker takes no jobs."""
     counts: dict[str, Counts] = field(default_factory=dict)
-    running: Counter[str] = field(default_factory=Counter)
+    gauges: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """How many runs are `running`, `hung` or `overrunning`, by that word and their name."""
     restarts: int = 0
 
 
@@ -122,18 +120,23 @@ class Monitor:
         self._counter = RunCounter(worker.names)
         self._blocked_timeout = worker.runtime.settings.lock_lifetime.total_seconds()
         self._checked_at: float | None = None
-        self._deadlines: dict[Execution, float] = {}
-        self._overdue: list[str] = []
         worker.on_released.append(self._counter.released)
         worker.on_lost.append(self._counter.lost)
+        service.on_abandoned.append(self._counter.released)
         service.on_started.append(self._check)
 
     def status(self) -> Status:
-        running = Counter(execution.job.name for execution in self._worker.runs)
-        return Status(self._faults(), self._unready(), summed([self._counter.copy()]), running)
+        gauges: Counter[tuple[str, str]] = Counter()
+        for run in self._worker.runs:
+            gauges["running", run.job.name] += 1
+            if run.trouble:
+                gauges["hung" if run.hung else "overrunning", run.job.name] += 1
+        return Status(self._faults(), self._unready(), summed([self._counter.copy()]), gauges)
 
     def _faults(self) -> list[str]:
-        faults = [f"The job {name!r} has outlived its timeout." for name in self._overdue]
+        # Where the worker replaces itself, a restart would only interrupt the healthy runs.
+        hung = [] if self._service.succession else [run for run in self._worker.runs if run.hung]
+        faults = sorted({f"The job {run.job.name!r} does not stop." for run in hung})
         if (
             self._checked_at
             and (blocked := time.monotonic() - self._checked_at) > self._blocked_timeout
@@ -150,25 +153,5 @@ class Monitor:
 
     def _check(self) -> None:
         """Runs on the event loop, so its last call's time shows whether the loop is blocked."""
-        self._checked_at = now = time.monotonic()
-        self._deadlines = {
-            execution: self._deadlines.get(execution, now + left + _TIME_TO_STOP)
-            for execution in self._worker.runs
-            if (left := _time_left(execution)) is not None
-        }
-        self._overdue = sorted(
-            {
-                execution.job.name
-                for execution, deadline in self._deadlines.items()
-                if now > deadline
-            }
-        )
+        self._checked_at = time.monotonic()
         asyncio.get_running_loop().call_later(_CHECK_EVERY, self._check)
-
-
-def _time_left(execution: Execution) -> float | None:
-    """For a run that was asked to stop: at most how many seconds remain of its timeout."""
-    if not execution.stopped or not execution.timeout:
-        return None
-    # Only the first reason is kept, so a run that was cancelled never shows that it timed out.
-    return 0 if execution.stopped is Stop.TIMEOUT else execution.timeout

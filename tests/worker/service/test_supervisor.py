@@ -130,9 +130,10 @@ async def test_replacements_back_off_and_five_that_cannot_start_end_the_command(
     script = """
 import sys
 from scheduler.settings import load_settings
+from scheduler.worker.service.hard_exit import Origin
 from scheduler.worker.service.supervisor import Supervisor
 crash = [sys.executable, "-c", "import os; os.kill(os.getpid(), 9)"]
-sys.exit(Supervisor(crash, 1, load_settings(), drain=False).run())
+sys.exit(Supervisor(crash, Origin(None), 1, load_settings(), drain=False).run())
 """
     parent = deployment.python("-c", script)
     assert await exit_code(parent) == 128 + signal.SIGKILL

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from scheduler.errors import InvalidSettings
-from scheduler.worker.telemetry.server import MAX_CONNECTIONS, Server, parse_address
+from scheduler.worker.telemetry.server import MAX_CONNECTIONS, Server, listen, parse_address
 from scheduler.worker.telemetry.status import Status
 from tests.support.probes import Probe, probed_worker
 from tests.support.processes import exit_code
@@ -90,17 +90,11 @@ async def test_a_scrape_does_not_wait_for_a_database_that_never_answers(deployme
         assert probe.metric("scheduler_ready") == 0
 
 
-async def test_a_stuck_thread_or_loop_fails_health_and_a_stopping_worker_is_unready(
-    app, deployment
-):
+async def test_a_blocked_loop_fails_health_and_a_stopping_worker_is_unready(app, deployment):
     deployment.define("""
         def wait_for(gate):
             while not is_open(gate):
                 time.sleep(0.01)
-
-        @app.job(timeout=0.1)
-        def deaf():
-            wait_for("thread")
 
         @app.job
         async def blocking():
@@ -113,10 +107,6 @@ async def test_a_stuck_thread_or_loop_fails_health_and_a_stopping_worker_is_unre
     probe = await probed_worker(deployment, lock_lifetime=2)
     await probe.answers("/readyz", 200)
     await reaches(app, await app.now("slow"), "running")
-    await app.now("deaf")
-    await probe.answers("/healthz", 503, "'deaf' has outlived its timeout")
-    deployment.open("thread")
-    await probe.answers("/healthz", 200)
     await app.now("blocking")
     await probe.answers("/healthz", 503, "event loop has been blocked")
     deployment.open("loop")
@@ -138,7 +128,7 @@ async def test_a_port_in_use_is_one_clear_message(deployment):
 
 
 async def test_connections_past_the_limit_are_closed_and_the_server_recovers():
-    with Server(("127.0.0.1", 0), Status, bytes) as server:
+    with Server(listen(("127.0.0.1", 0)), Status, bytes) as server:
         server.start()
         with ExitStack() as stack:
             for _ in range(MAX_CONNECTIONS + 1):

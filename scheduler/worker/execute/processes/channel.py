@@ -13,6 +13,7 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -92,6 +93,14 @@ class Channel:
 
 def unpack(body: bytes) -> Any:
     return pickle.load(_Yielding(body))
+
+
+def take_messages(received: bytearray) -> Iterator[Any]:
+    """Remove and unpack the whole messages, for a receiver that must not block."""
+    while len(received) >= (end := _HEADER + int.from_bytes(received[:_HEADER])):
+        body = bytes(received[_HEADER:end])
+        del received[:end]
+        yield unpack(body)
 
 
 class _Yielding(io.BytesIO):

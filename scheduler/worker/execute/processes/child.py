@@ -51,6 +51,9 @@ class Child:
         self._loop = asyncio.get_running_loop()
         self._start()
         self.started_at = time.monotonic()
+        self.pid = self._process.pid
+        self.jobs = 0
+        """How many jobs it has been sent."""
         self.ready = False
         self.taken = False
         """Whether the handler of the latest job may have been called."""
@@ -98,6 +101,7 @@ class Child:
             return self._exit_error()
         self._answer = self._loop.create_future()
         self._notes, self._watch = notes, watch
+        self.jobs += 1
         with watch:
             self._sender.submit(self._send, request)
             answer: Succeeded | BaseException = await self._wait_for_answer()

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from scheduler.errors import SchedulerError
+from scheduler.logs import log
 from scheduler.model.context import JobContext
 from scheduler.model.outcome import Succeeded
 from scheduler.model.registry import Spec
@@ -19,6 +20,7 @@ from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.processes import imports, log_records
 from scheduler.worker.execute.processes.channel import Request, Setup
 from scheduler.worker.execute.processes.child import Child, ProcessDied
+from scheduler.worker.execute.recycler import past_limit
 from scheduler.worker.execute.runners import Stopwatch
 
 IDLE_LIFETIME = 60.0
@@ -101,10 +103,13 @@ class Processes:
                 child.kill()
                 await _wait_for_exit([child])
             raise
-        if child.ready:
-            self._make_idle(child)
-        else:
+        if not child.ready:
             self._shut_down(child)
+        elif why := past_limit(self._runtime.settings, child.pid, child.jobs):
+            log.info("Child process %d %s, so it is replaced", child.pid, why)
+            self._shut_down(child)
+        else:
+            self._make_idle(child)
         return answer
 
     @cached_property
