@@ -1,20 +1,27 @@
 """The promises. Each check reads a `History` and yields its breaches. Add new ones to `CHECKS`."""
 
+from bisect import bisect_left
 from itertools import combinations, pairwise
 
 from scheduler.worker.service.service import LOCK_LOST
-from tests.chaos.trace import LOCK_LIFETIME
-from tests.chaos.workloads import LIMITS, MIX, RATE
+from tests.chaos.trace import LOCK_LIFETIME, STALL, STANDSTILL
+from tests.chaos.workloads import LIMITS, MIX, RATE, READY
 
 _FREEZES = ("SIGSTOP", "unplanned stall")
-_EXITS = {"SIGKILL": -9, "SIGTERM": 0}
+# None is for a command that goes on, with a new process for its handlers.
+_EXITS = {"SIGKILL": (-9, None), "SIGTERM": (0,), "hung thread": (None,)}
+_SLOWNESS = ("latency", "narrow links", "slow writes")
+# The released code takes these errors for final ones.
+_REFUSALS = ("write block", "failed operations", "overload")
 _MAX_LOSSES = 5
 # A holder that cannot renew stops at 80% of the lifetime, counted from just before its lock.
 _EARLIEST_LOSS = 0.75 * LOCK_LIFETIME
+# The probe's writes that prove that a worker had time to write. They take a second or more.
+_ENOUGH_WRITES = 5
 
 
 def each_accepted_job_ended(history):
-    for job_id in history.accepted:
+    for job_id, *_ in history.accepted:
         job = history.jobs.get(job_id)
         if job is None:
             yield f"{job_id} is gone"
@@ -37,6 +44,33 @@ def each_extra_run_traces_to_a_fault(history):
     for earlier, later, fault in extra_runs(history):
         if fault is None:
             yield f"no fault explains why {later} followed {earlier}"
+
+
+def no_returned_handler_ran_again(history):
+    """If its worker lived, and MongoDB took writes before its lock expired."""
+    for runs in history.by_tick.values():
+        for earlier, later in pairwise(runs):
+            if earlier.how == "returned" and not _dropped_by_released_code(history, earlier):
+                lived = not any(
+                    fault.pid == earlier.pid
+                    and fault.kind != "hung thread"
+                    and fault.during(earlier.locked, later.locked)
+                    for fault in history.faults
+                )
+                expiry = _earliest_expiry(earlier)
+                writes = sum(earlier.end < sent and done < expiry for sent, done in history.writes)
+                if lived and writes >= _ENOUGH_WRITES:
+                    yield f"{later} repeats {earlier}, whose outcome could have been stored"
+
+
+def work_never_stood_still(history):
+    """While the server answers, each name with a due job starts one, and outcomes are stored."""
+    for name, begin, end in _waits(history):
+        if (seconds := _longest_calm(history, begin, end)) > STANDSTILL:
+            yield f"no {name} job started from {begin:.1f}, though one was due for {seconds:.1f} s"
+    for run in history.runs:
+        if run.stored and _longest_calm(history, run.end, run.stored) > STANDSTILL:
+            yield f"the outcome of {run} waited for {run.stored - run.end:.1f} s"
 
 
 def no_tick_ran_twice(history):
@@ -65,7 +99,8 @@ def the_last_lock_holders_outcome_is_stored(history):
                 yield f"{run} was stored as a success, though the last holder is {last}"
         if job and not tick and job.state.ended and not _lost_too_often(job):
             outcome = job.result if job.state == "succeeded" else job.error
-            if last.nonce not in str(outcome) or last.how == "stopped":
+            holds = last.nonce in str(outcome) or _dropped_by_released_code(history, last)
+            if not holds or last.how == "stopped":
                 yield f"{job_id} holds {outcome!r}, though the last holder is {last}"
     for job in history.jobs.values():
         if job.state == "succeeded" and job.id not in history.by_job:
@@ -76,13 +111,16 @@ def workers_exited_only_when_told(history):
     told = {fault.pid: _EXITS[fault.kind] for fault in history.faults if fault.kind in _EXITS}
     for pid, code in history.exits.items():
         # A worker ends itself when a handler is too slow to stop for a lock that it cannot renew.
-        cut_off = code == LOCK_LOST and any(
+        cut_off = code in (LOCK_LOST, None) and any(
             fault.pid in (pid, None)
+            and fault.kind in _FREEZES
             and fault.during(history.last_seen[pid] - LOCK_LIFETIME, history.last_seen[pid])
             for fault in history.faults
         )
-        if told.get(pid) != code and not cut_off:
-            yield f"worker {pid} exited with {code}"
+        # The released code gives up if MongoDB refuses a write while it starts.
+        refused = code == 1 and pid in history.released and not _ran_anything(history, pid)
+        if code not in told.get(pid, ()) and not cut_off and not refused:
+            yield f"worker {pid} ended, and its command's exit code is {code}"
 
 
 def limits_held_unless_a_run_was_frozen(history):
@@ -131,6 +169,8 @@ CHECKS = [
     each_accepted_job_ended,
     no_runs_overlapped_unless_one_was_frozen,
     each_extra_run_traces_to_a_fault,
+    no_returned_handler_ran_again,
+    work_never_stood_still,
     no_tick_ran_twice,
     each_schedule_outlived_the_faults,
     the_last_lock_holders_outcome_is_stored,
@@ -160,13 +200,15 @@ def extra_runs(history):
         for earlier, later in pairwise(runs):
             # After a snooze whose write was lost, the next run snoozes again.
             woke = earlier.how == "snoozed" and later.how != "snoozed"
-            retried = earlier.how == "raised" and later.attempt == earlier.attempt + 1
+            failed = earlier.how == "raised" or (earlier.name == "hanging" and not earlier.end)
+            retried = failed and later.attempt == earlier.attempt + 1
             if not retried and not (woke and later.attempt == earlier.attempt):
-                causes = (fault for fault in history.faults if _explains(fault, earlier, later))
-                yield earlier, later, next(causes, None)
+                causes = [one for one in history.faults if _explains(history, one, earlier, later)]
+                # A fault of the run's own process is the likelier cause.
+                yield earlier, later, min(causes, key=lambda one: one.pid is None, default=None)
 
 
-def _explains(fault, earlier, later):
+def _explains(history, fault, earlier, later):
     """Whether this fault hit the earlier run while it held the lock with its outcome unwritten."""
     if earlier.stored or later.attempt != earlier.attempt:
         return False
@@ -174,12 +216,69 @@ def _explains(fault, earlier, later):
     if not fault.during(earlier.locked, min(let_go, later.locked)):
         return False
     if fault.pid is not None:
-        return fault.pid == earlier.pid
+        # A process with a hung thread finishes its healthy runs.
+        return fault.pid == earlier.pid and fault.kind != "hung thread"
+    if fault.kind in _SLOWNESS and earlier.pid not in history.released:
+        return False
     # The database can cost a lock only by keeping it from being renewed until it ran out.
     return let_go - earlier.locked >= _EARLIEST_LOSS and fault.during(
         let_go - LOCK_LIFETIME if earlier.how == "stopped" else earlier.locked,
         (earlier.end or let_go) + LOCK_LIFETIME,
     )
+
+
+def excused_runs(history):
+    """The runs of the released code whose outcome or result it dropped."""
+    return [
+        run
+        for run in history.runs
+        if run.how == "returned" and _dropped_by_released_code(history, run)
+    ]
+
+
+def _earliest_expiry(run):
+    """Renewals are not traced. But a run is stopped once its lock has a fifth of its life left."""
+    return max(run.locked + LOCK_LIFETIME, run.end + LOCK_LIFETIME / 5)
+
+
+def _dropped_by_released_code(history, run):
+    """That code drops an outcome, or its result, if MongoDB refuses it even for a moment."""
+    if run.pid not in history.released or run.end is None or run.stored:
+        return False
+    refusals = (fault for fault in history.faults if fault.kind in _REFUSALS)
+    return any(fault.during(run.end, run.end + STALL) for fault in refusals)
+
+
+def _ran_anything(history, pid):
+    return any(run.pid == pid for run in history.runs)
+
+
+def _waits(history):
+    """The long spans in which a name started nothing, though a job waited for its first run."""
+    starts = {
+        name: sorted(run.start for run in runs)
+        for name, runs in history.grouped(lambda run: run.name).items()
+    }
+    waits = {}
+    for job in history.accepted:
+        if job.name in READY and (runs := history.by_job.get(job.id)):
+            times = starts[job.name]
+            between = times[bisect_left(times, job.due) : bisect_left(times, runs[0].start) + 1]
+            for begin, end in pairwise([job.due, *between]):
+                if end - begin > STANDSTILL:
+                    waits[job.name, end] = min(begin, waits.get((job.name, end), begin))
+    return [(name, begin, end) for (name, end), begin in waits.items()]
+
+
+def _longest_calm(history, begin, end):
+    """The longest part of a span with no silent server, and no signal that left locks to expire."""
+    if end - begin <= STANDSTILL:
+        return 0
+    longest = 0
+    for fault in sorted(history.faults, key=lambda fault: fault.begin):
+        if fault.kind in (*_FREEZES, "SIGKILL") and fault.during(begin, end):
+            longest, begin = max(longest, fault.begin - begin), max(begin, fault.end)
+    return max(longest, end - begin)
 
 
 def _lost_too_often(job):

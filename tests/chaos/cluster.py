@@ -1,5 +1,6 @@
-"""A three-member replica set, and a probe that measures when it takes writes."""
+"""A three-member replica set behind proxies, and a probe that measures when it takes writes."""
 
+import math
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -9,15 +10,21 @@ from pymongo.errors import PyMongoError
 from scheduler.local import initiate
 from tests.chaos.threads import repeating, wait_for
 from tests.chaos.trace import STALL, Fault
+from tests.support.proxy import HOST, proxy_to
 from tests.support.servers import throwaway_mongod
 
 
 class Cluster:
     def __init__(self, stack):
         self.members = [stack.enter_context(throwaway_mongod("chaos")) for _ in range(3)]
+        self._proxies = [stack.enter_context(proxy_to(member.url)) for member in self.members]
+        # A member advertises its proxy's address, so clients and the other members go through it.
+        for member, proxy in zip(self.members, self._proxies, strict=True):
+            member.address = f"{HOST}:{proxy.port}"
         self.url = initiate(*self.members)
         self.client = stack.enter_context(pymongo.MongoClient(self.url, w="majority"))
         self.stalls = []
+        self.writes = []
         self._written = time.monotonic()
         stack.enter_context(repeating(self._probe, 0.2))
 
@@ -28,6 +35,11 @@ class Cluster:
             if time.monotonic() - self._written > STALL:
                 self.stalls.append(Fault("unplanned stall", self._written, time.monotonic()))
             self._written = sent
+            self.writes.append((sent, time.monotonic()))
+
+    def set_links(self, round_trip=0.0, bytes_per_second=math.inf):
+        for proxy in self._proxies:
+            proxy.set(round_trip, bytes_per_second)
 
     def wait_for_writes(self):
         since = time.monotonic()

@@ -10,7 +10,7 @@ from pymongo.errors import ConnectionFailure
 from scheduler import Scheduler, Unavailable
 from tests.chaos import checks
 from tests.chaos.cluster import cluster
-from tests.chaos.faults import Saboteur, plan
+from tests.chaos.faults import KINDS, Saboteur, plan
 from tests.chaos.fleet import DATABASE, fleet
 from tests.chaos.producer import Producer
 from tests.chaos.threads import repeating, wait_for
@@ -21,31 +21,39 @@ _SECONDS_PER_FAULT = 3
 _STUCK_AFTER = 60
 
 
-def run(folder, *, seed, jobs, faults, workers, tell=print):
-    """Return the history, and the figures that describe it."""
+def run(folder, *, seed, jobs, faults, workers, released=0, kinds=tuple(KINDS), tell=print):
+    """Return the history, and the figures that describe it.
+
+    `released` is how many of the workers run the released code.
+    """
     random, trace, began = Random(seed), Trace(folder), time.monotonic()
-    kinds, inflicted = plan(random, faults), []
+    # Only today's code frees a job whose thread hangs.
+    kinds = [kind for kind in kinds if kind != "hung thread" or released < workers]
+    kinds, inflicted = plan(random, faults, kinds), []
     with ExitStack() as stack:
         servers = stack.enter_context(cluster())
-        processes = stack.enter_context(fleet(folder, servers.url, workers))
+        processes = stack.enter_context(fleet(folder, servers.url, trace, workers, released))
         app = Scheduler(servers.url, database=DATABASE)
         stack.callback(app.sync.close)
         wait_for(lambda: _retried(lambda: _started(servers, processes)), "the workers to start")
         rate = jobs / (_SECONDS_PER_FAULT * max(faults, 1))
         producer = Producer(app, Random(random.random()), rate)
         wait_for(lambda: _retried(lambda: producer.declare() or True), "the schedules")
-        saboteur = Saboteur(servers, processes, trace, random)
+        saboteur = Saboteur(servers, processes, producer, trace, random)
         with repeating(producer.produce, 0.2):
             for number, kind in enumerate(kinds, 1):
-                producer.quota = jobs * number // faults
+                producer.allow(jobs * number // faults)
                 time.sleep(random.uniform(0.1, 0.6))
                 inflicted.append(saboteur.inflict(kind))
                 tell(f"{number}/{faults} {kind}: {len(producer.accepted):,} jobs accepted")
-            producer.quota, calm = jobs, time.monotonic()
-            wait_for(lambda: len(producer.accepted) == jobs, "the last jobs to be accepted", 600)
+            producer.allow(jobs)
+            calm = time.monotonic()
+            wait_for(lambda: producer.produced == jobs, "the last jobs to be accepted", 600)
         wait_for(lambda: _retried(lambda: app.sync.resume("paused") or True), "the resuming")
         _settle(app, trace, calm)
         snapshots = wait_for(lambda: _retried(lambda: list(app.sync.jobs())), "the jobs")
+        trace.read()
+        exits = processes.exits()
     trace.read()
     history = History(
         runs=list(trace.runs.values()),
@@ -54,7 +62,9 @@ def run(folder, *, seed, jobs, faults, workers, tell=print):
         # Planned faults come first, so that a stall is blamed only where none of them fits.
         faults=inflicted + trace.stalls + servers.stalls,
         last_seen=trace.last_seen,
-        exits=processes.exits,
+        exits=exits,
+        released=processes.released(),
+        writes=servers.writes,
         calm=calm,
     )
     blamed = Counter(fault.kind if fault else "nothing" for *_, fault in checks.extra_runs(history))
@@ -68,14 +78,16 @@ def run(folder, *, seed, jobs, faults, workers, tell=print):
         "runs": len(history.runs),
         "ticks": sum(bool(tick) for _, tick in history.by_tick),
         "extra runs by cause": dict(blamed),
+        "runs on the released code": sum(run.pid in history.released for run in history.runs),
+        "outcomes or results that it dropped": len(checks.excused_runs(history)),
         "overlaps": len(list(checks.overlaps(history))),
     }
 
 
 def _started(servers, processes):
-    if processes.exits:
+    if processes.exits():
         raise RuntimeError("A worker could not start. Its log says why.")
-    return servers.client[DATABASE].jobs_workers.count_documents({}) >= len(processes.workers)
+    return servers.client[DATABASE].jobs_workers.count_documents({}) >= len(processes.commands)
 
 
 def _retried(call):

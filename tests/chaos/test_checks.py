@@ -6,16 +6,19 @@ import pytest
 
 from scheduler import Job, State
 from tests.chaos import checks
-from tests.chaos.trace import Fault, History, Run
+from tests.chaos.trace import Accepted, Fault, History, Run
 
 JOB = Job(id="job", name="on_loop", state=State.SUCCEEDED, result="second")
 FIRST = Run("first", "job", "on_loop", pid=1, locked=10, start=10, end=11, how="returned")
-SECOND = replace(FIRST, nonce="second", pid=2, locked=16, start=16, end=17, stored=True)
+SECOND = replace(FIRST, nonce="second", pid=2, locked=16, start=16, end=17, stored=17)
 KILL = Fault("SIGKILL", 11, 11.1, pid=1)
+BLOCK = Fault("write block", 10.5, 12)
 
 
 def broken(first=FIRST, second=SECOND, job=JOB, fault=KILL, **more):
-    history = History([first, second], {job.id: job}, [JOB.id], [fault], **more)
+    history = History(
+        [first, second], {job.id: job}, [Accepted(JOB.id, JOB.name, 10)], [fault], **more
+    )
     return {getattr(checks, name) for name in checks.breaches(history)}
 
 
@@ -34,14 +37,72 @@ def test_an_unfinished_or_missing_job_is_found(job):
         {"fault": replace(KILL, pid=3)},
         {"fault": replace(KILL, begin=8, end=9)},
         {"fault": replace(KILL, begin=18, end=19)},
-        {"first": replace(FIRST, stored=True)},
+        {"first": replace(FIRST, stored=11)},
         {"second": replace(SECOND, attempt=2)},
         {"fault": Fault("step-down", 10, 11), "second": replace(SECOND, locked=12, start=12)},
+        {"fault": Fault("slow writes", 10, 16)},
     ],
-    ids=["other worker", "before", "after", "stored", "attempt used", "lock not run out"],
+    ids=["other worker", "before", "after", "stored", "attempt used", "lock not run out", "slow"],
 )
 def test_a_fault_that_did_not_cost_the_lock_explains_no_extra_run(change):
     assert checks.each_extra_run_traces_to_a_fault in broken(**change)
+
+
+def probed(begin, end):
+    """The probe's writes, to a server that takes them from `begin` to `end`."""
+    return [(n / 5, n / 5 + 0.01) for n in range(begin * 5, end * 5)]
+
+
+def test_a_returned_handler_may_run_again_only_if_its_outcome_could_not_be_stored():
+    assert broken(fault=BLOCK, writes=probed(12, 20)) == {checks.no_returned_handler_ran_again}
+    assert broken(fault=replace(BLOCK, end=15), writes=probed(0, 10) + probed(15, 20)) == set()
+    assert broken(fault=KILL, writes=probed(0, 20)) == set()
+
+
+def test_the_released_code_is_excused_only_for_outcomes_that_mongodb_refused():
+    writes, found = probed(12, 20), {checks.no_returned_handler_ran_again}
+    assert broken(fault=BLOCK, writes=writes, released={1}) == set()
+    assert broken(fault=BLOCK, writes=writes, released={2}) == found
+    assert broken(fault=replace(BLOCK, kind="step-down"), writes=writes, released={1}) == found
+
+
+def stands_still(starts, faults=(), name="on_loop", stored_after=0):
+    """For jobs that were all due at 0."""
+    runs = [
+        Run(f"{n}", f"{n}", name, 1, start, start, end=start, stored=start + stored_after)
+        for n, start in enumerate(starts)
+    ]
+    accepted = [Accepted(run.job, name, 0) for run in runs]
+    return bool(list(checks.work_never_stood_still(History(runs, {}, accepted, list(faults)))))
+
+
+def test_work_may_be_slow_but_not_stand_still():
+    assert not stands_still([8, 16, 24])
+    assert stands_still([12])
+    assert stands_still([1, 13], [Fault("slow writes", 1, 13)])
+    assert stands_still([1], stored_after=12)
+
+
+def test_work_may_wait_for_a_silent_server_a_dead_workers_locks_and_a_pause():
+    outage = Fault("unplanned stall", 3, 12)
+    assert not stands_still([13], [outage])
+    assert stands_still([23], [outage])
+    assert not stands_still([13], [Fault("SIGKILL", 6, 6.1, pid=2)])
+    assert not stands_still([13], name="paused")
+
+
+def test_a_hung_thread_ends_its_process_but_not_its_command_or_a_healthy_run():
+    hang = Fault("hung thread", 10, 15, pid=1)
+    hung = replace(FIRST, name="hanging", end=None, how=None)
+    retry = replace(SECOND, attempt=2)
+    assert broken(hung, retry, fault=hang, exits={1: None}, last_seen={1: 15}) == set()
+    assert broken(hung, retry, fault=hang, exits={1: 0}, last_seen={1: 15}) == {
+        checks.workers_exited_only_when_told
+    }
+    assert broken(hung, retry, fault=hang, last_seen={1: 20}) == {
+        checks.no_runs_overlapped_unless_one_was_frozen
+    }
+    assert broken(fault=hang) == {checks.each_extra_run_traces_to_a_fault}
 
 
 def test_only_a_freeze_of_the_earlier_run_excuses_an_overlap():
@@ -51,7 +112,7 @@ def test_only_a_freeze_of_the_earlier_run_excuses_an_overlap():
         assert checks.no_runs_overlapped_unless_one_was_frozen in broken(late, fault=fault)
 
 
-@pytest.mark.parametrize("first", [{"tick": "1", "stored": True}, {"tick": "2"}])
+@pytest.mark.parametrize("first", [{"tick": "1", "stored": 11}, {"tick": "2"}])
 def test_a_tick_that_comes_back_is_found(first):
     assert checks.no_tick_ran_twice in broken(replace(FIRST, **first), replace(SECOND, tick="1"))
 
@@ -68,8 +129,9 @@ def test_a_stale_holders_result_is_found():
     }
 
 
-def test_a_crashed_worker_is_found():
-    assert broken(exits={2: 1}) == {checks.workers_exited_only_when_told}
+@pytest.mark.parametrize("code", [1, None], ids=["with its command", "replaced by its command"])
+def test_a_crashed_worker_is_found(code):
+    assert broken(exits={2: code}, last_seen={2: 17}) == {checks.workers_exited_only_when_told}
 
 
 def breaches_of(name, spans, faults=(), **fields):

@@ -6,10 +6,13 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from typing import NamedTuple
 
 LOCK_LIFETIME = 5.0
 STALL = LOCK_LIFETIME / 2
 """A process or database that is silent this long has suffered a fault, planned or not."""
+STANDSTILL = 2 * LOCK_LIFETIME
+"""Work that waits this long while the server answers is stuck, not slow."""
 
 
 @cache
@@ -37,8 +40,16 @@ class Run:
     end: float | None = None
     how: str | None = None
     """`returned`, `raised`, `snoozed` or `stopped`. None if its process died first."""
-    stored: bool = False
-    """Whether its worker announced that the outcome was written."""
+    stored: float | None = None
+    """When its worker announced that the outcome was written."""
+
+
+class Accepted(NamedTuple):
+    """A job whose scheduling call returned."""
+
+    id: str
+    name: str
+    due: float
 
 
 @dataclass(slots=True)
@@ -47,7 +58,7 @@ class Fault:
     begin: float
     end: float
     pid: int | None = None
-    """The worker that it hit. None for the database."""
+    """The process that it hit, which runs handlers. None for the database."""
 
     def during(self, begin, end):
         return self.begin <= end and begin <= self.end
@@ -62,6 +73,7 @@ class Trace:
         self.runs = {}
         self.open = {}
         self.last_seen = {}
+        self.parents = {}
         self.stalls = []
 
     def read(self):
@@ -78,14 +90,16 @@ class Trace:
         if at - seen > STALL:
             self.stalls.append(Fault("unplanned stall", seen, at, pid))
         self.last_seen[pid] = max(at, seen)
-        if what == "start":
+        if what == "up":
+            self.parents[pid] = facts["parent"]
+        elif what == "start":
             run = Run(pid=pid, start=at, **facts)
             self.runs[run.nonce] = self.open[run.nonce] = run
         elif what == "end":
             run = self.open.pop(facts["nonce"])
             run.end, run.how = at, facts["how"]
         elif what == "stored":
-            self.runs[facts["nonce"]].stored = True
+            self.runs[facts["nonce"]].stored = at
 
 
 @dataclass
@@ -99,7 +113,11 @@ class History:
     faults: list = field(default_factory=list)
     last_seen: dict = field(default_factory=dict)
     exits: dict = field(default_factory=dict)
-    """Exit codes by process id."""
+    """The processes that ended, with the command's exit code, or None if the command went on."""
+    released: set = field(default_factory=set)
+    """The processes whose known faults are excused, because they run the released code."""
+    writes: list = field(default_factory=list)
+    """When each write of the probe that succeeded was sent, and when it was answered."""
     calm: float = 0.0
     """When the last fault was over."""
 

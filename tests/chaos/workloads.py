@@ -1,6 +1,7 @@
 """The app that the workers run. A new workload is a handler here and a row in `MIX`."""
 
 import asyncio
+import os
 import secrets
 import threading
 import time
@@ -28,10 +29,10 @@ def traced():
         job=job.id,
         name=job.name,
         # Not from two readings of the time, between which the process could be frozen.
-        locked=job.locked.locked_at.timestamp() - app.clock._offset,
+        locked=job.locked.document["lockedAt"].timestamp() - app.clock._offset,
         attempt=job.attempt,
         tick=job.scheduled_at.isoformat() if job.locked.repeat else "",
-        data=job.data,
+        data={name: value for name, value in job.data.items() if name != "padding"},
     )
     how = "returned"
     try:
@@ -53,12 +54,14 @@ async def pulse():
             mark("alive")
             time.sleep(0.1)
 
+    mark("up", parent=os.getppid())
     threading.Thread(target=beat, daemon=True).start()
     yield
 
 
 async def stored(event):
-    if event.type == "succeeded":
+    # With no result, MongoDB refused it. The check of the last holder's outcome finds that.
+    if event.type == "succeeded" and event.job.result:
         mark("stored", nonce=event.job.result)
     elif isinstance(event.exception, Planned):
         mark("stored", nonce=str(event.exception))
@@ -101,11 +104,19 @@ async def snoozing():
         return nonce
 
 
+@app.job(timeout=0.2, retry=Retry(2, delay=0))
+def hanging():
+    with traced() as nonce:
+        if current_job().attempt == 1:
+            threading.Event().wait()
+        return nonce
+
+
 LIMITS = {"capped": Limit(5), "keyed": Limit(1, per="key")}
 RATE = Rate(30, 1)
 
 
-async def brief(key: int = 0, seconds: float = 0.02):
+async def brief(key: int = 0, seconds: float = 0.02, padding: str = ""):
     with traced() as nonce:
         await asyncio.sleep(seconds)
         return nonce
@@ -117,6 +128,7 @@ app.job("rated", rate_limit=RATE)(brief)
 app.job("child")(brief)
 app.job("batched", batch_lock=True)(brief)
 app.job("paused")(brief)
+app.job("large")(brief)
 
 
 def _duration(random):
@@ -146,7 +158,12 @@ MIX = {
     "rated": Workload(4, lambda random: {}),
     "child": Workload(4, lambda random: {}),
     "paused": Workload(1, lambda random: {}),
+    # Only their faults add these.
+    "large": Workload(0, lambda random: {}),
+    "hanging": Workload(0, lambda random: {}),
 }
+READY = set(MIX) - {"child", "paused"}
+"""The names whose jobs wait for nothing but a worker and their limits."""
 
 # Each runs every second. The last takes longer than that.
 SCHEDULES = [("on_loop", 0), ("on_thread", 0.3), ("on_loop", 0.9), ("on_thread", 1.5)]
