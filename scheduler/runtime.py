@@ -21,7 +21,8 @@ from scheduler.settings import Settings
 from scheduler.store import definitions, dependencies
 from scheduler.store.mongo.connections import Connections, check_session, must_create_inside
 from scheduler.store.mongo.driver import step
-from scheduler.store.mongo.indexes import ensure_indexes
+from scheduler.store.mongo.index_builder import IndexBuilder
+from scheduler.store.mongo.indexes import FOR_RUNNING, job_indexes
 from scheduler.store.mongo.ownership import Ownership
 from scheduler.store.store import Store
 
@@ -117,20 +118,29 @@ class Calls:
         await self._runtime.ownership.check_helper(store, helper)
         return store
 
-    async def _write_store(self, session: Any = None) -> Store:
-        """The store for writes to jobs: its indexes exist, and it uses the caller's session."""
-        runtime = self._runtime
+    async def _write_store(self, session: Any = None, needs: Sequence[str] = FOR_RUNNING) -> Store:
+        """The store for writes to jobs, in the caller's session, with the indexes in `needs`."""
+        runtime, store = self._runtime, await self._unchecked_store()
         if session is not None:
             check_session(session, blocking=self._blocking)
-        if not runtime.indexed:
+        builder = (
+            None if runtime.indexed and not store.driver.missed_index else IndexBuilder.of(store)
+        )
+        if checked := builder is not None and builder.may_start and not builder.complete:
             # Also after an earlier read: another program may have created the collection since.
-            await runtime.ownership.check(await self._unchecked_store())
-        store = await self._timed_store()
+            await runtime.ownership.check(store)
+        await self._timed_store()
         target = store if session is None else await runtime.connections.in_session(store, session)
-        if not runtime.indexed:
-            inside = session is not None and await must_create_inside(store, session)
-            await ensure_indexes(target if inside else store)
-            runtime.indexed = not inside  # An aborted transaction would undo the indexes.
+        if builder is None:
+            return target
+        if checked and session is not None and await must_create_inside(store, session):
+            # `indexed` stays unset, because an aborted transaction would undo the indexes.
+            await target.jobs.create_indexes(list(job_indexes(store).values()))
+            return target
+        if checked:
+            builder.start()
+        await builder.wait_for(needs)
+        runtime.indexed = builder.complete
         return target
 
     async def _resolve_dependencies(

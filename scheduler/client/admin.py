@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import islice
 
@@ -17,8 +18,8 @@ from scheduler.store import definitions, fetch, limits, manage, query, recurring
 from scheduler.store.documents import newer_format, read_job
 from scheduler.store.edit import LIGHT
 from scheduler.store.mongo import ownership, sharding
-from scheduler.store.mongo.driver import Document
-from scheduler.store.mongo.indexes import missing_indexes
+from scheduler.store.mongo.driver import Document, Slow
+from scheduler.store.mongo.indexes import duplicate_keys, missing_indexes
 from scheduler.store.store import Store
 from scheduler.when import Duration, parse_duration
 
@@ -161,10 +162,6 @@ class AdminCalls(Calls):
         await store.align_clock()
         version, kind = await store.server_version(), store.topology
         where = f"{self._runtime.settings.database_name}.{store.jobs.name}"
-        if int(version.partition(".")[0]) < 7:
-            return Finding(
-                "error", "connection", f"MongoDB {version} is too old. Use 7.0 or newer."
-            )
         return Finding("ok", "connection", f"MongoDB {version}, {kind}, collection {where}.")
 
 
@@ -192,7 +189,11 @@ async def _check_contents(store: Store) -> AsyncIterator[Finding]:
 async def _check_indexes(store: Store) -> Finding:
     missing = await missing_indexes(store)
     if missing:
-        message = f"Missing: {', '.join(missing)}. A worker creates them when it starts."
+        message = f"Missing: {', '.join(missing)}. A worker builds them."
+        with suppress(Slow):  # The search for duplicates reads every job.
+            message = " ".join(
+                [message, *(await duplicate_keys(store) if "key" in missing else ())]
+            )
         return Finding("error", "indexes", message)
     not_yet = "The first job or worker will create them."
     return Finding("ok", "indexes", not_yet if missing is None else "All are there.")

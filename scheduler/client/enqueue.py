@@ -175,7 +175,7 @@ class EnqueueCalls(Calls):
         unconfirmed = 0
         try:
             async for batch in batches(items, self._packer(name), lambda payload: payload):
-                store = await self._write_store(options.get("session"))
+                store = await self._write_store(options.get("session"), needs=())
                 if checked.after and not ids:
                     await dependencies.check_parents(store, checked.after)
                 priority = await self._priority_of(name)
@@ -205,7 +205,7 @@ class EnqueueCalls(Calls):
         zone = checked.timezone or runtime.settings.timezone
         if when is not None and runtime.clock.stale:  # Refuse a bad time before connecting.
             parse_moment(when, now=runtime.clock.now(), timezone=zone)
-        store = await self._write_store(options.get("session"))
+        store = await self._write_store(options.get("session"), ["key"] if checked.key else ())
         if checked.after:
             await dependencies.check_parents(store, checked.after)
         now = runtime.clock.now()

@@ -133,7 +133,7 @@ class ManageCalls(Calls):
     async def _set_paused(self, name: str, paused: bool, session: Any) -> int:
         change = manage.pause if paused else manage.resume
         await self._helper_store(manage.HELPER)
-        changed = await change(await self._write_store(session), name)
+        changed = await change(await self._write_store(session, needs=()), name)
         if session is None:
             for notify in tuple(self._runtime.pausers):
                 notify(name, paused)
@@ -147,4 +147,4 @@ class ManageCalls(Calls):
     async def _select(self, target: Target) -> tuple[Store, Selector]:
         session = target.pop("session", None)
         selector = read_strict_selector(target)
-        return await self._write_store(session), selector
+        return await self._write_store(session, needs=()), selector

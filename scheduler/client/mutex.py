@@ -21,7 +21,7 @@ from scheduler.model.checks import Key, check_key, is_generator
 from scheduler.model.registry import Spec
 from scheduler.runtime import Calls, Runtime, process_name
 from scheduler.store import mutex
-from scheduler.store.mongo.driver import step
+from scheduler.store.mongo.driver import answer_limit, step
 from scheduler.store.store import Store
 from scheduler.when import Duration, parse_duration
 
@@ -48,6 +48,7 @@ class MutexCalls(Calls):
 
         Raises:
             LockBusy: On entering the block, if the lock is still taken after `wait`.
+            Unavailable: On entering the block, if MongoDB has not answered by the end of `wait`.
             LockLost: From the block, if the lock could not be renewed or was deleted.
         """
         return Lock(self._runtime, name, wait, blocking=self._blocking)
@@ -226,12 +227,15 @@ class _Hold(Calls):
 
     async def begin(self, wait: float) -> None:
         started = time.monotonic()
-        self._store = await self._helper_store(mutex.HELPER)
+        limit = answer_limit(wait)
+        with (await self._unchecked_store()).driver.within(limit):
+            self._store = await self._helper_store(mutex.HELPER)
         self._renewer = await self._heartbeat(mutex.HELPER)
         try:
-            won = await self._try_until(started + wait)
-        except BaseException:
-            await self._free(_CLEANUP_TIMEOUT)  # The write may have gone through.
+            won = await self._try_until(started + wait, started + (limit or self._timeout))
+        except BaseException as error:  # The write may have gone through.
+            in_a_hurry = limit and isinstance(error, Unavailable)
+            await self._free(0 if in_a_hurry else _CLEANUP_TIMEOUT)
             raise
         if not won:
             waited = f" after {wait:g} s" if wait else ""
@@ -257,25 +261,26 @@ class _Hold(Calls):
                 "renewed in time, or was deleted. Another holder may have run."
             ) from error
 
-    async def _try_until(self, deadline: float) -> bool:
+    async def _try_until(self, deadline: float, answer_by: float) -> bool:
+        """Try until `deadline` while the lock is busy, and until `answer_by` in an outage."""
         lease, lifetime = self._lease, self._runtime.settings.lock_lifetime
-        holder = process_name()
-        pause, answered = _FIRST_PAUSE, time.monotonic()
+        holder, driver, pause = process_name(), self._store.driver, _FIRST_PAUSE
         while True:
             lease.renewed = time.monotonic()
             try:
-                write = mutex.take(self._store, self._name, lease.token, holder, lifetime)
-                won = await shielded(write, blocking=self._blocking)
+                # Even the last try gets the time that a write needs.
+                with driver.within(max(answer_by - lease.renewed, driver.latency.write_timeout)):
+                    write = mutex.take(self._store, self._name, lease.token, holder, lifetime)
+                    won = await shielded(write, blocking=self._blocking)
                 if won and self._renewer.in_doubt(lease):
                     raise Unavailable("MongoDB took most of lock_lifetime to grant a lock.")
             except Unavailable:
-                if time.monotonic() >= max(deadline, answered + self._timeout):
+                if time.monotonic() >= answer_by:
                     raise
             else:
-                answered = time.monotonic()
-                if won or answered >= deadline:
+                if won or time.monotonic() >= deadline:
                     return won
-            await self._store.driver.sleep(pause * random.uniform(0.5, 1))
+            await driver.sleep(pause * random.uniform(0.5, 1))
             pause = min(pause * 2, _LONGEST_PAUSE)
 
     async def _free(self, seconds: float) -> bool:

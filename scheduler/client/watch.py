@@ -10,13 +10,13 @@ from typing import Any
 
 from bson import ObjectId
 
-from scheduler.errors import InvalidArguments, JobCancelled, JobFailed, SchedulerError
+from scheduler.errors import InvalidArguments, JobCancelled, JobFailed, SchedulerError, Unavailable
 from scheduler.model.checks import JobId, check_id
 from scheduler.model.job import Job, State
 from scheduler.runtime import Calls
 from scheduler.store import query
 from scheduler.store.documents import read_job
-from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.driver import Document, answer_limit
 from scheduler.store.store import Store
 from scheduler.when import Duration, parse_duration
 
@@ -49,20 +49,18 @@ class WatchCalls(Calls):
 
         Args:
             id: The job's id, or the job.
-            timeout: The longest time to wait. The default is no limit.
+            timeout: The longest time to wait. The default is no limit, and 0 looks once.
+                MongoDB gets at least a second to answer.
 
         Raises:
             JobFailed: The job failed, or its result could not be stored.
             JobCancelled: The job was cancelled or removed.
             TimeoutError: The job has not ended after `timeout`. The job itself is not affected.
+            Unavailable: MongoDB has not answered within `timeout`, or the operation timeout.
             InvalidArguments: The job does not exist.
         """
         seconds = math.inf if timeout is None else parse_duration(timeout).total_seconds()
-        deadline = time.monotonic() + seconds
-        async with aclosing(self._readings(id)) as readings:
-            async for job in readings:
-                if not job.state.ended and time.monotonic() >= deadline:
-                    raise TimeoutError(f"Job {job.id} is still {job.state} after {seconds:g} s.")
+        job = await self._last_reading(id, seconds)
         if job.state is State.SUCCEEDED:
             if job.error:
                 raise JobFailed(f'The job "{job.name}" has no result. {job.error}')
@@ -72,11 +70,32 @@ class WatchCalls(Calls):
         how = "cancelled" if job.state.ended else "removed"
         raise JobCancelled(f'The job "{job.name}" was {how}.')
 
-    async def _readings(self, id: JobId) -> AsyncGenerator[Job]:
+    async def _last_reading(self, id: JobId, seconds: float) -> Job:
+        """The job when it has ended, or just before it was removed."""
+        driver, began = (await self._unchecked_store()).driver, time.monotonic()
+        limit, job = answer_limit(seconds), None
+        try:
+            with driver.within(limit):
+                async with aclosing(self._readings(id, began + (limit or math.inf))) as readings:
+                    async for job in readings:
+                        if not job.state.ended and time.monotonic() >= began + seconds:
+                            break
+                    else:
+                        assert job
+                        return job
+        except Unavailable:
+            # The driver does not send a read whose reply would come too late.
+            left = began + seconds - time.monotonic()
+            if job is None or left > _INTERVAL + driver.latency.round_trip.seconds:
+                raise
+            await driver.sleep(max(left, 0))
+        raise TimeoutError(f"Job {job.id} is still {job.state} after {seconds:g} s.")
+
+    async def _readings(self, id: JobId, deadline: float = math.inf) -> AsyncGenerator[Job]:
         job_id, store = check_id(id), await self._read_store()
         found = False
         async with aclosing(
-            store.shared("job watcher", lambda: JobWatcher(store)).readings(job_id)
+            store.shared("job watcher", lambda: JobWatcher(store)).readings(job_id, deadline)
         ) as seen:
             async for job in seen:
                 if job is None:
@@ -115,8 +134,11 @@ class JobWatcher:
         self._reading = threading.Lock()
         self._read_at = 0.0
 
-    async def readings(self, job_id: ObjectId) -> AsyncGenerator[Job | None]:
-        """Yield the job after each reading from now on, or None if it does not exist."""
+    async def readings(self, job_id: ObjectId, deadline: float) -> AsyncGenerator[Job | None]:
+        """Yield the job after each reading from now on, or None if it does not exist.
+
+        `deadline` is the end of the caller's own time limit for calls to MongoDB.
+        """
         with self._changing:
             watched = self._watched.setdefault(job_id, _Watched())
             watched.watchers += 1
@@ -124,7 +146,9 @@ class JobWatcher:
             seen, interval = time.monotonic(), 0.0
             while True:
                 while watched.read_at <= seen:
-                    await self._read_or_wait(interval)
+                    if time.monotonic() >= deadline:  # Another watcher's reading hangs.
+                        raise Unavailable("MongoDB did not answer in time.")
+                    await self._read_or_wait(interval, deadline)
                 seen, interval = watched.read_at, _INTERVAL
                 if watched.error:
                     raise type(watched.error)(*watched.error.args)
@@ -135,18 +159,18 @@ class JobWatcher:
                 if not watched.watchers:
                     del self._watched[job_id]
 
-    async def _read_or_wait(self, interval: float) -> None:
+    async def _read_or_wait(self, interval: float, deadline: float) -> None:
         shortest = min(_INTERVAL, 0.002 + len(self._watched) / 20_000)
         wait = self._read_at + max(interval, shortest) - time.monotonic()
         if wait > 0 or not self._reading.acquire(blocking=False):
             await self._store.driver.sleep(max(wait, shortest))
             return
         try:
-            await self._read()
+            await self._read(deadline)
         finally:
             self._reading.release()
 
-    async def _read(self) -> None:
+    async def _read(self, deadline: float) -> None:
         self._read_at = began = time.monotonic()
         watched, error = self._watched.copy(), None
         try:
@@ -157,6 +181,8 @@ class JobWatcher:
                 watched[key].summary = summaries.get(key)
                 watched[key].job = read_job(documents[key]) if key in documents else None
         except SchedulerError as raised:
+            if deadline - began < self._store.driver.timeout:
+                raise  # This caller's time limit may be the cause, so the others read again.
             error = raised
         for one in watched.values():
             one.error, one.read_at = error, began

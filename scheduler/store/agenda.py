@@ -105,9 +105,9 @@ class Source:
             if not (page := reply["cursor"]["firstBatch"]):
                 return
             yield page
-            # `$gt` would stop at the first id of another type.
+            # Outside `$expr`, `$gt` would stop at the first id of another type.
             last = page[-1]["_id"]
-            rest = {"min": {"_id": last}, "filter": {"_id": {"$ne": last}}}
+            rest = {"filter": {"$expr": {"$gt": ["$_id", {"$literal": last}]}}}
 
     async def repeats_once(self, name: str) -> bool:
         """Whether at most one job of this name repeats."""

@@ -8,6 +8,7 @@ from scheduler.model.clock import Clock
 from scheduler.model.codec import BSON
 from scheduler.store.mongo.driver import Collection, Driver
 from scheduler.store.mongo.skip_locked import SkipLocked
+from scheduler.store.mongo.supported import check_wire_version
 
 T = TypeVar("T")
 
@@ -37,6 +38,7 @@ class Store:
             reply = await self.driver.call(
                 self.driver.database.command, "hello", codec_options=BSON
             )
+            check_wire_version(reply["maxWireVersion"])
             self.clock.align(reply["localTime"], sent, received := time.monotonic())
         self.driver.latency.round_trip.add(received - sent)
         if reply.get("msg") == "isdbgrid":
@@ -45,4 +47,7 @@ class Store:
             self.topology = "replica set"
 
     async def server_version(self) -> str:
+        """Call this after `align_clock`, which has refused any server before 7.0."""
+        if self.driver.strict:  # The Stable API does not tell the version.
+            return "7.0 or newer"
         return str((await self.driver.call(self.driver.database.command, "buildInfo"))["version"])

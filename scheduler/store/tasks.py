@@ -16,6 +16,7 @@ from scheduler.store import enqueue, fetch, query
 from scheduler.store.documents import KNOWN_FORMAT, read_job
 from scheduler.store.fetch import Candidate
 from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.index_builder import IndexBuilder
 from scheduler.store.rescue import expired, take_back
 from scheduler.store.store import Store
 
@@ -35,6 +36,7 @@ class Pending(NamedTuple):
 
 async def add(store: Store, name: str, items: Sequence[tuple[str, dict[str, Any]]]) -> int:
     """Add each `(id, data)` whose id is new, and return how many were new."""
+    IndexBuilder.of(store).require_unique_keys()
     now = store.clock.now()
     common = enqueue.template(name, Options(), 0, now, now) | _KEYED
     jobs = enqueue.new_jobs(store, common, [Payload(data) for _, data in items])

@@ -29,6 +29,7 @@ from scheduler.settings import Settings
 from scheduler.store.mongo.driver import Driver, step
 from scheduler.store.mongo.latency import Latency
 from scheduler.store.mongo.ownership import ensure_expiry, uuid_of
+from scheduler.store.mongo.supported import check_hosts
 from scheduler.store.store import Store
 
 DURABLE = pymongo.WriteConcern(w="majority", j=True)
@@ -166,6 +167,7 @@ class Connections:
         return self._store_on(client[settings.database_name], blocking, concern)
 
     def _store_on(self, database: Any, blocking: bool, concern: pymongo.WriteConcern) -> Store:
+        check_hosts(host for host, _ in database.client.topology_description.server_descriptions())
         timeout = self._settings.operation_timeout.total_seconds()
         driver = Driver(
             database,

@@ -6,9 +6,19 @@ without an event loop, and each call is written only once.
 
 import asyncio
 import inspect
+import math
 import time
-from collections.abc import AsyncGenerator, Callable, Container, Coroutine, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Container,
+    Coroutine,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractContextManager
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import bson
@@ -19,7 +29,13 @@ from pymongo.read_concern import ReadConcern
 
 from scheduler.errors import Refused
 from scheduler.model.codec import BSON, as_read
-from scheduler.store.mongo.errors import DOCUMENT_CODES, no_answer, transient_in, translate
+from scheduler.store.mongo.errors import (
+    DOCUMENT_CODES,
+    MissingIndex,
+    no_answer,
+    transient_in,
+    translate,
+)
 from scheduler.store.mongo.errors import DUPLICATE_KEY as DUPLICATE_KEY
 from scheduler.store.mongo.errors import Duplicate as Duplicate
 from scheduler.store.mongo.errors import Slow as Slow
@@ -32,6 +48,11 @@ T = TypeVar("T")
 
 _WHOLE = 100_000
 """A batch size that asks for all documents in one reply. By default, the first holds only 101."""
+
+TWINS = {"parents": "parents_partial", "tend": "tend_partial"}
+"""The strict Stable API ignores sparse indexes. Such a client uses a partial twin of each."""
+_OPTIONAL_HINTS = ("listing", "schedules", "failing")
+"""A query that names one of these indexes runs without it while it is missing."""
 
 # With a codec that decodes, pymongo leaves the reply of a `findAndModify` undecoded around its
 # document, and then crashes on a write concern error in it. So this codec only encodes.
@@ -51,6 +72,14 @@ def step(call: Coroutine[Any, Any, T]) -> T:
         return result
     call.close()
     raise RuntimeError("A blocking call tried to wait on an event loop.")
+
+
+def answer_limit(wait: float) -> float | None:
+    """The seconds that MongoDB gets in a call that waits so long. None leaves the usual timeout.
+
+    A call that does not wait tries once. A very short wait must still have time to connect.
+    """
+    return max(wait, 1.0) if 0 < wait < math.inf else None
 
 
 class Written(NamedTuple):
@@ -96,6 +125,14 @@ class Driver:
         self.write_concern = write_concern
         self.latency = latency or Latency(timeout)
         self.session = session
+        self.missed_index = False
+        """Whether a query has named an index that is missing."""
+
+    @cached_property
+    def strict(self) -> bool:
+        """Whether the client allows only the Stable API."""
+        api = self.database.client.options.pool_options.server_api
+        return bool(api and api.strict)
 
     async def sleep(self, seconds: float) -> None:
         if self.blocking:
@@ -103,7 +140,7 @@ class Driver:
         else:
             await asyncio.sleep(seconds)
 
-    def within(self, seconds: float) -> AbstractContextManager[None]:
+    def within(self, seconds: float | None) -> AbstractContextManager[None]:
         """Give the calls in a `with` block a shorter timeout than usual."""
         return pymongo.timeout(seconds)
 
@@ -112,6 +149,16 @@ class Driver:
             with pymongo.timeout(self.timeout):
                 result = method(*args, session=self.session, **options)
                 return result if self.blocking else await result
+        except errors.PyMongoError as error:
+            raise self._translate(error) from None
+
+    async def call_without_limit(self, method: Callable[..., Any], *args: Any) -> None:
+        """For work that the server would abort at a time limit, and so never finish."""
+        try:
+            with pymongo.timeout(0):  # This also turns off a `timeoutMS` in the URL.
+                result = method(*args)
+                if not self.blocking:
+                    await result
         except errors.PyMongoError as error:
             raise self._translate(error) from None
 
@@ -183,16 +230,18 @@ class Collection:
 
     async def find(self, query: Filter, fields: Filter | None = None, **how: Any) -> list[Document]:
         batch = how.get("limit", _WHOLE) + 1
-        return await self._driver.rows(self._raw.find, query, fields, batch_size=batch, **how)
+        read = partial(self._driver.rows, self._raw.find, query, fields, batch_size=batch)
+        return await self._hinted(read, how)
 
     async def find_one(
         self, query: Filter, fields: Filter | None = None, **how: Any
     ) -> Document | None:
-        found: Document | None = await self._driver.call(self._raw.find_one, query, fields, **how)
+        read = partial(self._driver.call, self._raw.find_one, query, fields)
+        found: Document | None = await self._hinted(read, how)
         return found
 
     async def aggregate(self, pipeline: Sequence[Filter], **how: Any) -> list[Document]:
-        return await self._driver.rows(self._raw.aggregate, pipeline, **how)
+        return await self._hinted(partial(self._driver.rows, self._raw.aggregate, pipeline), how)
 
     async def distinct(self, field: str, query: Filter, **how: Any) -> list[str]:
         """The field's values that are text, sorted. An index scan skips from one to the next.
@@ -205,7 +254,8 @@ class Collection:
         return sorted(row["_id"] for row in rows if isinstance(row["_id"], str))
 
     async def count(self, query: Filter, **how: Any) -> int:
-        return int(await self._driver.call(self._raw.count_documents, query, **how))
+        read = partial(self._driver.call, self._raw.count_documents, query)
+        return int(await self._hinted(read, how))
 
     async def insert(self, document: Document) -> None:
         await self._driver.call(self._raw.insert_one, document)
@@ -248,6 +298,18 @@ class Collection:
 
     async def index_names(self) -> list[str]:
         return list(await self._driver.call(self._raw.index_information))
+
+    async def _hinted(self, read: Callable[..., Awaitable[T]], how: dict[str, Any]) -> T:
+        """Call `read` with the options in `how`, whose hint may name a missing index."""
+        if self._driver.strict and (twin := TWINS.get(how.get("hint", ""))):
+            how["hint"] = twin
+        try:
+            return await read(**how)
+        except MissingIndex:
+            self._driver.missed_index = True
+            if how.pop("hint", None) not in _OPTIONAL_HINTS:
+                raise
+        return await read(**how)
 
     def _bulk(self, operations: Sequence[Any], session: Any) -> Any:
         write = self._write_bulk(operations, session)

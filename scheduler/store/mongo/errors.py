@@ -19,6 +19,8 @@ _TRANSIENT_CODES = {6, 7, 89, 91, 133, 134, 189, 202, 262, 9001, 10107, 11600, 1
 _TRANSIENT_CODES |= {24, 117, 175}
 # The server is overloaded, has blocked writes, or has killed the operation.
 _TRANSIENT_CODES |= {365, 371, 462, 11601}
+# An index build was aborted or meets another, or the database is being dropped for a restore.
+_TRANSIENT_CODES |= {215, 276, 285}
 _TRANSIENT_LABELS = ("SystemOverloadedError", "RetryableError", "RetryableWriteError")
 
 
@@ -28,6 +30,10 @@ class Duplicate(Refused):
 
 class Slow(Unavailable):
     """The server was reached, but took too long, as when an open transaction holds a job."""
+
+
+class MissingIndex(Unavailable):
+    """A query names an index that was dropped, or is still being built."""
 
 
 def translate(error: errors.PyMongoError, server: str) -> Exception:
@@ -42,6 +48,8 @@ def translate(error: errors.PyMongoError, server: str) -> Exception:
     code = getattr(error, "code", None)
     if code == DUPLICATE_KEY:
         return Duplicate(cause)
+    if "hint provided does not correspond to an existing index" in cause:  # It has no own code.
+        return MissingIndex("An index of the jobs is missing. A worker builds it again.")
     if isinstance(error, errors.ExecutionTimeout | errors.NetworkTimeout):
         return no_answer(server, cause, Slow)
     if isinstance(error, errors.ConfigurationError):

@@ -1,7 +1,11 @@
 """The indexes, and the filters that a query needs in order to use the partial ones."""
 
+from collections.abc import Iterable
+
 from pymongo import ASCENDING, DESCENDING, IndexModel
 
+from scheduler.store.mongo.driver import TWINS, Filter
+from scheduler.store.mongo.errors import Duplicate, MissingIndex
 from scheduler.store.store import Store
 
 # A query must include the whole filter. Otherwise MongoDB cannot use the partial index.
@@ -55,15 +59,82 @@ JOB_INDEXES = [
     IndexModel("parents", name="parents", sparse=True),
     IndexModel("tendAt", name="tend", sparse=True),
 ]
+TWIN_INDEXES = [
+    IndexModel(field, name=TWINS[name], partialFilterExpression={field: {"$exists": True}})
+    for name, field in (("parents", "parents"), ("tend", "tendAt"))
+]
+
+FOR_RUNNING = ("lock", "key", "running", "slot", "lane", "parents", "tend", *TWINS.values())
+"""The indexes without which no job may run. The others serve lists, counts and removal."""
+
+_SHOWN = 10
 
 
-async def ensure_indexes(store: Store) -> None:
-    """Call this only after ownership.py has checked the collection."""
-    await store.jobs.create_indexes(JOB_INDEXES)
+def job_indexes(store: Store) -> dict[str, IndexModel]:
+    """The indexes that this client needs, by name."""
+    indexes = JOB_INDEXES + TWIN_INDEXES if store.driver.strict else JOB_INDEXES
+    return {index.document["name"]: index for index in indexes}
+
+
+async def build_indexes(store: Store) -> list[str]:
+    """Build the missing indexes, however long it takes. Name those that duplicates prevent.
+
+    Call this only after ownership.py has checked the collection.
+    """
+    create, indexes = store.driver.database[store.jobs.name].create_indexes, job_indexes(store)
+
+    async def built(names: Iterable[str]) -> bool:
+        try:
+            await store.driver.call_without_limit(create, [indexes[name] for name in names])
+        except Duplicate:
+            return False
+        return True
+
+    if await built(indexes):
+        return []
+    # One duplicate fails all indexes of a command.
+    unique = [name for name, index in indexes.items() if index.document.get("unique")]
+    await built(name for name in indexes if name not in unique)
+    return [name for name in unique if not await built([name])]
+
+
+async def any_index_dropped(store: Store) -> bool:
+    """Whether an index neither exists nor is being built. It costs one operation."""
+    return not job_indexes(store).keys() <= set(await store.jobs.index_names())
 
 
 async def missing_indexes(store: Store) -> list[str] | None:
-    """The names of the missing indexes, or None if the collection does not exist yet."""
-    present = await store.jobs.index_names()
-    wanted = [index.document["name"] for index in JOB_INDEXES]
-    return [name for name in wanted if name not in present] if present else None
+    """The indexes that cannot be used, or None if the collection does not exist yet."""
+    if not (listed := await store.jobs.index_names()):
+        return None
+    return [
+        name for name in job_indexes(store) if name not in listed or not await _ready(store, name)
+    ]
+
+
+async def _ready(store: Store, name: str) -> bool:
+    """The server also lists an index that it is still building, but takes no hint for it."""
+    driver = store.driver
+    hint = TWINS.get(name, name) if driver.strict else name
+    try:
+        await driver.call(driver.database[store.jobs.name].find_one, {}, {"_id": 1}, hint=hint)
+    except MissingIndex:
+        return False
+    return True
+
+
+async def duplicate_keys(store: Store) -> list[str]:
+    """A sentence for each of the first keys that several jobs have. It reads every job."""
+    identity = {field: f"${field}" for field in ("name", "key", "keyScope")}
+    stages: list[Filter] = [
+        {"$match": {"key": {"$exists": True}}},
+        {"$group": {"_id": identity, "ids": {"$firstN": {"input": "$_id", "n": _SHOWN}}}},
+        {"$match": {"ids.1": {"$exists": True}}},
+        {"$limit": _SHOWN},
+    ]
+    return [
+        f"These jobs of {row['_id'].get('name')!r} have the same key {row['_id']['key']!r:.80}, "
+        f"so the index cannot be built: {', '.join(map(str, row['ids']))}. "
+        "Remove all but one, with scheduler remove ID."
+        for row in await store.jobs.aggregate(stages)
+    ]

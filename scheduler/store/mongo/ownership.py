@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from scheduler.errors import InvalidSettings
 from scheduler.logs import log
-from scheduler.store.mongo.driver import Collection, Document
+from scheduler.store.mongo.driver import TWINS, Collection, Document
 from scheduler.store.mongo.indexes import HELPER_EXPIRY, JOB_INDEXES, LOCK_INDEX, SHARD_KEY
 from scheduler.store.store import Store
 
@@ -158,7 +158,7 @@ def _set_up_by_another(entry: Document, indexes: dict[str, Document]) -> str | N
     """The validator or index which shows that an empty collection belongs to another program."""
     if entry["options"].get("validator"):
         return "has another program's validator"
-    known = {"_id_", *(index.document["name"] for index in JOB_INDEXES)}
+    known = {"_id_", *TWINS.values(), *(index.document["name"] for index in JOB_INDEXES)}
     for name, index in indexes.items():
         from_sharding = index["key"] == SHARD_KEY and not index.get("unique")
         if name not in known and not from_sharding:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from scheduler.errors import InvalidArguments, Refused, Unavailable
 from scheduler.store.mongo.driver import Collection, Driver, Slow
-from scheduler.store.mongo.indexes import SHARD_KEY, ensure_indexes
+from scheduler.store.mongo.indexes import SHARD_KEY, build_indexes
 from scheduler.store.mongo.ownership import Ownership
 from scheduler.store.store import Store
 
-# In seconds. The time to build an index or to move a name grows with the number of jobs.
+# In seconds. The time to shard the collection or to move a name grows with the number of jobs.
 _LONG_TIMEOUT = 3600.0
 _MOVE_TRIES = 20
 
@@ -24,15 +24,14 @@ async def shard(store: Store, ownership: Ownership, place: Mapping[str, str]) ->
             f"Sharding needs a sharded cluster, and this MongoDB is a {store.topology}. "
             "Set mongo_url to the cluster's mongos."
         )
-    own = _long_timeout_driver(store, store.driver.database.name)
     admin = _long_timeout_driver(store, "admin")
-    namespace = f"{own.database.name}.{store.jobs.name}"
+    namespace = f"{store.driver.database.name}.{store.jobs.name}"
     sharded = await _is_sharded(store, namespace)
     await ownership.check(store)
     if place:
         await _check_shards(admin, set(place.values()))
     # Indexes first: the listing index then serves the shard key, and MongoDB adds no other index.
-    await ensure_indexes(Store(own, store.jobs.name, store.clock))
+    await build_indexes(store)
     if not sharded:
         await admin.call(admin.database.command, "shardCollection", namespace, key=SHARD_KEY)
     for name, target in place.items():

@@ -7,11 +7,14 @@ from scheduler.errors import SchedulerError
 from scheduler.model.registry import Spec
 from scheduler.runtime import Runtime
 from scheduler.store import definitions, stats, workers
-from scheduler.store.mongo.indexes import ensure_indexes
+from scheduler.store.mongo.index_builder import IndexBuilder
+from scheduler.store.mongo.indexes import FOR_RUNNING, any_index_dropped
 from scheduler.store.mongo.ownership import ensure_expiry
 from scheduler.store.store import Store
 from scheduler.worker.fetch.slots import Slots
 from scheduler.worker.maintenance.recurring import ScheduleUpdater
+
+_LOOK_FOR_INDEXES = timedelta(seconds=30)
 
 
 class Registration:
@@ -29,6 +32,8 @@ class Registration:
         self._worker = worker
         self._specs = specs
         self._schedules = ScheduleUpdater(store, specs)
+        self._indexes = IndexBuilder.of(store)
+        self._looked_at = store.clock.now()
         self._published: set[str] = set()
         # For each name that is new to the database: since when, and the next search for late jobs.
         self._new_names: dict[str, tuple[datetime, datetime]] = {}
@@ -46,15 +51,14 @@ class Registration:
 
     async def refresh(self, *, repair: bool) -> None:
         """With `repair`, also create the indexes and publish again, as after a dropped database."""
-        if repair:
-            await self._runtime.ownership.check(self._store, with_helpers=True)
-            await ensure_indexes(self._store)
-            await ensure_expiry(self._store, "workers")
-            await ensure_expiry(self._store, stats.HELPER)
-            self._runtime.indexed = True
-            self._published.clear()
-        await self._store.align_clock()
-        await self._register()
+        try:
+            await self._register(repair)
+        except SchedulerError:
+            self.writes_fail = True
+            raise
+        self.writes_fail = False
+        await self._indexes.wait_for(FOR_RUNNING)
+        self._runtime.indexed = self._indexes.complete
         if new := {name: spec for name, spec in self._specs.items() if name not in self._published}:
             await self._publish(new)
         await self._schedules.update()
@@ -63,21 +67,32 @@ class Registration:
     async def leave(self) -> None:
         await workers.unregister(self._store, self._worker)
 
-    async def _register(self) -> None:
-        try:
-            await workers.register(
-                self._store,
-                self._worker,
-                self._lifetime,
-                names=self._specs,
-                running=self._slots.running,
-                max_concurrency=self._runtime.settings.max_concurrency,
-                schedule_versions=self._schedules.versions(),
-            )
-        except SchedulerError:
-            self.writes_fail = True
-            raise
-        self.writes_fail = False
+    async def _lacks_an_index(self) -> bool:
+        if not self._indexes.complete:
+            return self._indexes.may_start
+        # No query of a worker would miss an index such as `expiry`.
+        if abs((now := self._store.clock.now()) - self._looked_at) < _LOOK_FOR_INDEXES:
+            return False
+        self._looked_at = now
+        return await any_index_dropped(self._store)
+
+    async def _register(self, repair: bool) -> None:
+        await self._store.align_clock()
+        if repair or await self._lacks_an_index():
+            await self._runtime.ownership.check(self._store, with_helpers=True)
+            self._indexes.start()
+            await ensure_expiry(self._store, "workers")
+            await ensure_expiry(self._store, stats.HELPER)
+            self._published.clear()
+        await workers.register(
+            self._store,
+            self._worker,
+            self._lifetime,
+            names=self._specs,
+            running=self._slots.running,
+            max_concurrency=self._runtime.settings.max_concurrency,
+            schedule_versions=self._schedules.versions(),
+        )
 
     async def _publish(self, specs: Mapping[str, Spec]) -> None:
         await definitions.publish(self._store, specs.values())
