@@ -186,13 +186,10 @@ class Heartbeat:
         random.shuffle(changed)
         notes = [(lease, lease.notes.snapshot()) for lease, _ in changed]
         sizes = [len(as_bytes(fields)) for _, fields in notes]
-        driver, sent = self._store.driver, time.monotonic()
-        count = driver.latency.upload.fit(sizes)
-        size = sum(sizes[:count])
-        try:
-            with driver.within(limit if size < SMALL else max(limit, self._seconds / 6)):
-                await renew.save_notes(self._collection, notes[:count])
-        finally:
-            driver.latency.upload.carried(size, time.monotonic() - sent)
+        driver, link = self._store.driver, self._store.driver.latency.upload
+        size = sum(sizes[: (count := link.fit(sizes))])
+        seconds = limit if size < SMALL else max(limit, self._seconds / 6)
+        with link.carrying(size), driver.within(seconds):
+            await renew.save_notes(self._collection, notes[:count])
         for lease, version in changed[:count]:
             lease.saved = version

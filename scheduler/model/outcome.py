@@ -8,7 +8,7 @@ from enum import StrEnum
 from types import FrameType
 from typing import Any, ClassVar, Literal, Self
 
-from scheduler.model.codec import MAX_RESULT, encode
+from scheduler.model.codec import MAX_RESULT, as_bytes, encode
 from scheduler.model.encryption import Keyring
 from scheduler.model.redact import redact
 
@@ -120,6 +120,15 @@ class Report:
     finished_at: datetime
     notes: dict[str, Any] = field(default_factory=dict)
     """The last progress, checkpoint and log lines."""
+
+    def size(self) -> int:
+        """The bytes of the parts that may be large."""
+        size = len(as_bytes(self.notes)) if self.notes else 0
+        if isinstance(self.outcome, Failed):
+            size += len(self.outcome.traceback or "")
+        elif isinstance(self.outcome, Succeeded) and self.outcome.result is not None:
+            size += len(as_bytes(self.outcome.result))
+        return size
 
 
 def describe(error: BaseException) -> str:

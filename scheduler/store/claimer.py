@@ -18,6 +18,8 @@ from scheduler.model.locked_job import LockedJob
 from scheduler.store import lock
 from scheduler.store.fetch import Candidate
 from scheduler.store.lock import Claim
+from scheduler.store.mongo.driver import Filter
+from scheduler.store.release import WITHOUT_DATA
 from scheduler.store.store import Store
 
 
@@ -39,7 +41,8 @@ class Claimer:
             won.extend(await self._lock(some, limit))
 
         try:
-            await self._store.skip_locked.write(jobs, attrgetter("id"), write)
+            with self._store.driver.latency.download.carrying(sum(job.size for job in jobs)):
+                await self._store.skip_locked.write(jobs, attrgetter("id"), write)
         except SchedulerError:
             if not won:  # Otherwise the caller must get its jobs. The next call meets the error.
                 raise
@@ -49,8 +52,11 @@ class Claimer:
         return won
 
     async def recover(self) -> list[LockedJob]:
-        """The jobs that one unconfirmed lock has taken. The caller must give them back."""
-        return await self._confirm(self.unconfirmed.pop())
+        """The jobs that one unconfirmed lock has taken. The caller must give them back.
+
+        They lack their data, which may be what made the reply late.
+        """
+        return await self._confirm(self.unconfirmed.pop(), WITHOUT_DATA)
 
     async def _lock(self, jobs: list[Candidate], limit: float) -> list[LockedJob]:
         store, token, sent_at = self._store, ObjectId(), time.monotonic()
@@ -72,11 +78,11 @@ class Claimer:
             self.unconfirmed.append(token)
             raise
 
-    async def _confirm(self, token: ObjectId) -> list[LockedJob]:
+    async def _confirm(self, token: ObjectId, fields: Filter | None = None) -> list[LockedJob]:
         """The jobs that have this token. If that cannot be found out, it stays unconfirmed."""
         sent_at = time.monotonic()
         try:
-            return _sent(await lock.confirm(self._store, token, self._claim), sent_at)
+            return _sent(await lock.confirm(self._store, token, self._claim, fields), sent_at)
         except BaseException:
             self.unconfirmed.append(token)
             raise

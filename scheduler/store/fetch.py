@@ -15,6 +15,7 @@ from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER, LOCKABLE
 from scheduler.store.store import Store
 
 ORDER_FIELDS = {"name": 1, "priority": 1, "nextRunAt": 1}
+CANDIDATE_FIELDS = {**ORDER_FIELDS, "losses": 1, "size": {"$bsonSize": "$$ROOT"}}
 ONE_NAME = {"name.0": {"$exists": False}}
 """A filter that leaves out a hand-written document whose name is a list. No lock takes one."""
 
@@ -37,6 +38,8 @@ class Candidate(NamedTuple):
     name: str
     losses: int = 0
     """How often it has lost its lock."""
+    size: int = 0
+    """The bytes of its document, or 0 if they were not read."""
     ticket: Ticket | None = None
 
 
@@ -83,6 +86,7 @@ def candidate(row: Document) -> Candidate:
         row["_id"],
         name if isinstance(name, str) else "",
         losses if isinstance(losses := row.get("losses"), int) else 0,
+        size if isinstance(size := row.get("size"), int) else 0,
     )
 
 
@@ -100,24 +104,18 @@ async def first_due(
     *,
     only: Filter | None = None,
     fields: Filter | None = None,
-    index_only: bool = False,
     fall_back: bool = True,
 ) -> list[Document]:
     """The first due jobs of up to `MAX_MERGE` names, in order. Each row makes a `candidate`.
 
     It reads from a cursor's position `start`. With `fall_back`, it reads again from the beginning
     if that gives too few. `only` narrows the jobs down, and `fields` are added to each row.
-
-    With `index_only` the server reads no document, which is faster. But the rows then lack
-    `losses`, and include jobs of a newer format, which no lock will take.
     """
     which = {**due_among(names, store.clock.now(), start), **(only or {})}
-    wanted = {**ORDER_FIELDS, "losses": 1, **(fields or {})}
-    if index_only:
-        del which["v"], wanted["losses"]
+    wanted = {**CANDIDATE_FIELDS, **(fields or {})}
     rows = await store.jobs.find(which, wanted, sort=LOCK_ORDER, limit=limit, hint="lock")
     if fall_back and len(rows) < limit and start is not FIRST:
-        return await first_due(store, names, limit, only=only, fields=fields, index_only=index_only)
+        return await first_due(store, names, limit, only=only, fields=fields)
     return rows
 
 

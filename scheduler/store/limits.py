@@ -23,7 +23,7 @@ from scheduler.model.locked_job import LockedJob
 from scheduler.model.registry import Spec
 from scheduler.model.token_bucket import Delays, Permit, TokenBucket
 from scheduler.store.documents import KNOWN_FORMAT
-from scheduler.store.fetch import ONE_NAME, ORDER_FIELDS, Candidate, candidate, due, first_due
+from scheduler.store.fetch import CANDIDATE_FIELDS, ONE_NAME, Candidate, candidate, due, first_due
 from scheduler.store.mongo.driver import Document, Duplicate
 from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER
 from scheduler.store.store import Store
@@ -76,7 +76,7 @@ async def blocked(
 ) -> list[LimitedJob]:
     """One key's first blocked jobs."""
     which = {**BLOCKED, **KNOWN_FORMAT, "name": name, "lane": key}
-    fields = ORDER_FIELDS | _fields(per)
+    fields = CANDIDATE_FIELDS | _fields(per)
     rows = await store.jobs.find(which, fields, sort=LOCK_ORDER, limit=limit, hint="lane")
     return [_read(row) for row in rows]
 

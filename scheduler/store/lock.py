@@ -16,7 +16,7 @@ from scheduler.model.retry import NO_PREFETCH_LOSSES
 from scheduler.store.change import present
 from scheduler.store.documents import read_locked
 from scheduler.store.fetch import Candidate, due
-from scheduler.store.mongo.driver import Document, Duplicate
+from scheduler.store.mongo.driver import Document, Duplicate, Filter
 from scheduler.store.store import Store
 
 _UNUSED = {"lockExpiresAt": 0, "lastRunAt": 0}
@@ -98,7 +98,9 @@ def _lock_fields(now: datetime, token: ObjectId, claim: Claim) -> Document:
     }
 
 
-async def confirm(store: Store, token: ObjectId, claim: Claim) -> list[LockedJob]:
+async def confirm(
+    store: Store, token: ObjectId, claim: Claim, fields: Filter | None = None
+) -> list[LockedJob]:
     """Find out which jobs a lock has taken, when its reply was lost.
 
     This renews the lock, because a read alone could show a lock that a failover then rolls back.
@@ -111,7 +113,7 @@ async def confirm(store: Store, token: ObjectId, claim: Claim) -> list[LockedJob
     locked["name"] = {"$eq": rows[0].get("name")}
     renewal = {"$set": {"lockExpiresAt": store.clock.now() + claim.lifetime}}
     await store.jobs.update_many(locked, renewal, hint="_id_")
-    return _read_all(await store.jobs.find(locked, hint="_id_"))
+    return _read_all(await store.jobs.find(locked, fields, hint="_id_"))
 
 
 def _read_all(documents: list[Document]) -> list[LockedJob]:

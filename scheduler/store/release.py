@@ -4,7 +4,8 @@ Every lock ends here, whether its run has finished, its job is given back, or it
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from bson import ObjectId
@@ -20,6 +21,7 @@ from scheduler.store.combine import combine
 from scheduler.store.documents import STOPPING, read_locked, validated
 from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.errors import DOCUMENT_CODES
+from scheduler.store.mongo.latency import SMALL
 from scheduler.store.store import Store
 
 _UNLOCK = dict.fromkeys(
@@ -43,6 +45,10 @@ class Completion:
     """Write only the new state, because the server refused the run's details."""
     refusals: int = 0
     """How often in a row the server has refused this write, but taken another write to the job."""
+    size: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.size = self.report.size()
 
 
 @dataclass(slots=True, eq=False)
@@ -82,6 +88,18 @@ async def release(
     A rescue passes `expired_by`, and then ends only locks that had expired by that time. It leaves
     an edited job for the next rescue.
     """
+    done: list[Released] = []
+    link = store.driver.latency.upload
+    while count := link.fit(one.size for one in completions):
+        some, completions = completions[:count], completions[count:]
+        with link.carrying(sum(one.size for one in some)):
+            done += await _release(store, some, expired_by)
+    return done
+
+
+async def _release(
+    store: Store, completions: Sequence[Completion], expired_by: datetime | None
+) -> list[Released]:
     done: list[Released] = []
     together = expired_by is None
     while completions:
@@ -134,7 +152,8 @@ async def release_past_held(
     released: list[Released] = []
 
     async def write(some: list[Completion], limit: float) -> None:
-        with store.driver.within(limit):
+        large = sum(one.size for one in some) > SMALL
+        with nullcontext() if large else store.driver.within(limit):
             released.extend(await release_some(some))
 
     left = await store.skip_locked.write(completions, lambda one: one.job.id, write)
@@ -165,7 +184,7 @@ def _was_written(document: Document | None, plan: Released) -> bool:
         return True
     return any(
         isinstance(run, dict)
-        and all(run.get(field) == plan.change.run.get(field) for field in ("token", "rescue"))
+        and all(run.get(key) == plan.change.run.get(key) for key in ("token", "rescue"))
         for run in validated(document)[0].get("runs", ())
     )
 

@@ -10,6 +10,7 @@ from bson import ObjectId
 from scheduler.model.locked_job import LockedJob
 from scheduler.store.change import Change
 from scheduler.store.mongo.driver import Collection, Document
+from scheduler.store.mongo.latency import Latency
 
 CHECK_AFTER_PAUSE = 0.002
 _CHECK_EVERY = 0.05
@@ -65,16 +66,19 @@ class EditCheck:
 
     A query before every start would undo the gain of prefetching. So a check is due if no job has
     started for `CHECK_AFTER_PAUSE` seconds, or if the last check is `_CHECK_EVERY` seconds old.
+    A check's answer is out of date by the time that it arrives. So on a far server, the pause may
+    be as long as a round trip, and the last check may be older by half of one.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, latency: Latency) -> None:
+        self._round_trip = latency.round_trip
         self._started_at = self._checked_at = 0.0
 
     def due_before_start(self) -> bool:
         """Call this before each start."""
-        now = time.monotonic()
-        paused, self._started_at = now - self._started_at > CHECK_AFTER_PAUSE, now
-        return paused or now - self._checked_at >= _CHECK_EVERY
+        now, round_trip = time.monotonic(), self._round_trip.seconds
+        paused, self._started_at = now - self._started_at > max(CHECK_AFTER_PAUSE, round_trip), now
+        return paused or now - self._checked_at >= _CHECK_EVERY + round_trip / 2
 
     def reset(self) -> None:
         """The jobs have just been locked or checked."""

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 from pymongo import InsertOne
 
@@ -22,16 +22,7 @@ from scheduler.store.store import Store
 
 _TASK = {"type": "task"}
 _KEYED = {**_TASK, "keyScope": "key"}
-_SIZE = {"size": {"$bsonSize": "$$ROOT"}}
 _PAGE = 1000
-
-
-class Pending(NamedTuple):
-    """A task that may be locked."""
-
-    candidate: Candidate
-    size: int
-    """The bytes of its document."""
 
 
 async def add(store: Store, name: str, items: Sequence[tuple[str, dict[str, Any]]]) -> int:
@@ -48,13 +39,11 @@ async def add(store: Store, name: str, items: Sequence[tuple[str, dict[str, Any]
 
 async def pending(
     store: Store, name: str, data: dict[str, Any], limit: int, start: Candidate
-) -> list[Pending]:
+) -> list[Candidate]:
     """The first pending tasks that have these values in their data, from a cursor's `start`."""
     # Without the fall-back, which would make every read at the end of a long list slow.
-    rows = await fetch.first_due(
-        store, [name], limit, start, only=_having(data), fields=_SIZE, fall_back=False
-    )
-    return [Pending(fetch.candidate(row), row["size"]) for row in rows]
+    rows = await fetch.first_due(store, [name], limit, start, only=_having(data), fall_back=False)
+    return [fetch.candidate(row) for row in rows]
 
 
 async def sample(store: Store, name: str, data: dict[str, Any], size: int) -> list[Candidate]:

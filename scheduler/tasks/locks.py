@@ -22,7 +22,6 @@ from scheduler.store.claimer import Claimer
 from scheduler.store.fetch import FIRST, Candidate, Cursor
 from scheduler.store.release import Completion, Released, release, release_past_held
 from scheduler.store.store import Store
-from scheduler.store.tasks import Pending
 
 GIVEN_BACK = Interrupted(Stop.SHUTDOWN)
 """The outcome of a task that goes back to its position in the list, with no attempt used."""
@@ -30,7 +29,6 @@ GIVEN_BACK = Interrupted(Stop.SHUTDOWN)
 _CANDIDATES = 8
 _SAMPLE = 100
 _MAX_SKIPS = 3
-_MAX_BATCH_BYTES = 16_000_000
 _MAX_CURSORS = 1000
 _RETRY_AFTER = 0.25
 
@@ -100,13 +98,13 @@ class TaskLocks(Calls):
     def __init__(self, runtime: Runtime, name: str, retry: Retry, *, blocking: bool) -> None:
         super().__init__(runtime, blocking=blocking)
         self.name = name
+        self.latency = runtime.connections.latency
         self._retry = retry
 
     async def take_one(self, data: dict[str, Any], random: bool) -> LockedTask | None:
         """Lock the first task, or a random one, that has these values in its data."""
         store, skips = await self._recovered_store(), 0
-        while found := await self._pending(store, data, _SAMPLE if random else _CANDIDATES):
-            jobs = [one.candidate for one in found]
+        while jobs := await self._pending(store, data, _SAMPLE if random else _CANDIDATES):
             if random:  # If the tasks are too rare for a sample, choose among the first ones.
                 jobs = await tasks.sample(store, self.name, data, _SAMPLE) or jobs
                 shuffle(jobs)
@@ -125,6 +123,7 @@ class TaskLocks(Calls):
         while jobs := _batch(await self._pending(store, {}, limit, look_again=idle), idle):
             if jobs[0].id in store.skip_locked.skipped:
                 break
+            jobs = jobs[: self.latency.download.fit(job.size for job in jobs)]
             if locked := await self._claim(store, jobs):
                 return locked
             skips += jobs[0].id in store.skip_locked.skipped
@@ -178,7 +177,7 @@ class TaskLocks(Calls):
 
     async def _pending(
         self, store: Store, data: dict[str, Any], limit: int, *, look_again: bool = True
-    ) -> list[Pending]:
+    ) -> list[Candidate]:
         """The next tasks. Skipped tasks are among them only if there are no others.
 
         With `look_again`, expired locks are rescued before it says that there is no task.
@@ -193,8 +192,8 @@ class TaskLocks(Calls):
             # However slow a read from the start becomes, such reads take 5% of the time at most.
             now = time.monotonic()
             cursor.reset_at = now + max(1.0, 20 * (now - began))
-        found = [one for one in found if one.candidate.id not in skipped] or found
-        cursor.position = found[0].candidate if found else cursor.position
+        found = [one for one in found if one.id not in skipped] or found
+        cursor.position = found[0] if found else cursor.position
         return found[:limit]
 
     async def _claim(self, store: Store, jobs: list[Candidate]) -> list[LockedTask]:
@@ -261,14 +260,11 @@ def _cursors(store: Store) -> dict[str, dict[str, _TimedCursor]]:
     return store.shared("task cursors", dict)
 
 
-def _batch(found: list[Pending], idle: bool) -> list[Candidate]:
+def _batch(jobs: list[Candidate], idle: bool) -> list[Candidate]:
     """The first of these tasks that may be locked together."""
-    jobs, size = [one.candidate for one in found], 0
-    for index, one in enumerate(found):
-        if one.candidate.losses >= POISON_TASK_LOSSES:
+    for index, job in enumerate(jobs):
+        if job.losses >= POISON_TASK_LOSSES:
             if index == 0 and idle:  # It runs alone, so that its next losses are its own.
                 return jobs[:1]
             return jobs[:index]
-        if (size := size + one.size) > _MAX_BATCH_BYTES:
-            return jobs[: index + 1]
     return jobs

@@ -44,7 +44,7 @@ class Pool:
         self._signal: Any = threading.Event() if blocking else asyncio.Event()
         self._threads = ThreadPoolExecutor(concurrency, "scheduler-task")
         self._runners: list[Any] = []
-        self._edit_check = EditCheck()
+        self._edit_check = EditCheck(locks.latency)
         # While one runner checks for edits, the others must not start a task.
         self._checking: Any = asyncio.Lock() if self._on_loop else threading.Lock()
 

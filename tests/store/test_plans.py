@@ -78,12 +78,3 @@ async def test_batches_and_paused_or_waiting_jobs_examine_only_what_runs(crowded
     with examining(db, 400):
         await drain(crowded)
     assert await crowded.count(name="tiny", state="succeeded") == 300
-
-
-async def test_choosing_reads_no_document(app, db):
-    await app.job("mine")(lambda: None).push([{}] * 200)
-    with examining(db, 1000) as profile:
-        await drain(app)
-    choices = list(profile.find({"command.sort.priority": -1}))
-    assert choices
-    assert sum(one["docsExamined"] for one in choices) == 0

@@ -50,7 +50,7 @@ class Connections:
         self._database_blocks = None if database is None else database_blocks(database)
         self._settings = settings
         self._clock = clock
-        self._latency = Latency(settings.operation_timeout.total_seconds())
+        self.latency = Latency(settings.operation_timeout.total_seconds())
         self._reset()
 
     def _reset(self) -> None:
@@ -174,7 +174,7 @@ class Connections:
             blocking=blocking,
             timeout=timeout,
             write_concern=concern,
-            latency=self._latency,
+            latency=self.latency,
         )
         return Store(driver, self._settings.collection, self._clock)
 

@@ -1,7 +1,9 @@
 """How fast MongoDB answers, as measured. Waits, time limits and batch sizes are derived from it."""
 
+import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from statistics import median_high
 
 from scheduler.model.batches import MAX_BYTES
@@ -20,6 +22,10 @@ class Estimate:
         self._samples: deque[float] = deque(maxlen=_SAMPLES)
         self.seconds = 0.0
 
+    @property
+    def least(self) -> float:
+        return min(self._samples.copy(), default=0.0)
+
     def add(self, seconds: float) -> None:
         self._samples.append(seconds)
         self.seconds = median_high(self._samples.copy())
@@ -34,12 +40,17 @@ class Window:
     """How many bytes may be under way at once in one direction, so that no call times out.
 
     It is what the link has last carried in a quarter of the timeout. A transfer that timed out
-    counts as if it had ended then, so each timeout makes the next transfer a quarter as large.
+    counts as if it had ended then, so after a timeout a quarter as much is sent at once.
     """
 
     def __init__(self, timeout: float) -> None:
         self._seconds = timeout / 4
+        self._transfers: dict[object, int] = {}  # Threads share it, so it is copied to be read.
         self.size = MAX_BYTES
+
+    @property
+    def used(self) -> int:
+        return sum(self._transfers.copy().values())
 
     def fit(self, sizes: Iterable[int], used: int = 0) -> int:
         """How many of the first items fit beside `used` bytes. An item alone always fits."""
@@ -50,12 +61,21 @@ class Window:
             count, used = count + 1, used + size
         return count
 
-    def carried(self, size: int, seconds: float) -> None:
-        """Note that a transfer has ended or timed out."""
-        # A small, quick transfer says nothing about the link's bandwidth.
-        if seconds > self._seconds or size > self.size / 2:
-            possible = size * self._seconds / max(seconds, 0.001)
-            self.size = int(min(max(possible, SMALL), MAX_BYTES))
+    @contextmanager
+    def carrying(self, size: int) -> Iterator[None]:
+        """Time a transfer. The others that are under way share the link with it."""
+        self._transfers[this := object()] = size
+        total, began = self.used, time.monotonic()
+        try:
+            yield
+        finally:
+            total, seconds = max(total, self.used), time.monotonic() - began
+            del self._transfers[this]
+            possible = int(min(max(total * self._seconds / max(seconds, 0.001), SMALL), MAX_BYTES))
+            if seconds > self._seconds:
+                self.size = min(self.size, possible)
+            elif total > self.size / 2:  # A small transfer says nothing about the bandwidth.
+                self.size = max(self.size, min(possible, 2 * total))
 
 
 class Latency:

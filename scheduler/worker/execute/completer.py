@@ -1,6 +1,8 @@
 """Stores outcomes in bulk: those that finish while one write is under way share the next.
 
-A slow write does not delay the outcomes after it, because their locks could expire meanwhile.
+On a near server, concurrent writes would only slow each other, so the next write waits until the
+last has ended or is overdue. A far server's write spends most of its time on the link, so several
+are under way at once. In both cases, a write that hangs delays later outcomes only briefly.
 """
 
 import asyncio
@@ -12,17 +14,12 @@ from functools import partial
 from scheduler.errors import SchedulerError
 from scheduler.logs import log
 from scheduler.store.mongo.driver import Slow
+from scheduler.store.mongo.latency import Estimate
 from scheduler.store.release import Completion, Released, release, release_past_held
 from scheduler.store.store import Store
 from scheduler.worker.loops import Loops
 
 _MAX_BATCH = 500
-_SLOW = 0.15
-"""Seconds after which the next write starts beside an unfinished one.
-
-On a healthy server, concurrent writes would only slow each other.
-"""
-_WAIT_PER_SLOW_WRITE = 0.04
 
 
 class Completer:
@@ -36,8 +33,12 @@ class Completer:
         self._loops = loops
         self._stored = stored
         self._pending: list[Completion] = []
-        self._writing: list[tuple[asyncio.Task[None], float]] = []
-        """The unfinished writes that began after the last finished one, and when each began."""
+        self._latency = store.driver.latency
+        self._writing: list[asyncio.Task[None]] = []
+        """The unfinished writes that began after the last finished one."""
+        self._write_time = Estimate()
+        self._bytes_sent = 0
+        """The size of the completions that are no longer pending, and are not yet stored."""
         self._sent_at = 0.0
         self._changed = asyncio.Event()
 
@@ -53,32 +54,43 @@ class Completer:
             timer = asyncio.get_running_loop().call_later(min(wait, 60), self._changed.set)
             await self._changed.wait()
             timer.cancel()
-        batch, self._pending = self._pending[:_MAX_BATCH], self._pending[_MAX_BATCH:]
+        count = self._fit(_MAX_BATCH)
+        batch, self._pending = self._pending[:count], self._pending[count:]
+        self._bytes_sent += sum(one.size for one in batch)
         self._sent_at = time.monotonic()
-        task = self._loops.retrying(partial(self._write, batch))
-        self._writing.append((task, self._sent_at))
+        self._writing.append(task := self._loops.retrying(partial(self._write, batch)))
         task.add_done_callback(self._written)
 
     def _due_at(self) -> float:
-        if not self._pending:
+        if not self._fit(1):
             return math.inf
         if not self._writing:
             return 0
-        # The more writes hang, the longer the next one waits.
-        wait = _WAIT_PER_SLOW_WRITE * len(self._writing)
-        return max(self._writing[0][1] + _SLOW, self._sent_at + wait)
+        round_trip, write = self._latency.round_trip.seconds, self._write_time
+        far = round_trip > write.least - round_trip
+        wait = round_trip / 8 if far else 8 * write.seconds
+        # The more writes are under way, the longer the next one waits.
+        wait *= 2 ** min(len(self._writing) - 1, 20)
+        return self._sent_at + min(wait, self._latency.write_timeout)
+
+    def _fit(self, most: int) -> int:
+        """How many pending completions the link has room for."""
+        sizes = (one.size for one in self._pending[:most])
+        return self._latency.upload.fit(sizes, self._bytes_sent)
 
     def _written(self, task: "asyncio.Task[None]") -> None:
-        if task in (tasks := [one for one, _ in self._writing]):
-            del self._writing[: tasks.index(task) + 1]
+        if task in self._writing:
+            del self._writing[: self._writing.index(task) + 1]
         self._changed.set()
 
     async def _write(self, batch: list[Completion]) -> None:
         """Empty the batch. After an error it holds what is left, for the next call."""
         while batch:
             # Each round begins with the whole operation timeout, which a large write may need.
+            began = time.monotonic()
             try:
                 released, left = await self._release(batch), list[Completion]()
+                self._write_time.add(time.monotonic() - began)
             except Slow:
                 released, left = await release_past_held(self._store, batch, self._release)
             by_lock = {(one.job.id, one.job.token): one for one in released}
@@ -86,6 +98,7 @@ class Completer:
             completions, batch[:] = batch[:], left
             for completion in completions:
                 if (lock := (completion.job.id, completion.job.token)) not in waiting:
+                    self._bytes_sent -= completion.size
                     self._stored(completion, by_lock.get(lock))
 
     async def _release(self, completions: list[Completion]) -> list[Released]:

@@ -65,10 +65,7 @@ class Executor:
 
     def give_back(self, execution: Execution) -> None:
         """Queue a job again that was not started."""
-        job = execution.job
-        report = execution.report = self._unstarted(Interrupted(Stop.UNSTARTED))
-        self._slots.finish(job.name, started=False)
-        self.completer.submit(Completion(job, report, execution.spec.keep))
+        self._complete(execution, self._unstarted(Interrupted(Stop.UNSTARTED)))
 
     def stop_all(self, reason: Stop) -> None:
         for execution in list(self.running):
@@ -81,14 +78,19 @@ class Executor:
     async def _perform(self, execution: Execution) -> None:
         job, spec = execution.job, execution.spec
         if refusal := await self._pass_gates(execution):
-            execution.report = self._unstarted(refusal)
+            report = self._unstarted(refusal)
         else:
             self._loops.call_each(self.on_started, job)
             runner = self._runners[spec.run_in]
-            execution.report = await execution.perform(runner, self._store.clock)
-        del self.running[execution]
-        self._slots.finish(job.name, started=True)
-        self.completer.submit(Completion(job, execution.report, spec.keep))
+            report = await execution.perform(runner, self._store.clock)
+        self._complete(execution, report)
+
+    def _complete(self, execution: Execution, report: Report) -> None:
+        execution.report = report
+        completion = Completion(execution.job, report, execution.spec.keep)
+        started = self.running.pop(execution, None) is not None
+        self._slots.finish(execution.job.name, completion.size, started=started)
+        self.completer.submit(completion)
 
     async def _pass_gates(self, execution: Execution) -> Outcome | None:
         """Return None if the handler may start, and otherwise the outcome to store instead."""
@@ -113,7 +115,7 @@ class Executor:
         self._heartbeat.drop(lease)
         # End the reference cycle with the execution, which only the garbage collector could free.
         lease.stop = lambda _: None
-        self._slots.unlock(job.name)
+        self._slots.unlock(job.name, completion.size)
         if released:
             self.notify_released(released)
             return

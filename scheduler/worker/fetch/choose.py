@@ -1,6 +1,7 @@
 """Merges the due jobs of all names into the next jobs to start. No I/O."""
 
 import heapq
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -43,11 +44,14 @@ class Choice(NamedTuple):
     """If this is set, the choice is not final: refill these names, and choose again."""
 
 
-def choose(offers: Mapping[str, Offer], rooms: Mapping[str, Room], slots: int) -> Choice:
+def choose(
+    offers: Mapping[str, Offer], rooms: Mapping[str, Room], slots: int, space: float = math.inf
+) -> Choice:
     """Give `slots` to the jobs with the highest priority, then the earliest due, then the oldest.
 
     No name gets more than its room. A name that will have more room or more jobs in a moment keeps
-    those slots free, because otherwise less urgent jobs would overtake its own.
+    those slots free, because otherwise less urgent jobs would overtake its own. The choice ends
+    with the job that takes the last of `space`, which is the bytes that may be locked at once.
 
     For example, with 3 slots, "a" offers its jobs at 9:00 and 9:02 and may have more from 9:02 on,
     and "b" offers its only job at 9:05. The first two slots go to "a". The third cannot go to "b"
@@ -56,7 +60,7 @@ def choose(offers: Mapping[str, Offer], rooms: Mapping[str, Room], slots: int) -
     counts = dict.fromkeys(offers, 0)
     heap = [head for name, offer in offers.items() if (head := _head(name, offer, 0))]
     heapq.heapify(heap)
-    while heap and slots > 0:
+    while heap and slots > 0 and space > 0:
         _, run_out, name = heap[0]
         offer, room, count = offers[name], rooms[name], counts[name]
         if count >= (room.soon if offer.locked else room.now) or (run_out and offer.locked):
@@ -73,6 +77,7 @@ def choose(offers: Mapping[str, Offer], rooms: Mapping[str, Room], slots: int) -
             return Choice(counts, Demand(names, slots, competing))
         else:
             counts[name], slots = count + 1, slots - 1
+            space -= 0 if offer.locked else offer.jobs[count].size
             if head := _head(name, offer, count + 1):
                 heapq.heapreplace(heap, head)
             else:

@@ -18,6 +18,7 @@ _READ_AGAIN_AFTER = 0.05
 
 A more urgent job may have been added meanwhile, and at such a pace one more read costs little.
 """
+_TIMER_RESOLUTION = 0.001
 
 
 class Dispatcher:
@@ -31,10 +32,12 @@ class Dispatcher:
         self._defined = defined
         self._sources = sources
         self._parts = parts
+        self._latency = parts.store.driver.latency
         self._due: set[str] = set()
         """The names that may have due jobs."""
-        self._stopping = self._in_round = False
+        self._stopping = self._in_round = self._awaits_prefetch = False
         self._last_start_at = 0.0
+        self._waiting_until: float | None = None
         self.started = 0
         """How many jobs it has started."""
         self.caught_up_at = 0.0
@@ -75,7 +78,8 @@ class Dispatcher:
         news = self._parts.wakeups.take_news()
         # If nothing else is due, a job that was just added can be locked without a read.
         alone = len(news) == 1 and not self._due
-        paused = time.monotonic() - self._last_start_at > _READ_AGAIN_AFTER
+        since_start = time.monotonic() - self._last_start_at
+        paused = since_start > _READ_AGAIN_AFTER and not self._awaits_prefetch
         self._due.update(news)
         for name in self._due if paused else news:
             self._sources[name].invalidate(news[name] if alone else None)
@@ -86,7 +90,7 @@ class Dispatcher:
         rooms = self._parts.slots.rooms(self._due) if slots else {}
         while True:
             offers = {name: self._sources[name].peek() for name in rooms}
-            counts, demand = choose(offers, rooms, slots)
+            counts, demand = choose(offers, rooms, slots, self._latency.download.size)
             if demand is None:
                 break
             refilled.update(demand.names)
@@ -98,7 +102,29 @@ class Dispatcher:
         if empty := [name for name, one in offers.items() if not (one.jobs or one.more_from)]:
             self._due.difference_update(empty)
             self.caught_up_at = time.monotonic()
+        self._awaits_prefetch = any(one.locked and not one.jobs for one in offers.values())
+        cramped = any(
+            count == rooms[name].now < rooms[name].soon and not offers[name].locked
+            for name, count in counts.items()
+            if count
+        )
+        if not refilled and self._waits_for_outcomes(cramped):
+            return {}
         return {name: count for name, count in counts.items() if count or name in refilled}
+
+    def _waits_for_outcomes(self, cramped: bool) -> bool:
+        """Whether to put off a round that is `cramped`: `lock_limit` keeps it from filling slots.
+
+        A round costs a round trip however few jobs it locks. The outcomes that would make room
+        were sent about when the last round was, so their reply is worth a short wait.
+        """
+        wait, now = self._latency.round_trip.seconds / 4, time.monotonic()
+        if cramped and wait > _TIMER_RESOLUTION and self._waiting_until is None:
+            self._waiting_until = now + wait - _TIMER_RESOLUTION
+            self._parts.wakeups.wake_after(wait)
+        if not cramped or now >= (self._waiting_until or 0):
+            self._waiting_until = None
+        return self._waiting_until is not None
 
     async def _start(self, counts: dict[str, int]) -> None:
         """Send all locks at once. Start each job as soon as no job before it is still awaited."""

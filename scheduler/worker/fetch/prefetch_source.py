@@ -1,8 +1,9 @@
 """The source for `batch_lock`: it locks many jobs in one write, and before slots are free for them.
 
-It prefetches at most as many jobs as have recently finished in under 0.1 s each. So a name with
-slow jobs prefetches none, and leaves them to workers that have room. While nothing is prefetched,
-it is a queue source that locks the jobs for the free slots in one write.
+It prefetches about as many jobs as have finished in under 0.1 s each, in the last two *periods*.
+So a name with slow jobs prefetches none, and leaves them to workers that have room. A period is
+0.1 s and the six round trips of two prefetches. While nothing is prefetched, this is a queue source
+that locks the jobs for the free slots in one write.
 """
 
 import asyncio
@@ -25,22 +26,28 @@ from scheduler.worker.fetch.queue_source import QueueReader, QueueSource
 from scheduler.worker.fetch.source import Claim, Claimed, Parts, Source
 
 QUICK = timedelta(seconds=0.1)
-"""A run that takes less than this is quick. Such runs are counted in windows of this length."""
+"""A run that takes less than this is quick."""
 _MIN_BATCH = 10
 _MAX_BATCH = 5000
-MAX_WAIT = 0.5
-"""Seconds after which prefetched jobs that have not started are given back."""
+_MAX_WAIT = 5
+"""After so many periods, prefetched jobs that have not started are given back."""
 
 
 class PrefetchSource(Source):
     def __init__(self, spec: Spec, parts: Parts, reader: QueueReader) -> None:
         super().__init__(spec, parts)
         self._queue = QueueSource(spec, parts, reader)
+        self._latency = parts.store.driver.latency
         self._jobs: list[Candidate] = []
         """The prefetched jobs, in order."""
         self._executions: dict[ObjectId, Execution] = {}
-        self._quick_runs = _RecentCount(QUICK.total_seconds())
-        self._edit_check = renew.EditCheck()
+        self._quick_runs = _RecentCount()
+        self._shortfall = 0
+        """The least size of the next batch, if the jobs on hand ran out during the last prefetch.
+
+        The count of quick runs lags by several round trips, so alone it would grow slowly.
+        """
+        self._edit_check = renew.EditCheck(self._latency)
         self._timer: asyncio.TimerHandle | None = None
         self._prefetching = self._stopped = False
         # What happened while a prefetch was under way, to be dealt with when it ends.
@@ -49,6 +56,10 @@ class PrefetchSource(Source):
     @property
     def busy(self) -> bool:
         return self._prefetching
+
+    @property
+    def _period(self) -> float:
+        return QUICK.total_seconds() + 6 * self._latency.round_trip.seconds
 
     def invalidate(self, only: Candidate | None = None) -> None:
         self._invalidated = self._prefetching
@@ -105,29 +116,35 @@ class PrefetchSource(Source):
         may_begin = not (self._prefetching or self._stopped)
         if may_begin and (unlocked.jobs or unlocked.more_from) and (count := self._wanted()):
             self._prefetching, self._gave_back = True, False
-            self._parts.loops.once(partial(self._prefetch, count))
+            self._parts.loops.once(partial(self._prefetch, count, len(self._jobs) + len(claimed)))
         return claimed
 
     def _wanted(self) -> int:
         """How many jobs to prefetch now. It is 0 until a batch is worth its round trips."""
         lock_limit = self._spec.lock_limit
-        target = min(self._quick_runs.total(), lock_limit)
+        target = min(self._quick_runs.total(self._period), lock_limit)
         locks_left = self._parts.slots.locks_left(self.name)
-        # A quarter of the limit, so that one batch is locked while others run and are stored.
-        wanted = min(target - len(self._jobs), locks_left, lock_limit // 4, _MAX_BATCH)
+        # Half of the limit, so that one batch is locked while another runs and is stored.
+        needed = max(target - len(self._jobs), self._shortfall) if target else 0
+        wanted = min(needed, locks_left, lock_limit // 2, _MAX_BATCH)
         return wanted if wanted >= max(min(target // 6, _MAX_BATCH), _MIN_BATCH) else 0
 
-    async def _prefetch(self, count: int) -> None:
+    async def _prefetch(self, count: int, on_hand: int) -> None:
         try:
             known, more_from, _ = self._queue.peek()
-            if more_from and (missing := count - len(known)) > 0:
+            if more_from and len(known) < count // 2:
+                missing = count - len(known)
                 await self._queue.refill(Demand([self.name], missing, {self.name: missing}))
             # A possible poison job is not prefetched: it could lose a lock without having run.
             jobs = self._queue.peek().jobs[:count]
+            prefetched = sum(job.size for job in self._jobs)
+            jobs = jobs[: self._latency.download.fit((job.size for job in jobs), prefetched)]
             safe = list(takewhile(lambda job: job.losses < NO_PREFETCH_LOSSES, jobs))
             # Only a lock of several jobs leaves out one that was not known to be such a job.
             for claim in self._queue.claim(len(safe) if len(safe) > 1 else 0):
-                self._add(await claim.locking)
+                claimed = await claim.locking
+                self._shortfall = 0 if self._jobs or self._gave_back else 4 * on_hand
+                self._add(claimed)
         finally:
             self._prefetching = False
             if self._invalidated:
@@ -153,7 +170,7 @@ class PrefetchSource(Source):
         self._timer = None
         if self._executions:
             oldest = next(iter(self._executions.values()))
-            if (left := oldest.lease.taken + MAX_WAIT - time.monotonic()) > 0:
+            if (left := oldest.lease.taken + _MAX_WAIT * self._period - time.monotonic()) > 0:
                 self._timer = asyncio.get_running_loop().call_later(left, self._check_wait)
             else:
                 self._give_back_all()
@@ -170,18 +187,17 @@ class PrefetchSource(Source):
 
 
 class _RecentCount:
-    """Counts events in the current window of time and in the one before it."""
+    """Counts events in the current period and in the one before it."""
 
-    def __init__(self, window: float) -> None:
-        self._window = window
+    def __init__(self) -> None:
         self._began_at = 0.0
         self._current = self._before = 0
 
     def add(self) -> None:
         self._current += 1
 
-    def total(self) -> int:
-        if (age := time.monotonic() - self._began_at) > self._window:
-            self._before = self._current if age < 3 * self._window else 0
+    def total(self, period: float) -> int:
+        if (age := time.monotonic() - self._began_at) > period:
+            self._before = self._current if age < 3 * period else 0
             self._began_at, self._current = self._began_at + age, 0
         return self._current + self._before

@@ -6,11 +6,8 @@ the server's journal.
 """
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Awaitable, Sequence
-
-from bson import ObjectId
 
 from scheduler.model.registry import Spec
 from scheduler.store import fetch
@@ -21,8 +18,7 @@ from scheduler.worker.fetch.choose import Demand, Offer
 from scheduler.worker.fetch.contention import Contention
 from scheduler.worker.fetch.source import Claim, Claimed, Parts, Source
 
-_MAX_READ_AHEAD = 500
-_READ_DOCUMENTS_FOR = 10.0
+_MAX_READ_AHEAD = 2000
 
 
 class QueueSource(Source):
@@ -59,7 +55,6 @@ class QueueSource(Source):
             won = await self._lock(jobs)
         finally:
             if len(won) < len(jobs):
-                self._reader.tried.update(job.id for job in jobs)
                 self._read_again()
         self._reader.contention.count(len(jobs), len(won))
         return won
@@ -78,9 +73,6 @@ class QueueReader:
         self.contention = contention
         self.claimed = 0
         """How many jobs were claimed since the last read."""
-        self.tried: set[ObjectId] = set()
-        """The jobs of the locks that have missed since the last read."""
-        self._read_documents_until = 0.0
 
     def read(self, source: QueueSource, demand: Demand) -> Awaitable[None]:
         """Replace the source's offer. The query is sent once the caller awaits."""
@@ -91,13 +83,12 @@ class QueueReader:
 
     async def _read_all(self, demand: Demand) -> None:
         asking, self._asking = self._asking, []
-        # The reads double while their jobs are used up, so a flood needs few, and a trickle none
+        # The reads grow while their jobs are used up, so a flood needs few, and a trickle none
         # that are wasted. Under contention, other workers would lock the jobs first.
-        ahead = 0 if self.contention.active else min(2 * self.claimed, _MAX_READ_AHEAD)
+        ahead = 0 if self.contention.active else min(4 * self.claimed, _MAX_READ_AHEAD)
         self.claimed = 0
         for some in chunks(asking):
             await self._read({source.name: source for source in some}, demand, ahead)
-        self.tried.clear()
 
     async def _read(self, sources: dict[str, QueueSource], demand: Demand, ahead: int) -> None:
         # The demand comes on top of the jobs that are on offer, and those are read again.
@@ -112,7 +103,8 @@ class QueueReader:
         limit = max(wanted + 1 + self.contention.reserved, ahead) + len(held)
         start = min(source.cursor.position for source in sources.values())
         while True:
-            found = await self._first_due(list(sources), limit, start)
+            rows = await fetch.first_due(self._store, list(sources), limit, start)
+            found = [fetch.candidate(row) for row in rows]
             # A hand-written document may have a list as its name.
             ours = [job for job in found if job.name in sources and job.id not in held]
             free = await self.contention.reserve(ours, rooms, certain)
@@ -120,19 +112,6 @@ class QueueReader:
                 break
             limit *= 2
         _hand_out(sources, found, free, is_all=len(found) < limit)
-
-    async def _first_due(self, names: list[str], limit: int, start: Candidate) -> list[Candidate]:
-        """Read the index alone, unless a job that a lock has missed is still there.
-
-        Only the document shows the reason for that: a newer format, or many lost locks.
-        """
-        index_only = time.monotonic() >= self._read_documents_until
-        rows = await fetch.first_due(self._store, names, limit, start, index_only=index_only)
-        found = [fetch.candidate(row) for row in rows]
-        if index_only and self.tried and any(job.id in self.tried for job in found):
-            self._read_documents_until = time.monotonic() + _READ_DOCUMENTS_FOR
-            return await self._first_due(names, limit, start)
-        return found
 
 
 def _hand_out(

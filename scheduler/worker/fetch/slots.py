@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
+from scheduler.model.batches import MAX_BYTES
 from scheduler.model.registry import Spec
 from scheduler.store import manage
 from scheduler.store.store import Store
@@ -11,6 +12,7 @@ from scheduler.worker.fetch.wakeups import Wakeups
 
 MAX_UNSTORED = 1000
 """With this many outcomes not yet stored, a worker locks no more. It bounds memory in an outage."""
+_MAX_UNSTORED_BYTES = 4 * MAX_BYTES
 
 
 class Pauses:
@@ -52,13 +54,15 @@ class Slots:
         self._wakeups = wakeups
         self._running: defaultdict[str, int] = defaultdict(int)
         self._locked: defaultdict[str, int] = defaultdict(int)
-        self._unstored = 0
+        self._unstored = self._unstored_bytes = 0
         self.running = 0
         self.locked = 0
 
     @property
     def free(self) -> int:
-        return 0 if self._unstored >= MAX_UNSTORED else self._size - self.running
+        if self._unstored >= MAX_UNSTORED or self._unstored_bytes >= _MAX_UNSTORED_BYTES:
+            return 0
+        return self._size - self.running
 
     def rooms(self, names: Iterable[str]) -> dict[str, Room]:
         """For each of these names that has any room."""
@@ -82,14 +86,17 @@ class Slots:
         self._running[name] += 1
         self.running += 1
 
-    def finish(self, name: str, *, started: bool) -> None:
+    def finish(self, name: str, size: int, *, started: bool) -> None:
+        """`size` is the bytes of the outcome. Pass the same to `unlock`."""
         self._running[name] -= started
         self.running -= started
         self._unstored += 1
+        self._unstored_bytes += size
         self._wakeups.wake()
 
-    def unlock(self, name: str) -> None:
+    def unlock(self, name: str, size: int) -> None:
         self._locked[name] -= 1
         self.locked -= 1
         self._unstored -= 1
+        self._unstored_bytes -= size
         self._wakeups.wake()

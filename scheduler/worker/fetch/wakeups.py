@@ -63,6 +63,9 @@ class Wakeups:
         if isinstance(released.transition, Requeue | NextRun):
             self.due_at(released.job.name, released.transition.at)
 
+    def wake_after(self, seconds: float) -> None:
+        self._loop.call_later(seconds, self.wake)
+
     async def wait(self) -> None:
         await self._awake.wait()
         self._awake.clear()

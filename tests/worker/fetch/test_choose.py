@@ -92,3 +92,9 @@ def test_reading_on_demand_gives_the_same_jobs_as_sorting_all(seed):
     chosen = [one for name, count in choice.counts.items() for one in queues[name][:count]]
     with_room = [one for name, queue in queues.items() for one in queue[: rooms[name].now]]
     assert sorted(chosen) == sorted(with_room)[:slots]
+
+
+@pytest.mark.parametrize(("locked", "count"), [(False, 2), (True, 4)])
+def test_a_choice_locks_no_more_jobs_once_their_bytes_fill_the_space(locked, count):
+    offer = Offer([at(minute)._replace(size=6) for minute in range(4)], None, locked)
+    assert choose({"a": offer}, {"a": PLENTY}, slots=9, space=10).counts == {"a": count}
