@@ -82,9 +82,7 @@ async def test_the_documented_role_is_enough_for_a_worker_and_the_client(guarded
 
 
 def test_the_page_lists_every_metric_and_its_alerts_use_no_other():
-    metrics = Metrics(
-        lambda: Status(counts={"a": Counts()}), lambda: {"a": Stats()}, with_default=False
-    )
+    metrics = Metrics(lambda: Status(counts={"a": Counts()}), lambda: {"a": Stats()}, bytes)
     served = set(re.findall(r"# TYPE (\w+)", metrics.render().decode()))
     assert set(re.findall(r"`(scheduler_\w+)`", (DOCS / "monitoring.md").read_text())) == served
     (group,) = yaml.safe_load(block("monitoring.md", "yaml", "alert:"))["groups"]

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import islice
 
+from scheduler.client import problems
 from scheduler.errors import InvalidArguments, InvalidSettings, SchedulerError
 from scheduler.model.checks import JobId, check_count, check_id, check_name
 from scheduler.model.clock import EPOCH
@@ -58,12 +59,15 @@ class AdminCalls(Calls):
     async def explain(self, id: JobId) -> list[str]:
         """Return each reason why a job is not running yet, as a sentence.
 
-        The list is empty if the job is running, has ended or does not exist.
+        For a running job, return what keeps its run from ending, such as a handler that does not
+        stop. The list is empty if the run is well, or the job has ended or does not exist.
         """
         job_id, store = check_id(id), await self._timed_store()
         document = (await query.by_ids(store, [job_id], LIGHT)).get(job_id)
-        if not document or (job := read_job(document)).state not in (State.WAITING, State.QUEUED):
+        if not document or (job := read_job(document)).state.ended:
             return []
+        if job.state is State.RUNNING:
+            return await problems.of_running_job(store, job)
         reasons = []
         if job.disabled:
             reasons.append("It is disabled.")
@@ -78,10 +82,11 @@ class AdminCalls(Calls):
             return reasons or ["It is a task, which waits for a script to take it."]
         if job.name in await manage.paused(store):
             reasons.append(f'The name "{job.name}" is paused.')
-        if not any(job.name in worker.names for worker in await self.workers()):
-            reasons.append(f'No live worker runs "{job.name}".')
+        stuck, can_start = await problems.of_name(store, job.name)
+        if reasons or not can_start:
+            return reasons + stuck
         published = (await definitions.published(store, job.name)).get(job.name)
-        return reasons or [_why_limited(job, document, published.limits if published else None)]
+        return [_why_limited(job, document, published.limits if published else None), *stuck]
 
     async def later_runs(self, ids: Iterable[JobId], count: int = 3) -> dict[str, list[datetime]]:
         """Return when schedules will run after their next run, if every run succeeds.
@@ -133,7 +138,7 @@ class AdminCalls(Calls):
     async def check(self) -> list[Finding]:
         """Check the deployment: definitions, connection, collections, indexes and workers.
 
-        It changes nothing. A problem is returned as a `Finding` and is not raised.
+        It changes no job. A problem is returned as a `Finding` and is not raised.
         """
         findings = list(self._check_definitions())
         try:
@@ -200,14 +205,17 @@ async def _check_indexes(store: Store) -> Finding:
 
 
 async def _check_workers(store: Store) -> AsyncIterator[Finding]:
-    live, paused = await workers.live(store), await manage.paused(store)
+    entries, paused = await workers.entries(store), await manage.paused(store)
+    live = [entry.info for entry in entries if entry.live]
     yield Finding("ok" if live else "warning", "workers", f"Live workers: {len(live)}.")
     for name in paused:
         yield Finding("warning", "jobs", f'"{name}" is paused.')
-    served = {name for worker in live for name in worker["names"]}
+    served = {name for worker in live for name in worker.names}
     wanted = {*await limits.blocked_names(store), *await fetch.job_names(store)}
-    for name in sorted(wanted - served - set(paused)):
+    for name in sorted(unserved := wanted - served - set(paused)):
         yield Finding("error", "jobs", f'"{name}" has due jobs, and no live worker runs it.')
+    for finding in await problems.findings(store, entries, unserved):
+        yield finding
 
 
 def capped_concurrency(specs: Iterable[Spec], settings: Settings) -> list[str]:

@@ -86,6 +86,17 @@ class Finding(_Report):
     """What was found, as a sentence."""
 
 
+@dataclass(frozen=True)
+class Problem:
+    """Something that a worker has found wrong with itself or with one of its runs."""
+
+    message: str
+    name: str | None = None
+    """The job name that it concerns, or None for all of the worker's names."""
+    job: str | None = None
+    """The id of the one job that it concerns. None means that the worker is stuck."""
+
+
 def rest_after_counting(seconds: float) -> float:
     """How long to reuse a count that took `seconds`, so that counting stays a small load."""
     return min(seconds * 20, 60)

@@ -4,11 +4,20 @@ import os
 import socket
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from datetime import timedelta
+from typing import NamedTuple
 
-from scheduler.model.stats import WorkerInfo
+from scheduler.model.stats import Problem, WorkerInfo
 from scheduler.store.mongo.driver import Document
 from scheduler.store.store import Store
+
+
+class Entry(NamedTuple):
+    info: WorkerInfo
+    live: bool
+    """False if the entry has expired, and MongoDB has not deleted it yet."""
+    problems: tuple[Problem, ...]
 
 
 async def register(
@@ -20,6 +29,7 @@ async def register(
     running: int,
     max_concurrency: int,
     schedule_versions: Mapping[str, str],
+    problems: Iterable[Problem],
 ) -> None:
     """Add or renew the entry of a worker that runs in this process."""
     now = store.clock.now()
@@ -30,6 +40,7 @@ async def register(
         "running": running,
         "maxConcurrency": max_concurrency,
         "schedules": list(schedule_versions.items()),
+        "problems": [asdict(problem) for problem in problems],
         "seenAt": now,
         "expiresAt": now + lifetime,
     }
@@ -43,6 +54,32 @@ async def unregister(store: Store, worker: str) -> None:
 
 async def live(store: Store) -> list[Document]:
     return await store.helper("workers").find({"expiresAt": {"$gt": store.clock.now()}})
+
+
+async def entries(store: Store) -> list[Entry]:
+    """The live workers, and those that have stopped reporting without unregistering."""
+    now = store.clock.now()
+    return [
+        Entry(
+            read_worker(row),
+            row["expiresAt"] > now,
+            tuple(
+                Problem(one["message"], one["name"], one["job"]) for one in row.get("problems", ())
+            ),
+        )
+        for row in await store.helper("workers").find(
+            {"seenAt": {"$exists": True}}, sort=[("_id", 1)]
+        )
+    ]
+
+
+async def touch(store: Store, ids: list[str]) -> None:
+    """Test whether MongoDB takes writes, with a field that nothing reads.
+
+    A server that blocks writes still accepts one that changes no document.
+    """
+    change = {"$set": {"checkedAt": store.clock.now()}}
+    await store.helper("workers").update_many({"_id": {"$in": ids}}, change)
 
 
 async def declared_versions(store: Store) -> defaultdict[str, set[str]]:

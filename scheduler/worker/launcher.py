@@ -16,7 +16,7 @@ from scheduler.store.store import Store
 from scheduler.worker.execute.executor import Executor
 from scheduler.worker.execute.gates import Quarantine, drop_late_ticks, obey_edits
 from scheduler.worker.execute.processes import Processes
-from scheduler.worker.execute.recycler import CHECK_EVERY, Recycler
+from scheduler.worker.execute.recycler import Recycler
 from scheduler.worker.execute.runners import Runner, Threads, on_loop, wrapped
 from scheduler.worker.execute.watchdog import Watchdog
 from scheduler.worker.fetch.dispatcher import Dispatcher
@@ -30,9 +30,13 @@ from scheduler.worker.loops import Loops
 from scheduler.worker.maintenance.dependencies import DependencyResolver
 from scheduler.worker.maintenance.registration import Registration
 from scheduler.worker.maintenance.rescuer import Rescuer
+from scheduler.worker.telemetry.diagnosis import Diagnosis
 from scheduler.worker.telemetry.events import EventPublisher
 from scheduler.worker.telemetry.job_logger import JobLogger
 from scheduler.worker.telemetry.run_stats import RunStats
+
+_CHECK_EVERY = 0.25
+"""Seconds between the checks that need no query."""
 
 
 class Launcher:
@@ -57,14 +61,14 @@ class Launcher:
 
         # Execute
         self._threads = Threads(settings.max_concurrency)
-        self._processes = Processes(runtime)
+        self._heartbeat = Heartbeat(blocking, blocking.jobs, settings.lock_lifetime)
+        self._processes = Processes(runtime, self._heartbeat)
         places: dict[str, Runner] = {
             "loop": on_loop,
             "thread": self._threads,
             "process": self._processes,
         }
         runners = {name: wrapped(one, runtime.registry.middlewares) for name, one in places.items()}
-        self._heartbeat = Heartbeat(blocking, blocking.jobs, settings.lock_lifetime)
         self.executor = Executor(store, self.loops, self._heartbeat, self.slots, runners)
         self.recycler = Recycler(settings)
         watchdog = Watchdog(
@@ -88,7 +92,10 @@ class Launcher:
         self._notifier = Notifier(store, specs, self.poller, self.dispatcher, self.wakeups)
 
         # Maintenance and telemetry
-        self.registration = Registration(runtime, store, worker, specs, self.slots)
+        self.diagnosis = Diagnosis(specs, settings, self.executor, self.recycler, self.loops)
+        self.registration = Registration(
+            runtime, store, worker, specs, self.slots, self.diagnosis.problems
+        )
         self.resolver = DependencyResolver(
             store, settings.process_every.total_seconds(), self.wakeups.due_at
         )
@@ -112,6 +119,7 @@ class Launcher:
             sources.released,
             self.resolver.released,
             self._run_stats.released,
+            self.diagnosis.released,
             self.wakeups.released,
         ]
 
@@ -128,8 +136,9 @@ class Launcher:
         start("registration", self._register, upkeep)
         start("unblock", partial(limits.unblock_after_deploy, self.store, self._specs), upkeep)
         start("run-stats", self._run_stats.save, upkeep)
+        start("diagnosis", self.diagnosis.check, _CHECK_EVERY)
         if self.recycler.limited:
-            start("recycler", self.recycler.check, CHECK_EVERY)
+            start("recycler", self.recycler.check, _CHECK_EVERY)
 
     async def close(self) -> None:
         """Call once no handler is running."""

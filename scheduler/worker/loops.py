@@ -7,10 +7,13 @@ from typing import Any, TypeVar
 
 from scheduler.errors import SchedulerError, Unavailable
 from scheduler.logs import log
+from scheduler.model.outcome import describe
 
 T = TypeVar("T")
 
 _RETRY_AFTER = 0.25
+_PERSISTENT = 3
+"""After this many failures in a row, an error is more than a lost connection or a failover."""
 
 
 class Loops:
@@ -23,14 +26,23 @@ class Loops:
         self._on_error = on_error
         self._tasks: set[asyncio.Task[Any]] = set()
         self._down_since: float | None = None
+        self._failures: dict[str, tuple[int, str]] = {}
+        """For each failing task: its failures in a row, and the latest error."""
+        self.outage = ""
+        """The latest error of a call to MongoDB, until a write succeeds."""
 
     @property
     def connected(self) -> bool:
         return self._down_since is None
 
+    def keeps_failing(self, name: str) -> str | None:
+        """The error of the task with this name, if it has failed several times in a row."""
+        count, error = self._failures.get(name, (0, ""))
+        return error if count >= _PERSISTENT else None
+
     def start(self, name: str, action: Callable[[], Awaitable[object]], pause: float = 0) -> None:
         """Call `action` again and again, `pause` seconds apart."""
-        self._spawn(self._repeat(action, pause)).set_name(f"scheduler-{name}")
+        self._spawn(self._repeat(name, action, pause)).set_name(f"scheduler-{name}")
 
     def once(self, action: Callable[[], Awaitable[object]]) -> None:
         """Call `action` in the background."""
@@ -50,13 +62,17 @@ class Loops:
         while tasks := {task for task in self._tasks if task.cancel()}:
             await asyncio.wait(tasks, timeout=0.1)
 
-    async def attempt(self, action: Callable[[], Awaitable[object]]) -> bool:
+    async def attempt(self, action: Callable[[], Awaitable[object]], name: str = "") -> bool:
         """Call `action`, and say whether it worked. An outage is logged once."""
         try:
             await action()
         except Exception as error:
             self.report(error, "A background task of the worker failed")
+            if name:
+                cause = str(error) if isinstance(error, SchedulerError) else describe(error)
+                self._failures[name] = self._failures.get(name, (0, ""))[0] + 1, cause
             return False
+        self._failures.pop(name, None)
         return True
 
     def call_each(self, listeners: Iterable[Callable[[T], None]], value: T) -> None:
@@ -77,6 +93,7 @@ class Loops:
 
     def missed(self, error: SchedulerError) -> None:
         """Note that a call to MongoDB has failed."""
+        self.outage = str(error)
         if self._down_since is None:
             self._down_since = time.monotonic()
             waiting = "Waiting for MongoDB" if isinstance(error, Unavailable) else "Trying again"
@@ -87,14 +104,16 @@ class Loops:
         """Note that a write has succeeded."""
         if self._down_since is not None:
             log.info("MongoDB answers again, after %.0f s", time.monotonic() - self._down_since)
-            self._down_since = None
+            self._down_since, self.outage = None, ""
 
     def _spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _repeat(self, action: Callable[[], Awaitable[object]], pause: float) -> None:
+    async def _repeat(
+        self, name: str, action: Callable[[], Awaitable[object]], pause: float
+    ) -> None:
         while True:
-            worked = await self.attempt(action)
+            worked = await self.attempt(action, name)
             await asyncio.sleep(pause if worked else min(pause or _RETRY_AFTER, 1))

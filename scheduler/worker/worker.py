@@ -59,7 +59,9 @@ class Worker:
         self.on_lost: list[Callable[[LockedJob], None]] = []
         """Called when a run's outcome does not count, because the run had lost its lock."""
         self._publisher = EventPublisher(runtime.registry.listeners)
+        self._built: Launcher | None = None
         self._launcher: Launcher | None = None
+        """The same, once it has started."""
         self._main: asyncio.Task[None] | None = None
         self._entered = asyncio.Event()
         self._stopping = asyncio.Event()
@@ -80,6 +82,16 @@ class Worker:
     def connected(self) -> bool:
         """Whether it has started, and MongoDB answered when it last tried."""
         return self._launcher is not None and self._launcher.loops.connected
+
+    @property
+    def stuck(self) -> list[str]:
+        """Why it starts no jobs or stores no outcomes, as sentences. Empty while all is well."""
+        if (launcher := self._built) is None:
+            return []
+        waiting = (
+            [] if self.connected else [f"Waiting for MongoDB. {launcher.loops.outage}".strip()]
+        )
+        return waiting + launcher.diagnosis.stuck
 
     @property
     def runs(self) -> list[Execution]:
@@ -219,7 +231,7 @@ class Worker:
                 # Its own connections, so it can close them and never uses up the application's.
                 connections = self.runtime.connections.fresh()
                 stack.push_async_callback(connections.close, blocking=False)
-                launcher = await self._build(connections)
+                launcher = self._built = await self._build(connections)
                 if await self._connect(launcher):
                     stack.push_async_callback(self._close, launcher)
                     await connections.check_one_cluster()

@@ -9,7 +9,6 @@ from scheduler.model.outcome import Interrupted, Outcome, Stop
 from scheduler.settings import Settings
 from scheduler.worker.execute.execution import Execution
 
-CHECK_EVERY = 0.25
 _ADVICE = (
     "This worker cannot replace its process, so restart the program. "
     "On Linux and macOS, `scheduler worker` does that by itself"

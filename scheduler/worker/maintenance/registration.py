@@ -1,10 +1,11 @@
 """Tells the database that a worker is alive and what it defines."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 
 from scheduler.errors import SchedulerError
 from scheduler.model.registry import Spec
+from scheduler.model.stats import Problem
 from scheduler.runtime import Runtime
 from scheduler.store import definitions, stats, workers
 from scheduler.store.mongo.index_builder import IndexBuilder
@@ -24,8 +25,15 @@ class Registration:
     """
 
     def __init__(
-        self, runtime: Runtime, store: Store, worker: str, specs: Mapping[str, Spec], slots: Slots
+        self,
+        runtime: Runtime,
+        store: Store,
+        worker: str,
+        specs: Mapping[str, Spec],
+        slots: Slots,
+        problems: Callable[[], list[Problem]],
     ) -> None:
+        self._problems = problems
         self._slots = slots
         self._runtime = runtime
         self._store = store
@@ -92,6 +100,7 @@ class Registration:
             running=self._slots.running,
             max_concurrency=self._runtime.settings.max_concurrency,
             schedule_versions=self._schedules.versions(),
+            problems=self._problems(),
         )
 
     async def _publish(self, specs: Mapping[str, Spec]) -> None:

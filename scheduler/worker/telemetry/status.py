@@ -136,20 +136,21 @@ class Monitor:
     def _faults(self) -> list[str]:
         # Where the worker replaces itself, a restart would only interrupt the healthy runs.
         hung = [] if self._service.succession else [run for run in self._worker.runs if run.hung]
-        faults = sorted({f"The job {run.job.name!r} does not stop." for run in hung})
-        if (
-            self._checked_at
-            and (blocked := time.monotonic() - self._checked_at) > self._blocked_timeout
-        ):
-            faults.append(f"The event loop has been blocked for {blocked:.0f} s.")
-        return faults
+        return (
+            sorted({f"The job {run.job.name!r} does not stop." for run in hung}) + self._blocked()
+        )
+
+    def _blocked(self) -> list[str]:
+        blocked = time.monotonic() - self._checked_at if self._checked_at else 0
+        late = blocked > self._blocked_timeout
+        return [f"The event loop has been blocked for {blocked:.0f} s."] if late else []
 
     def _unready(self) -> list[str]:
         if self._service.stopping:
             return ["Stopping."]
         if self._checked_at is None:
             return ["Starting."]
-        return [] if self._worker.connected else ["Waiting for MongoDB."]
+        return self._worker.stuck + self._blocked()
 
     def _check(self) -> None:
         """Runs on the event loop, so its last call's time shows whether the loop is blocked."""

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from scheduler.errors import SchedulerError
+from scheduler.heartbeat import Heartbeat
 from scheduler.logs import log
 from scheduler.model.context import JobContext
 from scheduler.model.outcome import Succeeded
@@ -20,6 +21,7 @@ from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.processes import imports, log_records
 from scheduler.worker.execute.processes.channel import Request, Setup
 from scheduler.worker.execute.processes.child import Child, ProcessDied
+from scheduler.worker.execute.processes.guard import Guard
 from scheduler.worker.execute.recycler import past_limit
 from scheduler.worker.execute.runners import Stopwatch
 
@@ -31,7 +33,7 @@ LEAVE_GRACE = 1.0
 class Processes:
     """The runner that calls each handler in a child process: an idle one, or else a new one."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, heartbeat: Heartbeat) -> None:
         imports.refuse_worker_on_import()
         self._runtime = runtime
         self._handlers: dict[str, imports.HandlerAddress] = {}
@@ -39,6 +41,10 @@ class Processes:
         self._idle: dict[Child, asyncio.TimerHandle] = {}
         self._reserved: dict[JobContext, tuple[Child, bool]] = {}
         """The children that `warm_up` has acquired for runs that have not begun."""
+        self._executions: dict[JobContext, Execution] = {}
+        # A worker that is not frozen stops the run itself, a whole margin before the expiry.
+        self._guard = Guard(runtime.settings.lock_lifetime.total_seconds() - heartbeat.margin / 2)
+        heartbeat.watchers.append(self._guard.renew)
 
     async def __call__(self, spec: Spec, job: JobContext, watch: Stopwatch) -> Any:
         handler = self._handler(spec)
@@ -49,7 +55,7 @@ class Processes:
             answer = await self._run(child, request, job, watch)
             # If an idle child broke before it took this job, the job did not fail: try another.
             broken = not child.ready or isinstance(answer, ProcessDied)
-            if child.taken or not (was_idle and broken):
+            if child.taken or job.cancelled or not (was_idle and broken):
                 break
         if isinstance(answer, BaseException):
             raise answer
@@ -59,19 +65,25 @@ class Processes:
         )
 
     async def warm_up(self, execution: Execution) -> None:
-        """A gate that starts the child early, so that its slow start skews no rate or timeout."""
+        """A gate that notes the run, and may start its child early.
+
+        The child's slow start then skews no rate or timeout.
+        """
         spec = execution.spec
-        timed = execution.timeout or (spec.limits and spec.limits.rate)
-        if spec.run_in != "process" or not timed or not (task := asyncio.current_task()):
+        if spec.run_in != "process" or not (task := asyncio.current_task()):
+            return
+        self._executions[execution.context] = execution
+        task.add_done_callback(lambda _: self._end_run(execution.context))
+        if not (execution.timeout or (spec.limits and spec.limits.rate)):
             return
         with suppress(Exception):  # The run meets the same error, and reports it.
             child, _ = self._reserved[execution.context] = self._acquire(self._handler(spec))
-            task.add_done_callback(lambda _: self._unreserve(execution.context))
             while not (execution.stopped or await child.started(0.1)):
                 if time.monotonic() - child.started_at > START_TIMEOUT:
                     return
 
-    def _unreserve(self, job: JobContext) -> None:
+    def _end_run(self, job: JobContext) -> None:
+        del self._executions[job]
         if reserved := self._reserved.pop(job, None):
             self._make_idle(reserved[0])
 
@@ -89,12 +101,14 @@ class Processes:
         while child := self._take_idle():
             self._shut_down(child)
         await _wait_for_exit(self._children)
+        self._guard.close()
 
     async def _run(
         self, child: Child, request: Request, job: JobContext, watch: Stopwatch
     ) -> Succeeded | BaseException:
         try:
-            answer = await child.run(request, job.notes, watch)
+            with self._guard.watching(child.pid, self._executions[job]):
+                answer = await child.run(request, job.notes, watch)
         except BaseException:
             # A child that is still starting has run nothing, so the next run can use it.
             if not child.ready and time.monotonic() - child.started_at < START_TIMEOUT:
