@@ -204,8 +204,9 @@ def extra_runs(history):
             retried = failed and later.attempt == earlier.attempt + 1
             if not retried and not (woke and later.attempt == earlier.attempt):
                 causes = [one for one in history.faults if _explains(history, one, earlier, later)]
-                # A fault of the run's own process is the likelier cause.
-                yield earlier, later, min(causes, key=lambda one: one.pid is None, default=None)
+                # A fault of the run's own process is the likeliest cause, and slowness the least.
+                causes.sort(key=lambda one: (one.pid is None, one.kind in _SLOWNESS))
+                yield earlier, later, next(iter(causes), None)
 
 
 def _explains(history, fault, earlier, later):

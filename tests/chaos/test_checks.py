@@ -134,6 +134,12 @@ def test_a_crashed_worker_is_found(code):
     assert broken(exits={2: code}, last_seen={2: 17}) == {checks.workers_exited_only_when_told}
 
 
+def test_only_the_released_code_may_fail_as_it_starts():
+    assert broken(exits={3: 1}, released={3}) == set()
+    for change in ({"exits": {3: 1}}, {"exits": {2: 1}, "released": {2}}):
+        assert broken(**change) == {checks.workers_exited_only_when_told}
+
+
 def breaches_of(name, spans, faults=(), **fields):
     """Of jobs that were added in the order given, and each ran once in its span."""
     runs = [
