@@ -1,7 +1,7 @@
 """The promises. Each check reads a `History` and yields its breaches. Add new ones to `CHECKS`."""
 
-from bisect import bisect_left
-from itertools import combinations, pairwise
+import math
+from itertools import combinations, pairwise, zip_longest
 
 from scheduler.worker.service.service import LOCK_LOST
 from tests.chaos.trace import LOCK_LIFETIME, STALL, STANDSTILL
@@ -255,20 +255,16 @@ def _ran_anything(history, pid):
 
 
 def _waits(history):
-    """The long spans in which a name started nothing, though a job waited for its first run."""
-    starts = {
-        name: sorted(run.start for run in runs)
-        for name, runs in history.grouped(lambda run: run.name).items()
-    }
-    waits = {}
-    for job in history.accepted:
-        if job.name in READY and (runs := history.by_job.get(job.id)):
-            times = starts[job.name]
-            between = times[bisect_left(times, job.due) : bisect_left(times, runs[0].start) + 1]
-            for begin, end in pairwise([job.due, *between]):
-                if end - begin > STANDSTILL:
-                    waits[job.name, end] = min(begin, waits.get((job.name, end), begin))
-    return [(name, begin, end) for (name, end), begin in waits.items()]
+    """The spans in which a name started nothing, though one of its jobs waited for a first run."""
+    runs_of = history.by_job
+    due = {runs_of[job.id][0].nonce: job.due for job in history.accepted if job.id in runs_of}
+    for name, runs in history.grouped(lambda run: run.name).items():
+        if name in READY:
+            # Go back in time, and keep the earliest due time of the jobs that are yet to start.
+            runs, earliest = sorted(runs, key=lambda run: -run.start), math.inf
+            for run, before in zip_longest(runs, runs[1:]):
+                earliest = min(earliest, due.get(run.nonce, math.inf))
+                yield name, max(earliest, before.start) if before else earliest, run.start
 
 
 def _longest_calm(history, begin, end):
