@@ -8,12 +8,17 @@ crash loses nothing.
 For example, B is `after` A. The write that ends A also marks A. Resolving A marks B, and then
 removes A's mark. Resolving B reads B's parents, queues or fails B, and removes B's mark.
 
+That takes many round trips, so a child with one parent has a shortcut: `queue_children`. It leaves
+the marks alone, so nothing depends on it.
+
 A parent also stays past its `keep` while a child may still read its result. For that, its `tendAt`
 is set to the time at which it would expire.
 """
 
+import asyncio
 import random
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from operator import itemgetter
 
@@ -26,8 +31,9 @@ from scheduler.model.outcome import MAX_ERROR, clip
 from scheduler.store import query
 from scheduler.store.change import Change, end_fields, scope_to_retake
 from scheduler.store.edit import LIGHT, try_edits
+from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate
 from scheduler.store.manage import MAX_RESOLVED_BY_CALL, with_free_keys
-from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.driver import Document, Slow
 from scheduler.store.store import Store
 
 _PARENT_FIELDS = dict.fromkeys(
@@ -87,6 +93,28 @@ async def resolve(store: Store, wake: Wake, only: Sequence[ObjectId] | None = No
         await store.skip_locked.write(page, itemgetter("_id"), write)
         tries_without_change = 0 if any(changed) else tries_without_change + 1
     return found
+
+
+async def queue_children(store: Store, succeeded: Sequence[ObjectId]) -> list[Candidate]:
+    """Queue, in one round trip, each waiting job whose only parent is one of these.
+
+    It returns the jobs that are probably queued now. It needs an event loop.
+    """
+    now = store.clock.now()
+    children = {"parents": {"$in": succeeded, "$size": 1}}
+    waiting = children | {"state": "waiting", "awaits": {"$exists": True}}
+    queued = {"state": "queued", "nextRunAt": {"$max": ["$nextRunAt", now]}, "rev": ObjectId()}
+
+    async def write() -> None:
+        # If a transaction holds a child, or there are very many, `resolve` does the rest.
+        with suppress(Slow), store.driver.within(store.driver.latency.write_timeout):
+            change = [{"$set": queued}, {"$unset": "awaits"}]
+            await store.jobs.update_many(waiting, change, hint="parents")
+
+    # The read may come before or after the write.
+    either = children | {"state": {"$in": ["waiting", "queued"]}, "nextRunAt": {"$type": "date"}}
+    rows, _ = await asyncio.gather(store.jobs.find(either, ORDER_FIELDS, hint="parents"), write())
+    return [candidate(row | {"nextRunAt": max(row["nextRunAt"], now)}) for row in rows]
 
 
 async def with_descendants(store: Store, ids: Sequence[ObjectId]) -> list[ObjectId]:

@@ -97,7 +97,7 @@ class Launcher:
             runtime, store, worker, specs, self.slots, self.diagnosis.problems
         )
         self.resolver = DependencyResolver(
-            store, settings.process_every.total_seconds(), self.wakeups.due_at
+            store, settings.process_every.total_seconds(), self.wakeups
         )
         self._rescuer = Rescuer(
             runtime, store, self.registration, self.executor.held, self.executor.notify_released
@@ -132,6 +132,7 @@ class Launcher:
         start("dispatcher", self.dispatcher.dispatch)
         start("completer", self.executor.completer.send)
         start("resolver", self.resolver.resolve_and_wait)
+        start("children", self.resolver.queue_children)
         start("rescuer", self._rescuer.rescue, self._rescuer.interval)
         start("registration", self._register, upkeep)
         start("unblock", partial(limits.unblock_after_deploy, self.store, self._specs), upkeep)

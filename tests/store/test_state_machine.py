@@ -90,6 +90,7 @@ def test_children_follow_their_parents_however_late_they_are_resolved(search):
     transitions = [
         *(f"new child is {state}" for state in ("waiting", "queued", "failed")),
         "child of a removed job refused",
+        "child queued by the shortcut",
         "child waiting -> queued: parent is succeeded",
         "child waiting -> queued: parent is gone",
         "child waiting -> failed: parent is failed",

@@ -52,7 +52,7 @@ class Wakeups:
                 self._loop.call_soon_threadsafe(self.due_at, name, at)
 
     def added(self, job: Candidate) -> None:
-        """Another process has just added this job."""
+        """This job has just been added by another process, or queued after its parent."""
         if job.due_at > self._clock.now() or job.name in self._news:
             self.due_at(job.name, job.due_at)
         elif job.name in self._names:

@@ -1,6 +1,9 @@
 """Jobs that run after others. Any number of changes can come before `resolve` passes them on."""
 
+import asyncio
+
 import pytest
+from bson import ObjectId
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
@@ -87,6 +90,21 @@ class DependencyMachine(Machine):
                         queued.add((child.name, moment(child.due)))
         assert woken == queued
         self.parents = {id for id in self.parents if self.jobs[id].state != "gone"}
+
+    @rule()
+    def queue_children(self):
+        """The shortcut, at any time after the parents' success."""
+        done = [id for id in self.parents if self.jobs[id].state == "succeeded"]
+        found = asyncio.run(dependencies.queue_children(self.store, list(map(ObjectId, done))))
+        reported = {str(job.id) for job in found}
+        for id, child in self.jobs.items():
+            if isinstance(child, Child) and child.state == "waiting":
+                # A parent that succeeded and is gone may still be in the stored list, or not.
+                states = [parent.state for parent in child.parents]
+                if states == ["succeeded"] or id in reported:
+                    child.resolve(self.now)
+                    assert (child.state, id in reported) == ("queued", True)
+                    self.seen["child queued by the shortcut"] += 1
 
     def count_change(self, child, before):
         change = f"child {before} -> {child.state}"

@@ -6,6 +6,7 @@ import pytest
 from bson import ObjectId
 
 from scheduler import Debounce, InvalidArguments, JobFailed, Limit, current_job
+from scheduler.store import dependencies
 from tests.support.profiler import profiled
 from tests.support.waiting import drain, reaches, until
 
@@ -143,7 +144,7 @@ async def test_a_worker_that_dies_before_telling_the_child_strands_nothing(app, 
             if parents:
                 os._exit(9)
 
-        dependencies._mark_children = die
+        dependencies.queue_children = dependencies._mark_children = die
         app.job("first")(lambda: 1)
     """)
     parent = await app.now("first")
@@ -153,6 +154,22 @@ async def test_a_worker_that_dies_before_telling_the_child_strands_nothing(app, 
     assert await states(app, parent, child) == ["succeeded", "waiting"]
     await drain(app)
     assert await app.result(child, timeout=1) == 2
+
+
+async def test_a_chain_needs_one_write_and_no_resolve_for_each_link(app, db, monkeypatch):
+    link = app.job("link")(lambda: None)
+    chain = [await link.now()]
+    for _ in range(10):
+        chain.append(await link.options(after=chain[-1]).now())
+
+    async def never(*_):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(dependencies, "resolve", never)
+    with profiled(db) as profile:
+        async with app.worker():
+            await reaches(app, chain[-1], "succeeded")
+    assert profile.count_documents({"op": "update", "command.q.parents": {"$exists": True}}) == 10
 
 
 async def test_a_parent_and_child_added_in_a_transaction_run_after_the_commit(app, mongo, step):
