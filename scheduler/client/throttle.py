@@ -13,7 +13,7 @@ from scheduler.model.checks import check_key
 from scheduler.model.limits import Rate, check_rate
 from scheduler.model.token_bucket import Delays, Permit
 from scheduler.runtime import Calls
-from scheduler.store import limits
+from scheduler.store import rates
 from scheduler.store.mongo.ownership import ensure_expiry
 from scheduler.store.store import Store
 
@@ -37,7 +37,7 @@ class ThrottleCalls(Calls):
         name = check_key(name, "A throttle's name")
         if check_rate(rate).per:
             raise InvalidArguments('throttle takes no per=. Put the value in the name: "crm:acme".')
-        store = await self._helper_store(limits.HELPER)
+        store = await self._helper_store(rates.HELPER)
         rate_limiter = store.shared("rate limiter", lambda: RateLimiter(store))
         await rate_limiter.acquire(bucket_id("throttle", name, rate), rate, wait=True)
 
@@ -61,7 +61,7 @@ class RateLimiter:
     at once. The fourth sleeps until shortly before that time, and then takes permits for itself and
     the fifth.
 
-    The limiter measures how long its writes take and how late its sleeps end. On a slow machine or
+    The limiter follows how long writes take and how late its sleeps end. On a slow machine or
     link it takes permits earlier, and their windows are longer.
     """
 
@@ -70,7 +70,13 @@ class RateLimiter:
         self._queues: weakref.WeakValueDictionary[str, _Queue] = weakref.WeakValueDictionary()
         self._queues_lock = threading.Lock()
         self._indexed = False
-        self.delays = Delays(write=0.025, wake=0.001)
+        self._wake_delay = 0.001
+        self.buckets = rates.Buckets(store)
+
+    @property
+    def delays(self) -> Delays:
+        latency = self._store.driver.latency
+        return Delays(max(latency.write.seconds, latency.round_trip.seconds), self._wake_delay)
 
     def waiting_callers(self, bucket: str) -> int:
         """How many callers in the bucket's queue have no permit yet."""
@@ -83,7 +89,7 @@ class RateLimiter:
         Without `wait`, return False instead if no permit opens soon.
         """
         if not self._indexed:
-            await ensure_expiry(self._store, limits.HELPER)
+            await ensure_expiry(self._store, rates.HELPER)
             self._indexed = True
         with self._queues_lock:
             queue = self._queues.setdefault(bucket, _Queue())
@@ -107,13 +113,12 @@ class RateLimiter:
                     return False
 
     async def _take_permits(self, queue: "_Queue", bucket: str, rate: Rate) -> None:
-        sent, expired, queue.expired = time.monotonic(), queue.expired, []
-        permits, queue.next_opens = await limits.take(
-            self._store, bucket, rate, len(queue.callers), self.delays, expired
+        await self._store.driver.sleep(0)  # Callers that began together then share the write.
+        expired, queue.expired = queue.expired, []
+        permits, queue.next_opens = await self.buckets.take(
+            bucket, rate, len(queue.callers), self.delays, expired
         )
         queue.permits += permits
-        if permits:
-            self.delays = self.delays._replace(write=_update_estimate(self.delays.write, sent))
 
     async def _wait_for(self, permit: Permit) -> bool:
         """Sleep until the permit opens. Return False if it has already closed by then."""
@@ -121,7 +126,7 @@ class RateLimiter:
         while (early := permit.opens - clock.timestamp()) > 0:
             expected = time.monotonic() + early
             await self._store.driver.sleep(early)
-            self.delays = self.delays._replace(wake=_update_estimate(self.delays.wake, expected))
+            self._wake_delay = _update_estimate(self._wake_delay, expected)
         return clock.timestamp() <= permit.closes
 
 

@@ -33,7 +33,7 @@ class Stats(_Report):
     cancelled: int = 0
     """Jobs that were cancelled and are still kept."""
     oldest_due_age: timedelta | None = None
-    """How long the oldest due job has waited. None if no job is due."""
+    """How long the oldest due job has waited, also behind a limit's key. None if no job is due."""
     paused: bool = False
     """Whether the name is paused."""
     last_success_at: datetime | None = None

@@ -43,8 +43,11 @@ class Delays(NamedTuple):
 
     @property
     def lead_time(self) -> float:
-        """How long before a permit opens it may be taken, so that the write ends in time."""
-        return min(0.04 + 2 * self.write, 1)
+        """How long before a permit opens it may be taken, so that the write ends in time.
+
+        A job needs two more calls before that write: it is read, and then locked.
+        """
+        return min(0.04 + 3 * self.write, 1)
 
 
 class TokenBucket:
@@ -75,7 +78,7 @@ class TokenBucket:
         while (wanted := count - len(permits)) and self.opens <= self._now + delays.lead_time:
             opens = self.opens
             taken = min(self._n - self._in_use, wanted) or self._take_soonest(wanted)
-            closes = max(opens + margin * 0.6, self._now + 2 * delays.write + margin * 0.2)
+            closes = max(opens + margin * 0.6, self._now + 1.5 * delays.write + margin * 0.2)
             # The rest of the margin covers the time from the last check to the handler's start.
             returns_at = closes + margin * 0.4 + self._period
             insort(self.entries, (returns_at, taken))

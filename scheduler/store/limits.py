@@ -1,4 +1,4 @@
-"""What limits keep in the database: places, blocked jobs and token buckets.
+"""What limits keep in the database: places and blocked jobs.
 
 A running job under a `global_limit` has a *place*. It is stored in the field `slot`, which has
 nothing to do with a worker's slots. A unique index keeps each place to one job, and every release
@@ -6,30 +6,25 @@ frees it.
 
 A *blocked* job waits for its key, which is in its field `lane`. Its state is `waiting`, so it is
 not in the lock index, where every query would have to step over it.
-
-A rate has one token bucket for each key, in a helper collection.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from datetime import UTC, datetime
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bson import ObjectId
 
 from scheduler.model.codec import as_bytes
-from scheduler.model.limits import Rate
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.registry import Spec
-from scheduler.model.token_bucket import Delays, Permit, TokenBucket
 from scheduler.store.documents import KNOWN_FORMAT
-from scheduler.store.fetch import CANDIDATE_FIELDS, ONE_NAME, Candidate, candidate, due, first_due
-from scheduler.store.mongo.driver import Document, Duplicate
+from scheduler.store.fetch import CANDIDATE_FIELDS, ONE_NAME, Candidate, candidate, due, due_among
+from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER
 from scheduler.store.store import Store
 
-HELPER = "rates"
 PAGE = 1000
+_LANE = {"_id": 0, "lane": 1}
 
 
 class LimitedJob(NamedTuple):
@@ -39,15 +34,16 @@ class LimitedJob(NamedTuple):
     data: dict[str, Any]
     """Only the argument that `per` names."""
     rev: object
-    blocked: bool
+    lane: str | None
+    """The key that it is blocked behind, if it is blocked."""
 
 
 def place(key: str, number: int) -> str:
     return f"{key}#{number}"
 
 
-def candidate_of(job: LockedJob) -> Candidate:
-    return candidate(job.document)
+def limited_job(job: LockedJob) -> LimitedJob:
+    return _read(job.document)
 
 
 async def taken_places(store: Store, name: str) -> defaultdict[str, set[str]]:
@@ -59,32 +55,61 @@ async def taken_places(store: Store, name: str) -> defaultdict[str, set[str]]:
     return taken
 
 
-async def queued(
-    store: Store, name: str, per: str | None, limit: int, unlike: Sequence[LimitedJob] = ()
-) -> list[LimitedJob]:
-    """A name's first queued jobs, but for those with the same `per` value as one in `unlike`."""
-    only: Document = dict(ONE_NAME)
+async def first_jobs(
+    store: Store,
+    name: str,
+    per: str | None,
+    limit: int,
+    keys: Mapping[str, int],
+    unlike: Sequence[LimitedJob] = (),
+) -> tuple[list[LimitedJob], list[LimitedJob], bool]:
+    """A name's first queued jobs, so many blocked jobs of each key, and whether any is blocked.
+
+    The queued jobs leave out those with the same `per` value as one in `unlike`. It is one query,
+    whose parts the server runs in turn. So a job that is blocked meanwhile is not missed.
+    """
+    fields = {**CANDIDATE_FIELDS, "rev": 1, "lane": 1, **({f"data.{per}": 1} if per else {})}
+
+    def first(which: Document, order: Document, count: int, shown: Document) -> list[Document]:
+        return [{"$match": which}, {"$sort": order}, {"$limit": count}, {"$project": shown}]
+
+    which = due_among([name], store.clock.now()) | ONE_NAME
     if per and unlike:
         values = {as_bytes(value := job.data.get(per)): value for job in unlike}
-        only[f"data.{per}"] = {"$nin": list(values.values())}
-    rows = await first_due(store, [name], limit, only=only, fields=_fields(per))
-    return [_read(row) for row in rows]
+        which[f"data.{per}"] = {"$nin": list(values.values())}
+    parts = [
+        first(_blocked(name, key) | KNOWN_FORMAT, LOCK_ORDER, count, fields)
+        for key, count in keys.items()
+    ]
+    if per:  # Its row is the only one with no id.
+        parts.append(first(_blocked(name, {"$gte": ""}), {"lane": 1}, 1, _LANE))
+    stages = first(which, LOCK_ORDER, max(limit, 1), fields)
+    queued: list[LimitedJob] = []
+    blocked: list[LimitedJob] = []
+    stages += [{"$unionWith": {"coll": store.jobs.name, "pipeline": part}} for part in parts]
+    rows = await store.jobs.aggregate(stages, hint="lock", batchSize=limit + sum(keys.values()) + 3)
+    for job in (_read(row) for row in rows if "_id" in row):
+        (blocked if job.lane in keys else queued).append(job)
+    return queued[:limit], blocked, any("_id" not in row for row in rows)
 
 
-async def blocked(
-    store: Store, name: str, per: str | None, key: str, limit: int
-) -> list[LimitedJob]:
-    """One key's first blocked jobs."""
-    which = {**BLOCKED, **KNOWN_FORMAT, "name": name, "lane": key}
-    fields = CANDIDATE_FIELDS | _fields(per)
-    rows = await store.jobs.find(which, fields, sort=LOCK_ORDER, limit=limit, hint="lane")
-    return [_read(row) for row in rows]
-
-
-async def blocked_keys(store: Store, name: str, among: Collection[str] | None = None) -> list[str]:
-    """The keys that have blocked jobs."""
-    keys = {"$gte": ""} if among is None else {"$in": list(among)}
-    return await store.jobs.distinct("lane", {**BLOCKED, "name": name, "lane": keys})
+async def blocked_keys(store: Store, name: str) -> AsyncIterator[set[str]]:
+    """The keys that have blocked jobs, at most `PAGE` at a time."""
+    # `$group` skips from one key to the next, but promises no order, so it cannot be continued.
+    stages: list[Document] = [
+        {"$match": _blocked(name, {"$gte": ""})},
+        {"$group": {"_id": "$lane"}},
+        {"$limit": PAGE},
+    ]
+    if len(rows := await store.jobs.aggregate(stages, batchSize=PAGE + 1)) < PAGE:
+        yield {row["_id"] for row in rows}
+        return
+    last = ""
+    while rows := await store.jobs.find(
+        _blocked(name, {"$gt": last}), _LANE, sort={"lane": 1}, limit=PAGE, hint="lane"
+    ):
+        last = rows[-1]["lane"]
+        yield {row["lane"] for row in rows}
 
 
 async def blocked_names(store: Store) -> list[str]:
@@ -119,7 +144,7 @@ async def unblock_after_deploy(store: Store, specs: Mapping[str, Spec]) -> None:
             # These two ranges hold every key that does not begin with "<per>=".
             per = spec.limits and spec.limits.per
             for keys in [{"$lt": f"{per}="}, {"$gt": f"{per}=~"}] if per else [{}]:
-                await _unblock(store, {**BLOCKED, "name": name, "lane": {"$gte": "", **keys}})
+                await _unblock(store, _blocked(name, {"$gte": "", **keys}))
 
 
 async def _unblock(store: Store, which: Document) -> None:
@@ -135,36 +160,11 @@ async def _unblock(store: Store, which: Document) -> None:
         held += await store.skip_locked.write([row["_id"] for row in rows], lambda id: id, write)
 
 
-def _fields(per: str | None) -> Document:
-    return {"rev": 1, "lane": 1, **({f"data.{per}": 1} if per else {})}
+def _blocked(name: str, keys: object) -> Document:
+    return {**BLOCKED, "name": name, "lane": keys}
 
 
 def _read(row: Document) -> LimitedJob:
     data = row["data"] if isinstance(row.get("data"), dict) else {}
-    return LimitedJob(candidate(row), data, row.get("rev"), "lane" in row)
-
-
-async def buckets(store: Store, ids: Collection[str], rate: Rate) -> dict[str, TokenBucket]:
-    rows = await store.helper(HELPER).find({"_id": {"$in": list(ids)}})
-    entries, now = {row["_id"]: row["entries"] for row in rows}, store.clock.timestamp()
-    return {one: TokenBucket(rate, entries.get(one, ()), now) for one in ids}
-
-
-async def take(
-    store: Store, bucket_id: str, rate: Rate, count: int, delays: Delays, unused: list[Permit]
-) -> tuple[list[Permit], float]:
-    """Take up to `count` permits from a bucket. Also return when the next one after them opens."""
-    rates = store.helper(HELPER)
-    while True:
-        row = await rates.find_one({"_id": bucket_id}) or {}
-        bucket = TokenBucket(rate, row.get("entries", ()), store.clock.timestamp())
-        bucket.refund(unused)
-        if not (permits := bucket.take(count, delays)):
-            return permits, bucket.opens
-        expiry = datetime.fromtimestamp(bucket.entries[-1][0] + 1, UTC)
-        change = {"$set": {"entries": bucket.entries, "rev": ObjectId(), "expiresAt": expiry}}
-        try:
-            await rates.update_one({"_id": bucket_id, "rev": row.get("rev")}, change, upsert=True)
-        except Duplicate:  # Another process wrote first.
-            continue
-        return permits, bucket.opens
+    lane = row["lane"] if isinstance(row.get("lane"), str) else None
+    return LimitedJob(candidate(row), data, row.get("rev"), lane)

@@ -9,7 +9,7 @@ from pymongo import UpdateOne
 from scheduler.model.job import UNFINISHED, State
 from scheduler.model.stats import Stats, Tally
 from scheduler.store import fetch, manage
-from scheduler.store.mongo.indexes import LOCK_ORDER
+from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER
 from scheduler.store.store import Store
 
 HELPER = "history"
@@ -28,6 +28,8 @@ async def by_name(store: Store, *, ended: bool) -> dict[str, Stats]:
     oldest = {
         name: await _oldest_due(store, name, now) for name in await fetch.due_names(store, now)
     }
+    for name, blocked_at in (await _oldest_blocked(store, now)).items():
+        oldest[name] = min(blocked_at, oldest.get(name) or now)
     paused = await manage.paused(store)
     successes = await last_successes(store)
     return {
@@ -51,6 +53,14 @@ async def _oldest_due(store: Store, name: str, now: datetime) -> datetime | None
         if row is None or (heads and fetch.candidate(row).rank <= heads[-1].rank):
             return min((head.due_at for head in heads), default=None)
         heads.append(fetch.candidate(row))
+
+
+async def _oldest_blocked(store: Store, now: datetime) -> dict[str, datetime]:
+    """By name, when the oldest job that is blocked behind a key became due."""
+    which = {**BLOCKED, "name": {"$gte": ""}, "lane": {"$gte": ""}, "nextRunAt": {"$lte": now}}
+    oldest = {"_id": "$name", "at": {"$min": "$nextRunAt"}}
+    rows = await store.jobs.aggregate([{"$match": which}, {"$group": oldest}], hint="lane")
+    return {row["_id"]: row["at"] for row in rows if isinstance(row["_id"], str)}
 
 
 async def record(store: Store, token: str, minutes: Mapping[datetime, Sequence[int]]) -> None:

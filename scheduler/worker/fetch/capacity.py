@@ -1,5 +1,6 @@
 """How many more jobs of a name with limits may start, in all and for each key."""
 
+import asyncio
 import hashlib
 import json
 import math
@@ -11,7 +12,7 @@ from typing import Any
 
 from scheduler.client.throttle import RateLimiter, bucket_id
 from scheduler.model.codec import to_json
-from scheduler.model.limits import Limits, Rate
+from scheduler.model.limits import Limit, Limits, Rate
 from scheduler.model.registry import Spec
 from scheduler.store import limits as stored
 from scheduler.store.store import Store
@@ -34,7 +35,17 @@ def key_of(spec: Spec, data: dict[str, Any]) -> str:
 
 def bucket_of(name: str, rate: Rate, key: str) -> str:
     """The id of the token bucket that a job with this key takes its start from."""
-    return bucket_id("job", f"{key if rate.per else WHOLE} {name}", rate)
+    return bucket_id("job", f"{_key_under(rate, key)} {name}", rate)
+
+
+def _key_under(limit: Limit | Rate, key: str) -> str:
+    """The key for which a job with this key counts under a limit."""
+    return key if limit.per else WHOLE
+
+
+def _applies(limit: Limit | Rate, key: str) -> bool:
+    """A limit with `per` applies to each key, and one without to the whole name."""
+    return (key != WHOLE) == bool(limit.per)
 
 
 class Capacity:
@@ -54,19 +65,17 @@ class Capacity:
         self.opens: dict[str, float] = {}
         """For each key whose rate is used up, the Unix time when it has room again."""
 
-    async def read(self) -> None:
-        """Read the places that are taken, and the rate of the whole name."""
-        if self._limits.at_once:
-            self._places = await stored.taken_places(self._store, self._name)
-        await self.read_rates([WHOLE])
+    async def read(self, keys: Collection[str] = ()) -> None:
+        """Read the places that are taken, and the rates of the whole name and of these keys."""
+        await asyncio.gather(self._read_places(), self.read_rates([WHOLE, *keys]))
 
     async def read_rates(self, keys: Collection[str]) -> None:
         """Call this before `room` for these keys."""
         if not (rate := self._limits.rate):
             return
-        new = [key for key in keys if key not in self._tokens and bool(key) == bool(rate.per)]
+        new = [key for key in keys if key not in self._tokens and _applies(rate, key)]
         if by_bucket := {bucket_of(self._name, rate, key): key for key in new}:
-            for id, bucket in (await stored.buckets(self._store, by_bucket, rate)).items():
+            for id, bucket in (await self._rate_limiter.buckets.read(by_bucket, rate)).items():
                 available = bucket.available(self._rate_limiter.delays.lead_time)
                 self._tokens[by_bucket[id]] = available - self._rate_limiter.waiting_callers(id)
                 if not available:
@@ -74,9 +83,7 @@ class Capacity:
 
     def room(self, key: str, most: int = 1) -> int:
         limit = self._limits.at_once
-        places = (
-            limit.n - len(self._places[key]) if limit and bool(key) == bool(limit.per) else most
-        )
+        places = limit.n - len(self._places[key]) if limit and _applies(limit, key) else most
         return int(max(min(most, places, self._tokens.get(key, math.inf)), 0))
 
     def take(self, key: str) -> str | None:
@@ -85,7 +92,11 @@ class Capacity:
             self._tokens[one] -= 1
         if not (limit := self._limits.at_once):
             return None
-        key = key if limit.per else WHOLE
+        key = _key_under(limit, key)
         place = next(p for n in count() if (p := stored.place(key, n)) not in self._places[key])
         self._places[key].add(place)
         return place
+
+    async def _read_places(self) -> None:
+        if self._limits.at_once:
+            self._places = await stored.taken_places(self._store, self._name)

@@ -9,10 +9,12 @@ an index by key. They are locked straight from there once their key has room.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+
+from bson import ObjectId
 
 from scheduler.client.throttle import RateLimiter
 from scheduler.model.limits import Limits
@@ -20,24 +22,20 @@ from scheduler.model.outcome import Interrupted, Outcome, Stop
 from scheduler.model.registry import Spec
 from scheduler.store import limits as stored
 from scheduler.store.fetch import FIRST, Candidate, Ticket
-from scheduler.store.limits import PAGE, LimitedJob
+from scheduler.store.limits import PAGE
 from scheduler.store.release import Released
 from scheduler.worker.execute.execution import Execution
 from scheduler.worker.fetch.blocked_keys import BlockedKeys
 from scheduler.worker.fetch.capacity import WHOLE, Capacity, bucket_of, key_of
 from scheduler.worker.fetch.choose import Demand, Offer
-from scheduler.worker.fetch.source import Claim, Parts, Source
+from scheduler.worker.fetch.limited_reader import Keyed, LimitedReader, Reading, keys_of
+from scheduler.worker.fetch.source import Claim, Claimed, Parts, Source
 
-# Two reads get slower as more jobs wait. Each may take at most this fraction of the time.
-_LOOK_PAST_SHARE = 0.2
-_POLL_SHARE = 0.02
-_MAX_POLL_PAUSE = 10.0
-_ORDER_PAGE = 20
-
-
-class _Keyed(NamedTuple):
-    job: LimitedJob
-    key: str
+# A sweep gets slower as more keys wait. It takes the first share of the time, or up to the second
+# if the pause would otherwise be longer than so many seconds.
+_SWEEP_SHARE = 0.02
+_MAX_SWEEP_SHARE = 0.2
+_LONG_SWEEP_PAUSE = 10.0
 
 
 class LimitedSource(Source):
@@ -47,28 +45,104 @@ class LimitedSource(Source):
         self._limits = limits
         self._rate_limiter = rate_limiter
         self._keys = BlockedKeys()
+        self._reader = LimitedReader(parts.store, spec, limits, rate_limiter, self._keys)
         self._offer = Offer([], FIRST)
-        self._look_past_at = self._poll_at = 0.0
+        self._room = 1
+        self._spare: Reading | None = None
+        """A reading that may serve one more refill, unless there is news first."""
+        self._claimed: set[ObjectId] = set()
+        """The jobs that were claimed since the last refill."""
+        self._caught_up = True
+        """Whether the last refill ended with no job, so that only news brings another."""
+        self._look_again = False
+        self._sweep_at = 0.0
         self._blocking: asyncio.Task[None] | None = None
+        self._sweeping: asyncio.Task[None] | None = None
         at_once = limits.at_once
         self._keeps_order = bool(at_once and at_once.per and at_once.n == 1)
 
     def invalidate(self, only: Candidate | None = None) -> None:
-        self._offer = Offer([], FIRST)
+        self._offer, self._spare = Offer([], FIRST), None
 
     def peek(self) -> Offer:
         return self._offer
 
     async def refill(self, demand: Demand) -> None:
         """Offer the first jobs that the limits have room for."""
-        # Read the places before the queue, so a job that is given back between the two is seen.
-        capacity, held = await self._capacity(), self._store.skip_locked.skipped
-        room = capacity.room(WHOLE, min(demand.rooms[self.name], demand.slots))
+        self._room = min(demand.rooms[self.name], demand.slots)
+        spare, claimed, self._spare, self._claimed = self._spare, self._claimed, None, set()
+        self._caught_up = self._look_again = False
+        if spare and await self._choose(spare, claimed):
+            return
+        reading = await self._reader.read(self._room)
+        if await self._choose(reading):
+            self._spare = None if self._keeps_order else reading
+            return
+        self._caught_up = True
+        if self._look_again or (reading.more_keys and reading.capacity.room(WHOLE)):
+            self._look_at([])
+
+    def claim(self, count: int) -> list[Claim]:
+        """The capacity is soon out of date, so the rest of the offer is dropped."""
+        jobs = self._offer.jobs
+        self._claimed = {job.id for job in jobs[:count]}
+        if count < len(jobs):
+            self._spare = None
+        self._offer = Offer([], jobs[count]._replace(ticket=None) if count < len(jobs) else FIRST)
+        return [Claim(jobs[0], self._lock_all(jobs[:count]))] if count else []
+
+    async def gate(self, execution: Execution) -> Outcome | None:
+        """Let the job start only at a moment that the rate allows."""
+        if not (rate := self._limits.rate):
+            return None
+        key = key_of(self._spec, execution.job.data)
+        allowed = await self._rate_limiter.acquire(
+            bucket_of(self.name, rate, key), rate, wait=False
+        )
+        self._look_at([key])
+        return None if allowed else Interrupted(Stop.UNSTARTED)
+
+    def released(self, released: Released) -> None:
+        self._look_at([key_of(self._spec, released.job.data)])
+
+    def has_blocked_jobs(self) -> None:
+        """Look at every key, since the worker that freed one may have died or have no slot."""
+        if not self._limits.per or (self._sweeping and not self._sweeping.done()):
+            return
+        incomplete = self._store.clock.timestamp() >= self._keys.incomplete_from
+        if incomplete or time.monotonic() >= self._sweep_at:
+            self._sweeping = self._parts.loops.retrying(self._sweep)
+
+    async def waits_longer_than(self, seconds: float) -> bool:
+        if not (rate := self._limits.rate):
+            return False
+
+        async def closed(keys: Collection[str]) -> bool:
+            await (capacity := self._reader.capacity()).read_rates(keys)
+            soon = self._store.clock.timestamp() + seconds
+            return all(capacity.opens.get(key, 0) > soon for key in keys)
+
+        if not rate.per:
+            return await closed([WHOLE])
+        queued = (await self._reader.page(PAGE)).queued
+        if len(queued) == PAGE or not await closed(keys_of(queued)):
+            return False
+        async for keys in stored.blocked_keys(self._store, self.name):
+            if not await closed(keys):
+                return False
+        return True
+
+    async def _choose(self, reading: Reading, claimed: Collection[ObjectId] = ()) -> bool:
+        """Make the offer, and say whether it has any job."""
+        capacity, held = reading.capacity, self._store.skip_locked.skipped
+        room = capacity.room(WHOLE, self._room)
         chosen: list[Candidate] = []
         must_block = False
-        for job, key in await self._next_jobs(capacity, room, len(held)) if room else ():
+        for job, key in await self._reader.next_jobs(reading, room) if room else ():
+            if job.candidate.id in claimed:
+                continue
             if not capacity.room(key):
-                must_block |= key != WHOLE and not job.blocked
+                must_block |= key != WHOLE and not job.lane
             elif job.candidate.id in held:
                 if self._keeps_order:  # The key's later jobs must stay behind this one.
                     capacity.take(key)
@@ -78,94 +152,61 @@ class LimitedSource(Source):
         self._wake_when_open(capacity)
         if must_block and (self._blocking is None or self._blocking.done()):
             self._blocking = self._parts.loops.retrying(self._block_jobs)
+        return bool(chosen)
 
-    def claim(self, count: int) -> list[Claim]:
-        """The capacity was read for this round alone, so the rest of the offer is dropped."""
-        jobs = self._offer.jobs
-        self._offer = Offer([], jobs[count]._replace(ticket=None) if count < len(jobs) else FIRST)
-        return [Claim(job, self._lock([job])) for job in jobs[:count]]
+    async def _lock_all(self, jobs: Sequence[Candidate]) -> Claimed:
+        """Lock each job by its own write. They start together, and so share their later calls."""
+        results = await asyncio.gather(*(self._lock([job]) for job in jobs), return_exceptions=True)
+        won = [one for some in results if isinstance(some, list) for one in some]
+        for result in results:
+            # If any lock has worked, its job must start. The next round meets the error.
+            if isinstance(result, BaseException) and not won:
+                raise result
+        if len(won) < len(jobs):  # Other workers are taking the same jobs.
+            self._spare = None
+        return await self._in_order(won) if won and self._keeps_order else won
 
-    async def gate(self, execution: Execution) -> Outcome | None:
-        """Let the job start only in its key's order, and at a moment that the rate allows."""
-        job, rate = execution.job, self._limits.rate
-        key = key_of(self._spec, job.data)
-        allowed = not self._keeps_order or await self._is_first(stored.candidate_of(job), key)
-        if allowed and rate:
-            bucket = bucket_of(self.name, rate, key)
-            allowed = await self._rate_limiter.acquire(bucket, rate, wait=False)
-            self._look_at([key])
-        return None if allowed else Interrupted(Stop.UNSTARTED)
+    async def _in_order(self, won: Claimed) -> Claimed:
+        """Give back the jobs that are not the first of their keys.
 
-    def released(self, released: Released) -> None:
-        self._look_at([key_of(self._spec, released.job.data)])
+        Only a read after the lock can show that, because an earlier job may have turned up.
+        """
+        locked = [
+            Keyed(stored.limited_job(one.job), key_of(self._spec, one.job.data)) for _, one in won
+        ]
+        late = {job.id for job, _ in won}
+        try:
+            reading = await self._reader.read(self._room, keys_of(locked))
+            late = await self._reader.out_of_order(reading, locked)
+        finally:
+            for job, execution in won:
+                if job.id in late:
+                    self._parts.executor.give_back(execution)
+        if not self._limits.rate:  # These jobs have yet to take their tokens.
+            self._spare = reading
+        return [one for one in won if one[0].id not in late]
 
-    async def poll(self) -> None:
-        """Look at every key, since the worker that freed one may have died or have no slot."""
-        if self._limits.per and (began := time.monotonic()) >= self._poll_at:
-            if keys := await stored.blocked_keys(self._store, self.name):
-                self._look_at(keys)
-            self._poll_at = began + min((time.monotonic() - began) / _POLL_SHARE, _MAX_POLL_PAUSE)
-
-    async def waits_longer_than(self, seconds: float) -> bool:
-        capacity, keys = await self._capacity(), {WHOLE}
-        if self._limits.rate and self._limits.rate.per:
-            if len(queued := await self._queued(PAGE)) == PAGE:
-                return False
-            keys = {*_keys_of(queued), *await stored.blocked_keys(self._store, self.name)}
-            await capacity.read_rates(keys)
-        soon = self._store.clock.timestamp() + seconds
-        return all(capacity.opens.get(key, 0) > soon for key in keys)
-
-    async def _next_jobs(self, capacity: Capacity, room: int, spare: int) -> list[_Keyed]:
-        """Queued and blocked jobs in order. For a key with room, no earlier job is left out."""
-        if not self._limits.per:
-            return await self._queued(room + spare)
-        size = 2 * room + spare + 10
-        seen = page = await self._queued(size)
-        ready = self._keys.take(room, self._store.clock.timestamp() + self._lead_time)
-        if self._keys.any_ready:
-            self._parts.wakeups.due([self.name])
-        await capacity.read_rates(ready | _keys_of(seen))
-        if len(page) == size and not any(map(capacity.room, _keys_of(page))):
-            page = await self._look_past(page, size)
-            await capacity.read_rates(_keys_of(page))
-            seen = seen + page
-        keys = set(filter(capacity.room, ready | _keys_of(seen)))
-        if unknown := keys - ready:
-            keys -= unknown - set(await stored.blocked_keys(self._store, self.name, unknown))
-        blocked = await asyncio.gather(*(self._blocked(k, capacity.room(k, room)) for k in keys))
-        found = {one.job.candidate.id: one for some in (*blocked, seen) for one in some}.values()
-        in_order = sorted(found, key=lambda one: one.job.candidate)
-        if len(page) < size:
-            return in_order
-        # A job beyond the page may have an earlier one of its key that was not read.
-        return [one for one in in_order if one.job.candidate <= page[-1].job.candidate]
-
-    async def _look_past(self, page: list[_Keyed], size: int) -> list[_Keyed]:
-        """Reach other keys' jobs while a flood of a full key's jobs is still being blocked."""
-        if (began := time.monotonic()) < self._look_past_at:
-            return page
-        beyond = await self._queued(size, unlike=page)
-        self._look_past_at = began + (time.monotonic() - began) / _LOOK_PAST_SHARE
-        return beyond
-
-    async def _is_first(self, job: Candidate, key: str) -> bool:
-        """Whether this is its key's first job. A job that was just given back may be before it."""
-        others: list[_Keyed] = []
-        while True:
-            page = await self._queued(_ORDER_PAGE, unlike=others)
-            earlier = [one for one in page if one.job.candidate < job]
-            if key in _keys_of(earlier):
-                return False
-            if len(earlier) < _ORDER_PAGE:
-                return all(one.job.candidate > job for one in await self._blocked(key, 1))
-            others += earlier
+    async def _sweep(self) -> None:
+        """Page through the keys that have blocked jobs, as fast as the rounds use them up."""
+        self._keys.incomplete_from = math.inf
+        began, waited = time.monotonic(), 0.0
+        async for keys in stored.blocked_keys(self._store, self.name):
+            await (capacity := self._reader.capacity()).read_rates(keys)
+            self._keys.close(capacity.opens)
+            read_at = time.monotonic()
+            await self._keys.add_all(keys - capacity.opens.keys())
+            waited += time.monotonic() - read_at
+            self._look_at([])
+        took = time.monotonic() - began - waited
+        pause = max(min(took / _SWEEP_SHARE, _LONG_SWEEP_PAUSE), took / _MAX_SWEEP_SHARE)
+        self._sweep_at = began + waited + pause
 
     async def _block_jobs(self) -> None:
         """Block the queued jobs whose key has no room, a page at a time."""
         while True:
-            capacity, page = await self._capacity(), await self._queued(PAGE)
-            await capacity.read_rates(_keys_of(page))
+            capacity = self._reader.capacity()
+            _, (page, _, _) = await asyncio.gather(capacity.read(), self._reader.page(PAGE))
+            await capacity.read_rates(keys_of(page))
             keys = {job.candidate.id: key for job, key in page if not capacity.room(key)}
             if not await stored.block(self._store, self.name, keys):
                 return
@@ -179,36 +220,13 @@ class LimitedSource(Source):
         opens = capacity.opens.get(WHOLE) or self._keys.next_opening
         if opens and (WHOLE in capacity.opens or capacity.room(WHOLE)):
             # The timer has whole milliseconds. It must be neither early nor due at once.
-            at = max(opens - self._lead_time, self._store.clock.timestamp() + 0.002) + 0.001
+            lead_time = self._rate_limiter.delays.lead_time
+            at = max(opens - lead_time, self._store.clock.timestamp() + 0.002) + 0.001
             self._parts.wakeups.due_at(self.name, datetime.fromtimestamp(at, UTC))
 
-    @property
-    def _lead_time(self) -> float:
-        """How many seconds before a rate has room a job is chosen, so that it starts on time."""
-        return self._rate_limiter.delays.lead_time
-
     def _look_at(self, keys: Collection[str]) -> None:
+        """Have the dispatcher ask for a refill, which looks at these keys too."""
         self._keys.add(keys)
-        self._parts.wakeups.due([self.name])
-
-    async def _capacity(self) -> Capacity:
-        capacity = Capacity(self._store, self.name, self._limits, self._rate_limiter)
-        await capacity.read()
-        return capacity
-
-    async def _queued(self, limit: int, unlike: Sequence[_Keyed] = ()) -> list[_Keyed]:
-        per, others = self._limits.per, [one.job for one in unlike]
-        return self._keyed(await stored.queued(self._store, self.name, per, limit, others))
-
-    async def _blocked(self, key: str, limit: int) -> list[_Keyed]:
-        jobs = await stored.blocked(self._store, self.name, self._limits.per, key, limit)
-        if jobs:
-            self._keys.put_back(key, jobs[0].candidate)
-        return self._keyed(jobs)
-
-    def _keyed(self, jobs: list[LimitedJob]) -> list[_Keyed]:
-        return [_Keyed(job, key_of(self._spec, job.data)) for job in jobs]
-
-
-def _keys_of(jobs: list[_Keyed]) -> set[str]:
-    return {one.key for one in jobs}
+        self._look_again = True
+        # If a refill follows anyway, news would only discard the spare reading.
+        self._parts.wakeups.due([self.name] if self._caught_up else [])

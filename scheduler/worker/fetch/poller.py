@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 
 from scheduler.model.registry import Spec
-from scheduler.store import fetch
+from scheduler.store import fetch, limits
 from scheduler.store.store import Store
 from scheduler.worker.fetch.slots import Pauses
 from scheduler.worker.fetch.sources import Sources
@@ -53,5 +53,6 @@ class Poller:
         self._wakeups.due(await fetch.due_names(store, now))
         for job in await fetch.upcoming(store, list(self._specs), now, now + self._interval):
             self._wakeups.due_at(job.name, job.due_at)
-        for name in list(self._specs):
-            await self._sources[name].poll()
+        if any(spec.limits and spec.limits.per for spec in self._specs.values()):
+            for name in self._specs.keys() & await limits.blocked_names(store):
+                self._sources[name].has_blocked_jobs()

@@ -85,8 +85,8 @@ class Source(ABC):
     def released(self, released: Released) -> None:  # noqa: B027
         """The lock on one of its jobs has ended."""
 
-    async def poll(self) -> None:  # noqa: B027
-        """Look for due jobs that are not `queued`, and so are not found by the poller."""
+    def has_blocked_jobs(self) -> None:  # noqa: B027
+        """A poll has found due jobs of the name that are not `queued`, but blocked behind a key."""
 
     async def waits_longer_than(self, seconds: float) -> bool:
         """Whether it is certain that none of its due jobs can start in that time."""

@@ -46,14 +46,14 @@ class LimitMachine(ScheduleMachine):
 
     @rule(name=st.sampled_from(NAMES))
     def read_jobs(self, name):
-        found = step(limits.queued(self.store, name, None, 1000))
-        expected = self.lockable([name])
-        for key in step(limits.blocked_keys(self.store, name)):
-            found += step(limits.blocked(self.store, name, None, key, 1000))
-            expected += self.blocked(name, key)
+        keys = dict.fromkeys(KEYS, 1000)
+        queued, blocked, any_blocked = step(limits.first_jobs(self.store, name, "n", 1000, keys))
+        found = queued + blocked
+        expected = self.lockable([name]) + [id for key in KEYS for id in self.blocked(name, key)]
+        assert any_blocked == bool(blocked)
         assert [str(job.candidate.id) for job in found] == expected
         for id, job in zip(expected, found, strict=True):
-            assert job.blocked == bool(self.jobs[id].blocked_by)
+            assert job.lane == self.jobs[id].blocked_by
             self.readings[id] = job, self.jobs[id].edits
 
     @precondition(lambda self: self.readings)
@@ -162,6 +162,6 @@ class LimitMachine(ScheduleMachine):
             assert {(key, place) for key in stored for place in stored[key]} == {
                 (key, limits.place(key, number)) for key, number in self.taken(name)
             }
-            assert set(step(limits.blocked_keys(self.store, name))) == {
+            assert step(anext(limits.blocked_keys(self.store, name))) == {
                 key for key in KEYS if self.blocked(name, key)
             }

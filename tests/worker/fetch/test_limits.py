@@ -8,8 +8,8 @@ from datetime import timedelta
 import pytest
 
 from scheduler import InvalidArguments, Limit, Rate, Retry, current_job
-from scheduler.store import limits
 from scheduler.store import lock as locks
+from scheduler.store import rates
 from tests.store.test_plans import examining
 from tests.support.processes import exit_code
 from tests.support.waiting import drain, reaches, until
@@ -232,14 +232,14 @@ async def test_an_open_transaction_on_a_held_job_starves_no_other_key(app, mongo
 
 
 async def test_a_permit_that_came_too_late_is_not_wasted(app, monkeypatch):
-    take, delays = limits.take, [timedelta(seconds=5)]
+    take, delays = rates.Buckets.take, [timedelta(seconds=5)]
 
     async def slowly(*args):
         taken = await take(*args)
         app.clock.advance(delays.pop() if delays else timedelta())
         return taken
 
-    monkeypatch.setattr(limits, "take", slowly)
+    monkeypatch.setattr(rates.Buckets, "take", slowly)
     await asyncio.wait_for(app.throttle("daily", Rate(1, "1 day")), 30)
     assert delays == []
 
