@@ -158,4 +158,5 @@ class Launcher:
 
     async def _register(self) -> None:
         await self.registration.refresh(repair=not self.loops.connected)
-        self.loops.reached()
+        if not self.diagnosis.calls_fail:  # MongoDB may take this write, and refuse those to jobs.
+            self.loops.reached()

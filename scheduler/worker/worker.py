@@ -280,11 +280,11 @@ class Worker:
 
     async def _finish_jobs(self, launcher: Launcher) -> None:
         running = launcher.executor.running
-        if running:
+        if running and self._deadline < math.inf:
             log.info("Stopping: waiting for %d running jobs", len(running))
         await _until(lambda: _finished(launcher) or time.monotonic() >= self._deadline)
         launcher.executor.stop_all(Stop.SHUTDOWN)
-        await _until(lambda: not running, STOP_GRACE)
+        await _until(lambda: all(run.abandoned for run in running), STOP_GRACE)
         await _until(
             lambda: launcher.slots.locked == len(running) and not launcher.dispatcher.locking,
             FLUSH_GRACE,
@@ -293,7 +293,8 @@ class Worker:
             log.error("%d outcomes could not be stored. Their jobs will run again.", unstored)
         if running:
             names = ", ".join(sorted({run.job.name for run in running}))
-            log.error("These jobs did not stop, and keep their locks until they do: %s", names)
+            until = "this process has ended" if self.replace_process else "they do"
+            log.error("These jobs did not stop, and keep their locks until %s: %s", until, names)
             self._left.set()
             await _until(lambda: not running)
             await _until(lambda: _idle(launcher), FLUSH_GRACE)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 
+import psutil
 import pytest
 
 from tests.support.waiting import until
@@ -88,6 +89,13 @@ class Deployment:
 async def exit_code(process):
     await until(lambda: process.poll() is not None)
     return process.returncode
+
+
+def gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 @pytest.fixture

@@ -27,8 +27,7 @@ def past_limit(settings: Settings, pid: int, jobs: int) -> str | None:
         except psutil.NoSuchProcess:
             return None
         if used > settings.max_memory:
-            limit = settings.max_memory / 2**20
-            return f"uses {used / 2**20:.0f} MiB, which is above max_memory ({limit:.0f} MiB)"
+            return f"uses {used / 1e6:.0f} MB, which is above max_memory"
     return None
 
 

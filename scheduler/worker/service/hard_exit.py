@@ -29,12 +29,15 @@ from scheduler.runtime import Runtime
 from scheduler.settings import Settings
 from scheduler.store import workers
 from scheduler.store.documents import read_locked
-from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.driver import Document, step
 from scheduler.store.release import Completion, release
+from scheduler.store.renew import renew
 from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.forks import STOP_SIGNALS
 from scheduler.worker.telemetry.job_logger import log_release
 from scheduler.worker.worker import FLUSH_GRACE, Worker
+
+_TIME_TO_START = timedelta(seconds=30)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +73,15 @@ class _Remains:
     seconds: float
     code: int
     sequel: Sequel | None
+
+
+def extend_locks(worker: Worker) -> None:
+    """Make the locks outlast the start of the new program, during which nothing renews them."""
+    with suppress(SchedulerError):
+        store = step(worker.runtime.connections.for_heartbeat())
+        if store.driver.blocking and (leases := [one.lease for one in worker.held]):
+            with store.driver.within(FLUSH_GRACE):
+                step(renew(store.jobs, leases, store.clock.now() + _TIME_TO_START))
 
 
 def completions_of(worker: Worker) -> list[Completion]:
@@ -112,7 +124,8 @@ def _exec(origin: Origin, remains: _Remains) -> NoReturn:
             signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         with suppress(OSError):  # A deploy may have removed it.
             os.chdir(origin.directory)
-        command = [sys.executable, "-m", __name__, str(file.fileno())]
+        # The last words are not read. By them, `ps` and `pgrep` still find the command.
+        command = [sys.executable, "-m", __name__, str(file.fileno()), "scheduler", *sys.argv[1:]]
         os.execve(sys.executable, command, origin.environment)
 
 

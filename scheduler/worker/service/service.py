@@ -14,7 +14,13 @@ from scheduler.logs import log
 from scheduler.settings import Settings
 from scheduler.store.release import Released, plan_for
 from scheduler.worker.execute.forks import on_stop_signals
-from scheduler.worker.service.hard_exit import Origin, Sequel, completions_of, exit_hard
+from scheduler.worker.service.hard_exit import (
+    Origin,
+    Sequel,
+    completions_of,
+    exit_hard,
+    extend_locks,
+)
 from scheduler.worker.worker import FLUSH_GRACE, STOP_GRACE, Worker
 
 LOCK_LOST = 70
@@ -99,10 +105,10 @@ class Service:
                 main.result()
             elif not main.cancelled() and (error := main.exception()):
                 log.error("The worker failed as it stopped", exc_info=error)
+            if self._retiring and not self._stop_requested:
+                self._exit_retired()
             if self.worker.runs or self._retiring:
-                # With a successor at work, nobody waits for this exit.
-                patient = self._retiring and not self._stop_requested
-                self._exit(self._code, _OUTAGE_TIMEOUT if patient else FLUSH_GRACE)
+                self._exit(self._code, FLUSH_GRACE)
 
     async def _serve(self) -> None:
         try:
@@ -142,13 +148,19 @@ class Service:
             time.sleep(0.2)
             # No other run can end while a hung handler blocks the loop, so do not wait for them.
             if self._retiring and any(r.abandoned and r.blocks_loop for r in self.worker.runs):
-                self._exit(0, _OUTAGE_TIMEOUT)
+                self._exit_retired()
         self._exit(self._code, 0.5)
 
-    def _exit(self, code: int, seconds: float) -> NoReturn:
+    def _exit_retired(self) -> NoReturn:
+        """A successor is at work, so nobody waits for this exit."""
+        self._exit(self._code, _OUTAGE_TIMEOUT, extend=True)
+
+    def _exit(self, code: int, seconds: float, *, extend: bool = False) -> NoReturn:
         with self._exiting:
             completions = []
             try:
+                if extend:
+                    extend_locks(self.worker)
                 completions = completions_of(self.worker)
                 for listener, completion in product(self.on_abandoned, completions):
                     listener(plan_for(completion, completion.report.finished_at))

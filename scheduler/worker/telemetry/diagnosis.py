@@ -51,6 +51,11 @@ class Diagnosis:
         """Why jobs do not start or outcomes are not stored. Safe from any thread."""
         return [problem.message for problem in self._stuck.values()]
 
+    @property
+    def calls_fail(self) -> bool:
+        """Whether it is stuck because of MongoDB."""
+        return not self._stuck.keys().isdisjoint([*_TASKS, "outcomes"])
+
     def problems(self) -> list[Problem]:
         """The reasons why it is stuck, and then what is wrong with single runs."""
         runs = [

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.support.probes import probed_worker
-from tests.support.processes import exit_code
+from tests.support.processes import exit_code, gone
 from tests.support.waiting import reaches, until
 
 JOBS = """
@@ -95,21 +95,14 @@ async def test_a_signal_during_the_replacement_stops_both_workers(app, deploymen
     assert [(job.state, job.attempt) for job in jobs] == [("queued", n) for n in (0, 0, 1)]
 
 
-async def test_killing_the_command_after_a_replacement_ends_its_worker(app, deployment):
+async def test_a_hung_job_keeps_its_lock_while_the_new_program_starts_slowly(app, deployment):
     deployment.define(JOBS)
+    slow = "import sys, time\nif 'hard_exit' in str(sys.orig_argv): time.sleep(3)"
+    (deployment.folder / "sitecustomize.py").write_text(slow)
     job = await app.now("hangs")
-    worker = deployment.worker()
-    await reaches(app, job, "succeeded")
-    successor = psutil.Process(deployment.marks("hangs")[1]["pid"])
-    worker.kill()
-
-    def ended():
-        try:
-            return successor.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    await until(ended)
+    deployment.importing_from(deployment.folder).worker(lock_lifetime=1.5)
+    job = await reaches(app, job, "succeeded")
+    assert [run.outcome for run in job.runs] == ["failed", "succeeded"]
 
 
 async def test_a_handler_that_blocks_the_loop_is_freed_in_an_app_with_its_own_client(
@@ -140,7 +133,9 @@ async def test_no_process_runs_more_than_max_jobs_per_process(app, deployment):
     assert {len(job.runs) for job in jobs} == {1}
 
 
-async def test_a_process_above_max_memory_is_replaced_and_its_run_goes_on(app, deployment):
+async def test_a_process_above_max_memory_is_replaced_and_its_successor_dies_with_the_command(
+    app, deployment
+):
     deployment.define(
         JOBS
         + """
@@ -153,11 +148,15 @@ async def test_a_process_above_max_memory_is_replaced_and_its_run_goes_on(app, d
     job = await app.now("leaks")
     worker = deployment.worker(max_memory="200 MB", shutdown_timeout=0)
     await until(lambda: "above max_memory" in worker.output())
-    assert (await reaches(app, await app.now("quick"), "succeeded")).result != worker.pid
+    successor = (await reaches(app, await app.now("quick"), "succeeded")).result
+    assert successor != worker.pid
     deployment.open("gate")
     assert len((await reaches(app, job, "succeeded")).runs) == 1
     await until(lambda: psutil.Process(worker.pid).memory_info().rss < 200_000_000)
     assert worker.poll() is None
+    await until(lambda: "scheduler worker" in " ".join(psutil.Process(worker.pid).cmdline()))
+    worker.kill()
+    await until(lambda: gone(successor))
 
 
 @pytest.mark.parametrize("limit", [{"max_jobs_per_process": 2}, {"max_memory": "200MB"}])

@@ -2,10 +2,8 @@ import os
 import re
 import signal
 
-import psutil
-
 from tests.support.probes import probed_worker
-from tests.support.processes import exit_code
+from tests.support.processes import exit_code, gone
 from tests.support.waiting import reaches, until
 
 JOBS = """
@@ -30,13 +28,6 @@ JOBS = """
 
 def pids(deployment, what):
     return [mark["pid"] for mark in deployment.marks(what)]
-
-
-def gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 async def test_dead_children_are_replaced_and_one_address_keeps_their_counts(app, deployment):

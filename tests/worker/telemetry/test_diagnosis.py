@@ -119,7 +119,9 @@ async def test_refused_locks_and_outcomes_are_named_in_all_four_places(
             assert text in probe.process.output()
         assert "failCommand" in (await app.explain(second))[0]
         assert probe.get("/healthz").status_code == 200
-        assert "no longer stuck" not in probe.process.output()
+        since = probe.process.output().partition("is stuck")[2]
+        assert "no longer stuck" not in since
+        assert "answers again" not in since
     await reaches(app, second, "succeeded")
     await probe.answers("/readyz", 200)
     await until(lambda: "no longer stuck" in probe.process.output())
