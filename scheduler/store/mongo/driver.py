@@ -278,8 +278,8 @@ class Collection:
         (await self.bulk(operations)).duplicates()
 
     async def update_many(self, query: Filter, change: Any, **how: Any) -> int:
-        result = await self._driver.call(self._raw.update_many, query, change, **how)
-        return int(result.matched_count)
+        write = partial(self._driver.call, self._raw.update_many, query, change)
+        return int((await self._hinted(write, how)).matched_count)
 
     async def delete(self, query: Filter) -> int:
         return int((await self._driver.call(self._raw.delete_many, query)).deleted_count)
@@ -299,17 +299,17 @@ class Collection:
     async def index_names(self) -> list[str]:
         return list(await self._driver.call(self._raw.index_information))
 
-    async def _hinted(self, read: Callable[..., Awaitable[T]], how: dict[str, Any]) -> T:
-        """Call `read` with the options in `how`, whose hint may name a missing index."""
+    async def _hinted(self, call: Callable[..., Awaitable[T]], how: dict[str, Any]) -> T:
+        """Make a call with the options in `how`, whose hint may name a missing index."""
         if self._driver.strict and (twin := TWINS.get(how.get("hint", ""))):
             how["hint"] = twin
         try:
-            return await read(**how)
+            return await call(**how)
         except MissingIndex:
             self._driver.missed_index = True
             if how.pop("hint", None) not in _OPTIONAL_HINTS:
                 raise
-        return await read(**how)
+        return await call(**how)
 
     def _bulk(self, operations: Sequence[Any], session: Any) -> Any:
         write = self._write_bulk(operations, session)
