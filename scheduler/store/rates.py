@@ -12,7 +12,7 @@ from scheduler.store.mongo.driver import Document, Duplicate
 from scheduler.store.store import Store
 
 HELPER = "rates"
-_MAX_REMEMBERED = 10_000
+_MAX_REMEMBERED = 1000
 
 
 class Buckets:

@@ -48,6 +48,8 @@ class Reading(NamedTuple):
     """The keys whose blocked jobs it asked for."""
     more_keys: bool
     """Whether further keys were ready to be looked at."""
+    at: float
+    """When it arrived, on the monotonic clock."""
 
 
 class LimitedReader:
@@ -78,11 +80,11 @@ class LimitedReader:
             self._keys.add(ready)
             raise
         self._remember(capacity, page.blocked)
-        return Reading(capacity, page, size, keys, more_keys)
+        return Reading(capacity, page, size, keys, more_keys, time.monotonic())
 
     async def next_jobs(self, reading: Reading, room: int) -> list[Keyed]:
         """Queued and blocked jobs in order. For a key with room, no earlier job is left out."""
-        capacity, (seen, blocked, any_blocked), size, keys, _ = reading
+        capacity, size, (seen, blocked, any_blocked) = reading.capacity, reading.size, reading.page
         if not self._limits.per:
             return seen
         await capacity.read_rates(keys_of(page := seen))
@@ -93,7 +95,7 @@ class LimitedReader:
         self._upcoming = set(filter(capacity.room, keys_of(seen))) if any_blocked else set()
         # A job beyond the page may have an earlier one of its key that was not read.
         jobs = _in_order(seen + blocked, until=page[-1] if len(page) == size else None)
-        if not (unread := self._upcoming - keys):
+        if not (unread := self._upcoming - reading.keys):
             return jobs
         known = jobs[: next((n for n, one in enumerate(jobs) if one.key in unread), None)]
         counts = Counter(one.key for one in known)

@@ -11,6 +11,7 @@ an index by key. They are locked straight from there once their key has room.
 import asyncio
 import math
 import time
+from collections import Counter
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 
@@ -36,6 +37,8 @@ from scheduler.worker.fetch.source import Claim, Claimed, Parts, Source
 _SWEEP_SHARE = 0.02
 _MAX_SWEEP_SHARE = 0.2
 _LONG_SWEEP_PAUSE = 10.0
+_SHORTEST_ROUND = 0.05
+"""Seconds that a round may take on a near server, where the worker's own work counts most."""
 
 
 class LimitedSource(Source):
@@ -51,7 +54,7 @@ class LimitedSource(Source):
         self._spare: Reading | None = None
         """A reading that may serve one more refill, unless there is news first."""
         self._claimed: set[ObjectId] = set()
-        """The jobs that were claimed since the last refill."""
+        """The jobs that were claimed since that reading."""
         self._caught_up = True
         """Whether the last refill ended with no job, so that only news brings another."""
         self._look_again = False
@@ -72,14 +75,14 @@ class LimitedSource(Source):
         self._room = min(demand.rooms[self.name], demand.slots)
         spare, claimed, self._spare, self._claimed = self._spare, self._claimed, None, set()
         self._caught_up = self._look_again = False
-        if spare and await self._choose(spare, claimed):
-            return
-        reading = await self._reader.read(self._room)
-        if await self._choose(reading):
-            self._spare = None if self._keeps_order else reading
-            return
-        self._caught_up = True
-        if self._look_again or (reading.more_keys and reading.capacity.room(WHOLE)):
+        jobs = await self._choose(spare, claimed) if spare and self._is_fresh(spare) else []
+        if not jobs:
+            reading = await self._reader.read(self._room)
+            jobs = await self._choose(reading)
+            self._spare = reading if jobs and not self._keeps_order else None
+            self._look_again |= reading.more_keys and bool(reading.capacity.room(WHOLE))
+        self._offer, self._caught_up = Offer(jobs, None), not jobs
+        if self._caught_up and self._look_again:
             self._look_at([])
 
     def claim(self, count: int) -> list[Claim]:
@@ -96,9 +99,8 @@ class LimitedSource(Source):
         if not (rate := self._limits.rate):
             return None
         key = key_of(self._spec, execution.job.data)
-        allowed = await self._rate_limiter.acquire(
-            bucket_of(self.name, rate, key), rate, wait=False
-        )
+        bucket = bucket_of(self.name, rate, key)
+        allowed = await self._rate_limiter.acquire(bucket, rate, wait=False)
         self._look_at([key])
         return None if allowed else Interrupted(Stop.UNSTARTED)
 
@@ -132,8 +134,14 @@ class LimitedSource(Source):
                 return False
         return True
 
-    async def _choose(self, reading: Reading, claimed: Collection[ObjectId] = ()) -> bool:
-        """Make the offer, and say whether it has any job."""
+    def _is_fresh(self, reading: Reading) -> bool:
+        """Whether it can be from the round before this one, and no older."""
+        round_time = max(2 * self._store.driver.latency.write.seconds, _SHORTEST_ROUND)
+        return time.monotonic() - reading.at < round_time
+
+    async def _choose(
+        self, reading: Reading, claimed: Collection[ObjectId] = ()
+    ) -> list[Candidate]:
         capacity, held = reading.capacity, self._store.skip_locked.skipped
         room = capacity.room(WHOLE, self._room)
         chosen: list[Candidate] = []
@@ -148,11 +156,10 @@ class LimitedSource(Source):
                     capacity.take(key)
             elif len(chosen) < room:
                 chosen.append(job.candidate._replace(ticket=Ticket(capacity.take(key), job.rev)))
-        self._offer = Offer(chosen, None)
         self._wake_when_open(capacity)
         if must_block and (self._blocking is None or self._blocking.done()):
             self._blocking = self._parts.loops.retrying(self._block_jobs)
-        return bool(chosen)
+        return chosen
 
     async def _lock_all(self, jobs: Sequence[Candidate]) -> Claimed:
         """Lock each job by its own write. They start together, and so share their later calls."""
@@ -183,7 +190,7 @@ class LimitedSource(Source):
                 if job.id in late:
                     self._parts.executor.give_back(execution)
         if not self._limits.rate:  # These jobs have yet to take their tokens.
-            self._spare = reading
+            self._spare, self._claimed = reading, set()
         return [one for one in won if one[0].id not in late]
 
     async def _sweep(self) -> None:
@@ -202,12 +209,19 @@ class LimitedSource(Source):
         self._sweep_at = began + waited + pause
 
     async def _block_jobs(self) -> None:
-        """Block the queued jobs whose key has no room, a page at a time."""
+        """Block the queued jobs that their key has no room for, a page at a time.
+
+        The key's earlier jobs count as started. So the queue's first page holds many keys.
+        """
         while True:
             capacity = self._reader.capacity()
             _, (page, _, _) = await asyncio.gather(capacity.read(), self._reader.page(PAGE))
             await capacity.read_rates(keys_of(page))
-            keys = {job.candidate.id: key for job, key in page if not capacity.room(key)}
+            keys, seen = {}, Counter[str]()
+            for job, key in page:
+                seen[key] += 1
+                if capacity.room(key, seen[key]) < seen[key]:
+                    keys[job.candidate.id] = key
             if not await stored.block(self._store, self.name, keys):
                 return
             self._look_at(set(keys.values()))

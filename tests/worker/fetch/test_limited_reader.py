@@ -49,6 +49,18 @@ async def test_one_read_checks_a_waves_order_and_chooses_the_next_wave(make_app,
     assert 30 <= profile.count_documents(READS) < 50
 
 
+async def test_a_queue_that_is_sorted_by_key_is_blocked_but_for_each_keys_first_job(app, db):
+    @app.job(global_limit=Limit(1, per="key"), concurrency=2)
+    async def endless(key: int):
+        await asyncio.Event().wait()
+
+    await endless.push({"key": n // 10} for n in range(500))
+    async with app.worker():
+        await until(lambda: db.jobs.count_documents({"state": "waiting"}) == 450)
+        firsts = db.jobs.find({"state": {"$ne": "waiting"}})
+        assert sorted(job["data"]["key"] for job in firsts) == list(range(50))
+
+
 async def test_a_token_is_taken_by_one_write_until_another_process_takes_one(app, make_app, db):
     rate, other = Rate(11, "1 hour"), make_app()
     await app.throttle("crm", rate)
