@@ -227,7 +227,7 @@ async def test_requests_share_one_reading_of_the_counts(app, web, db):
     await app.now("a")
     with profiled(db) as profile:
         await asyncio.gather(*(get(web, "stats") for _ in range(10)))
-    assert profile.count_documents({"command.aggregate": "jobs"}) == 1
+    assert profile.count_documents({"command.pipeline.$group.n": {"$exists": True}}) == 1
     await app.now("a")
     app.clock.advance(timedelta(minutes=1))
     assert (await get(web, "stats"))["names"]["a"]["queued"] == 2

@@ -115,13 +115,13 @@ async def test_a_lock_that_expired_in_a_write_block_gets_a_grace_period(make_app
     await holder.tasks("pages").add("a")
     assert await holder.tasks("pages").take()
     async with app.worker() as worker:
+        blocked_at = time.monotonic()
         with writes_blocked(mongo):
             await until(lambda: not worker.connected)
             app.clock.advance(timedelta(minutes=2))
-            returned_at = time.monotonic()
         await until(lambda: db.jobs.find_one()["state"] == "queued")
-    # The grace period is 1 s, from the rescuer's last look in the block. It looks each 0.5 s.
-    assert time.monotonic() - returned_at > 0.5
+        # The grace period is 1 s. Without it, the rescuer's next look would come after 0.5 s.
+        assert time.monotonic() - blocked_at > 1
 
 
 @pytest.mark.parametrize(
