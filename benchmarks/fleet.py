@@ -82,6 +82,10 @@ def measures(url: str, count: int) -> Measures:
             partial(competing, url, "nap", count // 5, 4),
             partial(competing, url, "nap", count // 20, 1),
         ),
+        "8 workers / 1, 100 ms jobs": (
+            partial(competing, url, "long_nap", count * 2 // 5, 8),
+            partial(competing, url, "long_nap", count // 20, 1),
+        ),
         "8 workers / 1": (
             partial(competing, url, "noop", count // 2, 8),
             partial(competing, url, "noop", count // 5, 1),

@@ -24,5 +24,10 @@ async def nap() -> None:
 
 
 @app.job
+async def long_nap() -> None:
+    await asyncio.sleep(0.1)
+
+
+@app.job
 async def clock() -> float:
     return time.time()

@@ -119,15 +119,6 @@ async def first_due(
     return rows
 
 
-async def upcoming(
-    store: Store, names: Sequence[str], start: datetime, end: datetime
-) -> list[Candidate]:
-    """Some of the jobs that fall due in a span, to set timers by."""
-    query = {**LOCKABLE, "name": {"$in": names}, "nextRunAt": {"$gt": start, "$lte": end}}
-    rows = await store.jobs.find(query, ORDER_FIELDS, limit=100, hint="lock")
-    return [candidate(row) for row in rows]
-
-
 async def any_running(store: Store, names: Sequence[str]) -> bool:
     query = {"name": {"$in": names}, "state": "running", "lockExpiresAt": {"$gte": EPOCH}}
     return await store.jobs.find_one(query | KNOWN_FORMAT, {"_id": 1}, hint="running") is not None
@@ -156,7 +147,7 @@ async def job_names(store: Store) -> set[str]:
 async def new_jobs(store: Store, names: Sequence[str]) -> AsyncGenerator[Candidate | None]:
     """Yield each job that is added, from a change stream. This needs a replica set.
 
-    It yields None once the stream is open, and again after each second with no job.
+    It yields None once the stream is open, and again after each two seconds with no job.
     """
     new = {"fullDocument.name": {"$in": names}, "fullDocument.state": "queued"}
     fields = {f"fullDocument.{field}": 1 for field in ("_id", *ORDER_FIELDS)}

@@ -8,6 +8,7 @@ and if one is lost, a few locks miss.
 import struct
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from bson import ObjectId
 
@@ -17,7 +18,13 @@ from scheduler.store.fetch import Candidate
 from scheduler.store.mongo.driver import Slow
 from scheduler.store.store import Store
 
-LIFETIME_MS = 250
+LIFETIME = 0.25
+"""Seconds that a reservation lasts, beyond the calls that use it."""
+
+
+class Reserved(NamedTuple):
+    ours: set[ObjectId]
+    theirs: set[ObjectId]
 
 
 async def reserve(
@@ -27,11 +34,10 @@ async def reserve(
     jobs: Sequence[Candidate],
     rooms: Mapping[str, int],
     count: int,
-) -> set[ObjectId]:
+) -> Reserved:
     """Reserve the first `count` jobs that are free and that their name has room for.
 
-    This replaces the worker's last reservation that had the same `entry`. It returns the ids of
-    the jobs that other workers have reserved.
+    This replaces the worker's last reservation that had the same `entry`.
     """
     offered = {_sort_key(job): job for job in jobs}
     by_name: defaultdict[str, list[bytes]] = defaultdict(list)
@@ -42,9 +48,10 @@ async def reserve(
         for name, some in by_name.items()
     ]
     me, own_entry = {"$literal": worker}, {"$literal": [worker, entry]}
+    lifetime_ms = int((LIFETIME + 3 * store.driver.latency.write.seconds) * 1000)
     new = {
         "key": own_entry,
-        "until": {"$add": ["$$NOW", LIFETIME_MS]},
+        "until": {"$add": ["$$NOW", lifetime_ms]},
         "jobs": {"$minN": {"n": count, "input": {"$concatArrays": free}}},
     }
     stays = {"$and": [{"$gt": ["$$this.until", "$$NOW"]}, {"$ne": ["$$this.key", own_entry]}]}
@@ -70,10 +77,13 @@ async def reserve(
         reply = await store.driver.write_once(command, store.driver.latency.write_timeout)
     except (Refused, Slow) as error:
         log.debug("No reservation, so more locks may miss. %s", error)
-        return set()
+        return Reserved(set(), set())
     entries = reply["value"]["entries"]
     taken = (job for one in entries if one["key"][0] != worker for job in one["jobs"])
-    return {offered[job].id for job in taken if job in offered}
+    return Reserved(
+        ours={offered[job].id for job in entries[-1]["jobs"]},
+        theirs={offered[job].id for job in taken if job in offered},
+    )
 
 
 def _sort_key(job: Candidate) -> bytes:

@@ -12,6 +12,8 @@ from scheduler.store.mongo.supported import check_wire_version
 
 T = TypeVar("T")
 
+_QUICK = 0.003
+
 
 class Store:
     def __init__(self, driver: Driver, collection: str, clock: Clock) -> None:
@@ -32,7 +34,7 @@ class Store:
         return Collection(self.driver, f"{self.jobs.name}_{suffix}")
 
     async def align_clock(self) -> None:
-        # Twice, because a reading that had to wait for a connection says little.
+        round_trip = self.driver.latency.round_trip
         for _ in range(2):
             sent = time.monotonic()
             reply = await self.driver.call(
@@ -40,7 +42,10 @@ class Store:
             )
             check_wire_version(reply["maxWireVersion"])
             self.clock.align(reply["localTime"], sent, received := time.monotonic())
-        self.driver.latency.round_trip.add(received - sent)
+            # A slow reading may have waited for a connection, so it is repeated.
+            if received - sent < 2 * round_trip.seconds + _QUICK:
+                break
+        round_trip.add(received - sent)
         if reply.get("msg") == "isdbgrid":
             self.topology = "sharded"
         elif "setName" in reply:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
@@ -45,7 +46,9 @@ async def register(
         "expiresAt": now + lifetime,
     }
     change = {"$set": fields, "$setOnInsert": {"startedAt": now}}
+    sent = time.monotonic()
     await store.helper("workers").update({"_id": worker}, change, upsert=True)
+    store.driver.latency.write.add(time.monotonic() - sent)
 
 
 async def unregister(store: Store, worker: str) -> None:
@@ -80,6 +83,14 @@ async def touch(store: Store, ids: list[str]) -> None:
     """
     change = {"$set": {"checkedAt": store.clock.now()}}
     await store.helper("workers").update_many({"_id": {"$in": ids}}, change)
+
+
+async def sharing(store: Store, names: list[str]) -> dict[str, set[str]]:
+    """Each live worker that runs one of these names, with those of them that it does not run."""
+    which = {"expiresAt": {"$gt": store.clock.now()}, "names": {"$in": names}}
+    lacking = {"lacking": {"$setDifference": [{"$literal": names}, "$names"]}}
+    rows = await store.helper("workers").find(which, lacking)
+    return {row["_id"]: set(row["lacking"]) for row in rows}
 
 
 async def declared_versions(store: Store) -> defaultdict[str, set[str]]:

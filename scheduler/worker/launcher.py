@@ -21,6 +21,7 @@ from scheduler.worker.execute.runners import Runner, Threads, on_loop, wrapped
 from scheduler.worker.execute.watchdog import Watchdog
 from scheduler.worker.fetch.dispatcher import Dispatcher
 from scheduler.worker.fetch.notifier import Notifier
+from scheduler.worker.fetch.peers import Peers
 from scheduler.worker.fetch.poller import Poller
 from scheduler.worker.fetch.slots import Pauses, Slots
 from scheduler.worker.fetch.source import Parts
@@ -86,24 +87,24 @@ class Launcher:
         parts = Parts(store, claimer, self.executor, self.slots, self.wakeups, self.loops)
         sources = Sources(worker, defined, parts)
         self.dispatcher = Dispatcher(specs, defined, sources, parts)
+        self._peers = peers = Peers(store, worker, specs)
         self.poller = Poller(
-            store, specs, settings.process_every, self._pauses, sources, self.wakeups
+            store, specs, settings.process_every, self._pauses, peers, sources, self.wakeups
         )
-        self._notifier = Notifier(store, specs, self.poller, self.dispatcher, self.wakeups)
+        self._notifier = Notifier(store, specs, self.poller, peers, self.dispatcher, self.wakeups)
 
         # Maintenance and telemetry
         self.diagnosis = Diagnosis(specs, settings, self.executor, self.recycler, self.loops)
         self.registration = Registration(
             runtime, store, worker, specs, self.slots, self.diagnosis.problems
         )
-        self.resolver = DependencyResolver(
-            store, settings.process_every.total_seconds(), self.wakeups
-        )
+        self.resolver = DependencyResolver(store, self.wakeups)
         self._rescuer = Rescuer(
             runtime, store, self.registration, self.executor.held, self.executor.notify_released
         )
         self._run_stats = RunStats(store)
 
+        self.poller.on_polled += [self.resolver.polled, self._rescuer.polled]
         self.executor.gates += [
             obey_edits,
             drop_late_ticks,
@@ -127,15 +128,16 @@ class Launcher:
         self._runtime.wakers.add(self.wakeups.due_at_threadsafe)
         self._runtime.pausers.add(self._pauses.set)
         start, upkeep = self.loops.start, self.registration.interval
-        start("poller", self.poller.poll, self._runtime.settings.process_every.total_seconds())
+        start("poller", self.poller.poll_and_wait)
+        start("peers", partial(self._peers.refresh, upkeep))
         start("notifier", self._notifier.listen, 0.5)
         start("dispatcher", self.dispatcher.dispatch)
         start("completer", self.executor.completer.send)
         start("resolver", self.resolver.resolve_and_wait)
         start("children", self.resolver.queue_children)
-        start("rescuer", self._rescuer.rescue, self._rescuer.interval)
+        start("rescuer", self._rescuer.rescue_and_wait)
         start("registration", self._register, upkeep)
-        start("unblock", partial(limits.unblock_after_deploy, self.store, self._specs), upkeep)
+        start("unblock", self._unblock, upkeep)
         start("run-stats", self._run_stats.save, upkeep)
         start("diagnosis", self.diagnosis.check, _CHECK_EVERY)
         if self.recycler.limited:
@@ -160,3 +162,7 @@ class Launcher:
         await self.registration.refresh(repair=not self.loops.connected)
         if not self.diagnosis.calls_fail:  # MongoDB may take this write, and refuse those to jobs.
             self.loops.reached()
+
+    async def _unblock(self) -> None:
+        if self.poller.any_blocked:
+            await limits.unblock_after_deploy(self.store, self._specs)

@@ -57,16 +57,16 @@ async def test_look_ups_and_pages_examine_only_what_they_return(crowded, db):
         assert await crowded.cancel(name="mine", key=7) == 1
 
 
-async def test_an_idle_poll_takes_a_handful_of_operations_however_many_names(make_app, db):
+async def test_an_idle_poll_is_one_operation_however_many_names(make_app, db):
     app = make_app(process_every=0.2)
     for n in range(200):
         app.job(f"job-{n}")(lambda: None).sync.schedule("in 1 day")
-    polls = {"command.aggregate": "jobs_pauses"}
+    polls = {"command.aggregate": "jobs", "command.hint": "lock"}
     async with app.worker():
         with examining(db, 450) as profile:
-            await until(lambda: profile.count_documents(polls) >= 6)
+            await until(lambda: profile.count_documents(polls) >= 12)
     ours = {"ns": {"$regex": r"\.jobs"}}
-    assert profile.count_documents(ours) <= 7 * profile.count_documents(polls)
+    assert profile.count_documents(ours) <= 2 * profile.count_documents(polls)
 
 
 async def test_batches_and_paused_or_waiting_jobs_examine_only_what_runs(crowded, db):

@@ -14,11 +14,11 @@ JOBS = [Candidate(0, EPOCH, ObjectId(f"{n:024}"), name) for n, name in enumerate
 @pytest.fixture
 def reserve(store, monkeypatch):
     """Gives the places in `JOBS` that others have."""
-    monkeypatch.setattr(reservations, "LIFETIME_MS", 60_000)
+    monkeypatch.setattr(reservations, "LIFETIME", 60)
 
     def reserve(worker, count, entry="", jobs=JOBS, **rooms):
         rooms = {"a": 9, "b": 9} | rooms
-        taken = step(reservations.reserve(store, worker, entry, jobs, rooms, count))
+        taken = step(reservations.reserve(store, worker, entry, jobs, rooms, count)).theirs
         return [place for place, job in enumerate(JOBS) if job.id in taken]
 
     return reserve
@@ -51,6 +51,6 @@ def test_a_workers_own_entries_do_not_hinder_it_and_one_of_the_same_name_is_repl
 
 
 def test_a_reservation_lapses(reserve, monkeypatch):
-    monkeypatch.setattr(reservations, "LIFETIME_MS", 0)
+    monkeypatch.setattr(reservations, "LIFETIME", -60)
     reserve("one", 3)
     assert reserve("two", 1) == []

@@ -199,9 +199,9 @@ class Driver:
         return reply
 
     async def changes(self, name: str, stages: Sequence[Filter]) -> AsyncGenerator[Document | None]:
-        """A collection's change stream. Yields None when it opens, and after each idle second."""
+        """A collection's change stream. Yields None when it opens, and after 2 idle seconds."""
         try:
-            opening = self.database[name].watch(stages, max_await_time_ms=1000)
+            opening = self.database[name].watch(stages, max_await_time_ms=2000)
             async with await opening if inspect.isawaitable(opening) else opening as stream:
                 yield None
                 while stream.alive:

@@ -3,10 +3,15 @@
 All workers read the first due jobs, so all would try to lock the same ones, and only one would win
 each. Once a worker misses too many locks, it reserves its next jobs in a shared document before it
 locks them, and goes past the jobs that other workers have reserved.
+
+Reading and reserving cost two round trips. So while the queue is long, and no worker can be idle, a
+worker also reserves a few jobs for the slots that will be free in a moment.
 """
 
 import time
 from collections.abc import Mapping
+
+from bson import ObjectId
 
 from scheduler.store import reservations
 from scheduler.store.fetch import Candidate
@@ -14,6 +19,7 @@ from scheduler.store.store import Store
 
 _SAMPLE = 8
 _ENOUGH_WON = 0.75
+_MAX_AHEAD = 50
 _LASTS = 2.0
 """Seconds for which a worker goes on reserving after the last sign of other workers."""
 
@@ -25,7 +31,10 @@ class Contention:
         self._worker = worker
         self._label = label
         self._tried = self._won = self._round = self._reserved = 0
-        self._until = 0.0
+        self._until = self._reserved_at = 0.0
+        self._won_since = 0
+        self.ours: set[ObjectId] = set()
+        """The jobs of this worker's last reservation."""
 
     @property
     def active(self) -> bool:
@@ -36,10 +45,18 @@ class Contention:
         """How many of the first due jobs other workers have probably reserved."""
         return self._reserved if self.active else 0
 
+    @property
+    def ahead(self) -> int:
+        """How many jobs the worker will probably lock in the first half of a reservation's life."""
+        pace = self._won_since / max(time.monotonic() - self._reserved_at, 0.001)
+        expected = int(pace * reservations.LIFETIME / 2)
+        return min(expected, 2 * self._won_since, _MAX_AHEAD) if self.active else 0
+
     def count(self, tried: int, won: int) -> None:
         """Note how many locks were tried, and how many of them were won."""
         self._tried += tried
         self._won += won
+        self._won_since += won
         if self._tried >= _SAMPLE:
             if self._won < self._tried * _ENOUGH_WON:
                 self._until = time.monotonic() + _LASTS
@@ -49,6 +66,7 @@ class Contention:
         self, jobs: list[Candidate], rooms: Mapping[str, int], count: int
     ) -> list[Candidate]:
         """The jobs that no other worker has. Lock the first `count` of them that have room."""
+        self.ours, self._won_since, self._reserved_at = set(), 0, time.monotonic()
         # For a single job, trying the lock is cheaper than reserving it.
         if len(jobs) < 2 or count < 1 or not self.active:
             return jobs
@@ -56,7 +74,9 @@ class Contention:
         # before that round's locks. So two entries are used in turn.
         self._round += 1
         entry = f"{self._round % 2}{self._label}"
-        taken = await reservations.reserve(self._store, self._worker, entry, jobs, rooms, count)
+        self.ours, taken = await reservations.reserve(
+            self._store, self._worker, entry, jobs, rooms, count
+        )
         self._reserved = max(len(taken) + count, self._reserved * 9 // 10)
         if taken:
             self._until = time.monotonic() + _LASTS

@@ -9,8 +9,10 @@ from scheduler.errors import SchedulerError
 from scheduler.logs import log
 from scheduler.model.registry import Spec
 from scheduler.store import fetch
+from scheduler.store.fetch import Candidate
 from scheduler.store.store import Store
 from scheduler.worker.fetch.dispatcher import Dispatcher
+from scheduler.worker.fetch.peers import Peers
 from scheduler.worker.fetch.poller import Poller
 from scheduler.worker.fetch.wakeups import Wakeups
 
@@ -26,12 +28,14 @@ class Notifier:
         store: Store,
         specs: Mapping[str, Spec],
         poller: Poller,
+        peers: Peers,
         dispatcher: Dispatcher,
         wakeups: Wakeups,
     ) -> None:
         self._store = store
         self._specs = specs
         self._poller = poller
+        self._peers = peers
         self._dispatcher = dispatcher
         self._wakeups = wakeups
         # The rates are counted from `_since` on.
@@ -49,7 +53,7 @@ class Notifier:
                 async for job in stream:
                     if job:
                         self._heard += 1
-                        self._wakeups.added(job)
+                        self._report(job)
                     elif not opened:  # Find the jobs that were added while it was closed.
                         opened = True
                         await self._poller.poll()
@@ -58,6 +62,12 @@ class Notifier:
         except SchedulerError as error:
             log.debug("No change stream, so new jobs wait for the next poll. %s", error)
             await asyncio.sleep(_RETRY_AFTER)
+
+    def _report(self, job: Candidate) -> None:
+        if delay := self._peers.delay(job):
+            self._wakeups.due_at(job.name, max(job.due_at, self._store.clock.now()) + delay)
+        else:
+            self._wakeups.added(job)
 
     def _busy(self) -> bool:
         seconds = time.monotonic() - self._since

@@ -1,11 +1,16 @@
 """Asks the database at an interval which names have due jobs, and when the next ones are due."""
 
-from collections.abc import Mapping
+import asyncio
+import random
+import time
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 
 from scheduler.model.registry import Spec
-from scheduler.store import fetch, limits
+from scheduler.store import fetch, manage
+from scheduler.store.poll import Poll, poll
 from scheduler.store.store import Store
+from scheduler.worker.fetch.peers import Peers
 from scheduler.worker.fetch.slots import Pauses
 from scheduler.worker.fetch.sources import Sources
 from scheduler.worker.fetch.wakeups import Wakeups
@@ -18,6 +23,7 @@ class Poller:
         specs: Mapping[str, Spec],
         interval: timedelta,
         pauses: Pauses,
+        peers: Peers,
         sources: Sources,
         wakeups: Wakeups,
     ) -> None:
@@ -27,14 +33,33 @@ class Poller:
         self._pauses = pauses
         self._sources = sources
         self._wakeups = wakeups
+        self._peers = peers
+        self.on_polled: list[Callable[[Poll], None]] = []
+        self.any_blocked = True
+        """False if the last poll found no job that is blocked behind a key."""
+
+    async def poll_and_wait(self) -> None:
+        await self.poll()
+        # With jitter, because otherwise the same worker could always be the first to see a job.
+        await asyncio.sleep(self._interval.total_seconds() * random.uniform(0.75, 1))
 
     async def poll(self) -> None:
-        await self._pauses.refresh()
-        await self._report_due()
+        sent_at = time.monotonic()
+        found = await poll(self._store, list(self._specs), self._interval)
+        self._pauses.update(found.paused, sent_at)
+        self._wakeups.due(found.due)
+        for job in found.upcoming:
+            self._wakeups.due_at(job.name, job.due_at + self._peers.delay(job))
+        for name in self._specs.keys() & found.blocked:
+            self._sources[name].has_blocked_jobs()
+        self.any_blocked = bool(found.blocked)
+        for listener in self.on_polled:
+            listener(found)
 
     async def startable(self, within: float | None) -> list[str]:
         """The names that are not paused, and whose limits may allow a start `within` seconds."""
-        await self._pauses.refresh()
+        sent_at = time.monotonic()
+        self._pauses.update(await manage.paused(self._store), sent_at)
         return [
             name
             for name in list(self._specs)
@@ -45,14 +70,5 @@ class Poller:
     async def finds_due(self, names: list[str]) -> bool:
         """Whether any job of these names is due. If so, the dispatcher is told."""
         if found := await fetch.any_due(self._store, names):
-            await self._report_due()
+            await self.poll()
         return found
-
-    async def _report_due(self) -> None:
-        store, now = self._store, self._store.clock.now()
-        self._wakeups.due(await fetch.due_names(store, now))
-        for job in await fetch.upcoming(store, list(self._specs), now, now + self._interval):
-            self._wakeups.due_at(job.name, job.due_at)
-        if any(spec.limits and spec.limits.per for spec in self._specs.values()):
-            for name in self._specs.keys() & await limits.blocked_names(store):
-                self._sources[name].has_blocked_jobs()

@@ -8,6 +8,7 @@ the server's journal.
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Sequence
+from itertools import takewhile
 
 from scheduler.model.registry import Spec
 from scheduler.store import fetch
@@ -42,8 +43,10 @@ class QueueSource(Source):
         jobs, more_from, _ = self.offer
         self.offer = Offer(jobs[count:], more_from)
         self._reader.claimed += count
-        if self._reader.contention.active:  # Other workers will lock the rest first.
-            self._read_again()
+        if self._reader.contention.active:  # Other workers will lock the jobs that are not ours.
+            ours = self._reader.contention.ours
+            rest = list(takewhile(lambda job: job.id in ours, jobs[count:]))
+            self.offer = Offer(rest, rest[-1] if rest else self.cursor.position)
         elif jobs and count == len(jobs) and more_from is None:  # More may have been added by now.
             self.invalidate()
         size = max(count, 1) if self._spec.batch_lock else 1
@@ -55,12 +58,9 @@ class QueueSource(Source):
             won = await self._lock(jobs)
         finally:
             if len(won) < len(jobs):
-                self._read_again()
+                self.offer = Offer([], self.cursor.position)
         self._reader.contention.count(len(jobs), len(won))
         return won
-
-    def _read_again(self) -> None:
-        self.offer = Offer([], self.cursor.position)
 
 
 class QueueReader:
@@ -100,14 +100,17 @@ class QueueReader:
         certain = min(wanted, demand.slots + offered - others)
         held = self._store.skip_locked.skipped
         # One more than is wanted shows whether the queue ends there.
-        limit = max(wanted + 1 + self.contention.reserved, ahead) + len(held)
+        extra = self.contention.ahead if certain == wanted else 0
+        limit = max(wanted + 1 + 2 * extra + self.contention.reserved, ahead) + len(held)
         start = min(source.cursor.position for source in sources.values())
         while True:
             rows = await fetch.first_due(self._store, list(sources), limit, start)
             found = [fetch.candidate(row) for row in rows]
             # A hand-written document may have a list as its name.
             ours = [job for job in found if job.name in sources and job.id not in held]
-            free = await self.contention.reserve(ours, rooms, certain)
+            more = extra if len(found) == limit else 0
+            each = {name: room + more for name, room in rooms.items()}
+            free = await self.contention.reserve(ours, each, certain + more)
             if len(free) > offered or len(found) < limit:
                 break
             limit *= 2

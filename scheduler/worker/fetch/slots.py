@@ -1,11 +1,11 @@
 """How many more jobs a worker may start, in all and of each name."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from scheduler.model.batches import MAX_BYTES
 from scheduler.model.registry import Spec
-from scheduler.store import manage
 from scheduler.store.store import Store
 from scheduler.worker.fetch.choose import Room
 from scheduler.worker.fetch.wakeups import Wakeups
@@ -22,21 +22,20 @@ class Pauses:
         self._store = store
         self._wakeups = wakeups
         self._names: set[str] | None = None
-        self._latest = object()
+        self._known_at = 0.0
 
     def __contains__(self, name: object) -> bool:
         """Until the first reading, any name may be paused."""
         return self._names is None or name in self._names
 
-    async def refresh(self) -> None:
-        self._latest = this = object()
-        names = await manage.paused(self._store)
-        if self._latest is this or self._names is None:  # Otherwise something newer is known.
-            self._names = set(names)
+    def update(self, names: Iterable[str], sent_at: float) -> None:
+        """Take the answer to a query that was sent then, unless something newer is known."""
+        if sent_at > self._known_at or self._names is None:
+            self._names, self._known_at = set(names), sent_at
 
     def set(self, name: str, paused: bool) -> None:
         """Safe from any thread."""
-        self._latest = object()
+        self._known_at = time.monotonic()
         if self._names is not None:
             (self._names.add if paused else self._names.discard)(name)
         self._wakeups.due_at_threadsafe(name, self._store.clock.now())

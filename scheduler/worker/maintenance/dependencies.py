@@ -1,13 +1,13 @@
 """Runs `store.dependencies` in a worker."""
 
 import asyncio
-from contextlib import suppress
 
 from bson import ObjectId
 
 from scheduler.model.job import State
 from scheduler.model.transitions import End
 from scheduler.store import dependencies
+from scheduler.store.poll import Poll
 from scheduler.store.release import Released
 from scheduler.store.store import Store
 from scheduler.worker.fetch.wakeups import Wakeups
@@ -16,12 +16,11 @@ from scheduler.worker.fetch.wakeups import Wakeups
 class DependencyResolver:
     """Queues or fails the children of jobs that have ended.
 
-    It runs at once when a parent ends in this worker, and at each poll for all other changes.
+    It runs at once when a parent ends in this worker, and when a poll finds work.
     """
 
-    def __init__(self, store: Store, interval: float, wakeups: Wakeups) -> None:
+    def __init__(self, store: Store, wakeups: Wakeups) -> None:
         self._store = store
-        self._interval = interval
         self._wakeups = wakeups
         self._wakeup = asyncio.Event()
         self._resolving = False
@@ -32,6 +31,10 @@ class DependencyResolver:
     @property
     def busy(self) -> bool:
         return self._resolving or self._wakeup.is_set() or bool(self._succeeded)
+
+    def polled(self, poll: Poll) -> None:
+        if poll.unresolved:
+            self._wakeup.set()
 
     def released(self, released: Released) -> None:
         if not released.affects_children:
@@ -66,6 +69,4 @@ class DependencyResolver:
             await self.resolve()
         finally:
             self._resolving = False
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._interval):
-                await self._wakeup.wait()
+        await self._wakeup.wait()

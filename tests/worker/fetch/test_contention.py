@@ -14,7 +14,7 @@ from tests.support.waiting import drain, until
 @pytest.fixture
 def contested(monkeypatch):
     """Workers reserve in every round, and no reservation lapses."""
-    monkeypatch.setattr(reservations, "LIFETIME_MS", 60_000)
+    monkeypatch.setattr(reservations, "LIFETIME", 60)
     monkeypatch.setattr(Contention, "active", True)
 
 

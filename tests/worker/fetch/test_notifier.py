@@ -1,3 +1,7 @@
+from contextlib import AsyncExitStack
+
+from scheduler import current_job
+from tests.support.profiler import profiled
 from tests.support.waiting import reaches, until
 
 
@@ -27,3 +31,31 @@ async def test_a_flood_closes_the_stream_and_calm_opens_it_again(make_app, mongo
         await until(lambda: not streams(mongo, db))
         await until(lambda: caller.sync.count(state="succeeded") == 1000)
         await reaches(app, await caller.now("mail"), "succeeded")
+
+
+async def test_idle_workers_take_turns_at_a_lone_job(make_app, mongo, db):
+    app, caller, ran = make_app(process_every="1 hour"), make_app(), []
+    app.job("mail")(lambda: ran.append(current_job().locked.locked_by))
+    async with AsyncExitStack() as stack:
+        workers = [await stack.enter_async_context(app.worker()) for _ in range(12)]
+        await until(lambda: all(len(one._launcher._peers._lacking) == 12 for one in workers))
+        await until(lambda: streams(mongo, db) == 12)
+        with profiled(db) as profile:
+            for _ in range(10):
+                await reaches(caller, await caller.now("mail"), "succeeded")
+    assert profile.count_documents({"command.findAndModify": "jobs"}) <= 10 * 5
+    assert len(set(ran)) > 1
+
+
+async def test_a_job_starts_with_no_poll_when_the_workers_before_this_one_are_dead(
+    make_app, mongo, db
+):
+    app, caller = make_app(process_every="1 hour"), make_app()
+    app.job("mail")(lambda: None)
+    await caller.now("other")
+    async with app.worker() as worker:
+        entry = db.jobs_workers.find_one()
+        db.jobs_workers.insert_many(entry | {"_id": f"dead-{n}"} for n in range(30))
+        await until(lambda: streams(mongo, db) and len(worker._launcher._peers._lacking) == 31)
+        for _ in range(5):
+            await reaches(caller, await caller.now("mail"), "succeeded")

@@ -1,0 +1,71 @@
+"""All that a worker has to know at each poll, in one operation.
+
+A small hosted server allows few operations a second, and an idle worker should use few of them.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+from scheduler.store import manage
+from scheduler.store.documents import KNOWN_FORMAT
+from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate
+from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.indexes import BLOCKED, LOCKABLE
+from scheduler.store.store import Store
+
+_MAX_UPCOMING = 100
+
+
+class Poll(NamedTuple):
+    upcoming: list[Candidate]
+    """Some of the jobs that fall due before the next poll, to set timers by."""
+    due: list[str]
+    """The names with due jobs."""
+    blocked: list[str]
+    """The names with jobs that are blocked behind a key."""
+    paused: list[str]
+    expired: bool
+    """Whether a lock has expired."""
+    unresolved: bool
+    """Whether a job's dependencies have to be resolved."""
+
+
+async def poll(store: Store, names: Sequence[str], interval: timedelta) -> Poll:
+    now, jobs = store.clock.now(), store.jobs.name
+    # Without a condition on its first field, the planner does not consider an index.
+    named, each_name = {"name": {"$gte": ""}}, {"$group": {"_id": "$name"}}
+    first: Document = {"$limit": 1}
+    expired = {**KNOWN_FORMAT, "state": "running", "lockExpiresAt": {"$lt": now}}
+    parts: dict[str, tuple[str, list[Document]]] = {
+        "due": (jobs, [{"$match": {**LOCKABLE, **named, "nextRunAt": {"$lte": now}}}, each_name]),
+        "blocked": (jobs, [{"$match": {**BLOCKED, **named}}, each_name]),
+        "paused": (store.helper(manage.HELPER).name, []),
+        "expired": (jobs, [{"$match": expired}, first]),
+        "unresolved": (jobs, [{"$match": {"tendAt": {"$lte": now}}}, first]),
+    }
+    soon = {"name": {"$in": names}, "nextRunAt": {"$gt": now, "$lte": now + interval}}
+    stages: list[Document] = [
+        {"$match": {**LOCKABLE, **soon}},
+        {"$limit": _MAX_UPCOMING},
+        {"$project": ORDER_FIELDS},
+    ]
+    for part, (collection, reading) in parts.items():
+        labelled = [*reading, {"$project": {"part": {"$literal": part}}}]
+        stages.append({"$unionWith": {"coll": collection, "pipeline": labelled}})
+    rows = defaultdict(list)
+    for row in await store.jobs.aggregate(stages, hint="lock", batchSize=100_000):
+        rows[row.get("part")].append(row)
+
+    def names_in(part: str) -> list[str]:
+        return [row["_id"] for row in rows[part] if isinstance(row["_id"], str)]
+
+    return Poll(
+        upcoming=[candidate(row) for row in rows[None]],
+        due=names_in("due"),
+        blocked=names_in("blocked"),
+        paused=names_in("paused"),
+        expired=bool(rows["expired"]),
+        unresolved=bool(rows["unresolved"]),
+    )
