@@ -9,7 +9,7 @@ from tests.chaos.workloads import LIMITS, MIX, RATE, READY
 
 _FREEZES = ("SIGSTOP", "unplanned stall")
 # None is for a command that goes on, with a new process for its handlers.
-_EXITS = {"SIGKILL": (-9, None), "SIGTERM": (0,), "hung thread": (None,)}
+_EXITS = {"SIGKILL": (-9, None), "SIGTERM": (0,)}
 _SLOWNESS = ("latency", "narrow links", "slow writes")
 # The released code takes these errors for final ones.
 _REFUSALS = ("write block", "failed operations", "overload")
@@ -108,7 +108,9 @@ def the_last_lock_holders_outcome_is_stored(history):
 
 
 def workers_exited_only_when_told(history):
-    told = {fault.pid: _EXITS[fault.kind] for fault in history.faults if fault.kind in _EXITS}
+    # A hanging job that loses its lock hangs a second process, so look at the runs.
+    told = {run.pid: (None,) for run in history.runs if _hung(run)}
+    told |= {fault.pid: _EXITS[fault.kind] for fault in history.faults if fault.kind in _EXITS}
     for pid, code in history.exits.items():
         # A worker ends itself when a handler is too slow to stop for a lock that it cannot renew.
         cut_off = code in (LOCK_LOST, None) and any(
@@ -200,7 +202,7 @@ def extra_runs(history):
         for earlier, later in pairwise(runs):
             # After a snooze whose write was lost, the next run snoozes again.
             woke = earlier.how == "snoozed" and later.how != "snoozed"
-            failed = earlier.how == "raised" or (earlier.name == "hanging" and not earlier.end)
+            failed = earlier.how == "raised" or _hung(earlier)
             retried = failed and later.attempt == earlier.attempt + 1
             if not retried and not (woke and later.attempt == earlier.attempt):
                 causes = [one for one in history.faults if _explains(history, one, earlier, later)]
@@ -248,6 +250,10 @@ def _dropped_by_released_code(history, run):
         return False
     refusals = (fault for fault in history.faults if fault.kind in _REFUSALS)
     return any(fault.during(run.end, run.end + STALL) for fault in refusals)
+
+
+def _hung(run):
+    return run.name == "hanging" and run.end is None
 
 
 def _ran_anything(history, pid):

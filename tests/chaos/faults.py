@@ -62,7 +62,7 @@ class Saboteur:
         def retried():
             self._trace.read()
             runs = [run for run in self._trace.runs.values() if run.job == job]
-            return len(runs) > 1 and min(runs, key=lambda run: run.start)
+            return any(run.attempt > 1 for run in runs) and min(runs, key=lambda run: run.start)
 
         hung = wait_for(retried, "a hung job to be freed")
         return hung.start, hung.pid
