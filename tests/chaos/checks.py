@@ -200,8 +200,10 @@ def extra_runs(history):
     """Each run that no retry or snooze asked for, the run before it, and the fault to blame."""
     for runs in history.by_tick.values():
         for earlier, later in pairwise(runs):
-            # After a snooze whose write was lost, the next run snoozes again.
-            woke = earlier.how == "snoozed" and later.how != "snoozed"
+            # After a snooze whose checkpoint was lost, the next run snoozes again.
+            woke = earlier.how == "snoozed" and (
+                later.how != "snoozed" or _dropped_by_released_code(history, earlier)
+            )
             failed = earlier.how == "raised" or _hung(earlier)
             retried = failed and later.attempt == earlier.attempt + 1
             if not retried and not (woke and later.attempt == earlier.attempt):
@@ -245,7 +247,7 @@ def _earliest_expiry(run):
 
 
 def _dropped_by_released_code(history, run):
-    """That code drops an outcome, or its result, if MongoDB refuses it even for a moment."""
+    """That code drops an outcome, or its result and checkpoint, if MongoDB refuses it once."""
     if run.pid not in history.released or run.end is None or run.stored:
         return False
     refusals = (fault for fault in history.faults if fault.kind in _REFUSALS)

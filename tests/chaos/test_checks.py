@@ -66,6 +66,12 @@ def test_the_released_code_is_excused_only_for_outcomes_that_mongodb_refused():
     assert broken(fault=replace(BLOCK, kind="step-down"), writes=writes, released={1}) == found
 
 
+def test_only_the_released_code_may_drop_a_checkpoint():
+    snoozes = replace(FIRST, how="snoozed"), replace(SECOND, how="snoozed", locked=12, start=12)
+    assert broken(*snoozes, fault=BLOCK, released={1}) == set()
+    assert broken(*snoozes, fault=BLOCK) == {checks.each_extra_run_traces_to_a_fault}
+
+
 def stands_still(starts, faults=(), name="on_loop", stored_after=0):
     """For jobs that were all due at 0."""
     runs = [
