@@ -14,7 +14,7 @@ from typing import Any
 from benchmarks.servers import Measures, collection, fresh_app, timed
 from scheduler import Limit, Rate, Scheduler
 
-SECONDS = 5
+SECONDS = 10
 CONCURRENCY = 10
 BATCH = 500
 RATE = 50

@@ -47,10 +47,13 @@ class Contention:
 
     @property
     def ahead(self) -> int:
-        """How many jobs the worker will probably lock in the first half of a reservation's life."""
+        """How many jobs the worker will probably lock well before a reservation ends."""
         pace = self._won_since / max(time.monotonic() - self._reserved_at, 0.001)
-        expected = int(pace * reservations.LIFETIME / 2)
+        expected = int(pace * reservations.LIFETIME * 0.8)
         return min(expected, 2 * self._won_since, _MAX_AHEAD) if self.active else 0
+
+    def holds(self, job: Candidate) -> bool:
+        return job.id in self.ours and time.monotonic() - self._reserved_at < reservations.LIFETIME
 
     def count(self, tried: int, won: int) -> None:
         """Note how many locks were tried, and how many of them were won."""

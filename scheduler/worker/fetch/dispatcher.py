@@ -82,7 +82,8 @@ class Dispatcher:
         paused = since_start > _READ_AGAIN_AFTER and not self._awaits_prefetch
         self._due.update(news)
         for name in self._due if paused else news:
-            self._sources[name].invalidate(news[name] if alone else None)
+            if name in news or not self._sources[name].reserved:
+                self._sources[name].invalidate(news[name] if alone else None)
 
     async def _choose(self) -> dict[str, int]:
         """How many jobs to claim from each source that was chosen or has read jobs."""

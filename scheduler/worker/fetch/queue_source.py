@@ -29,6 +29,10 @@ class QueueSource(Source):
         self.cursor = Cursor()
         self.offer = Offer([], FIRST)
 
+    @property
+    def reserved(self) -> bool:
+        return bool(self.offer.jobs) and self._reader.contention.holds(self.offer.jobs[0])
+
     def invalidate(self, only: Candidate | None = None) -> None:
         self.cursor.reset()
         self.offer = Offer([only], None) if only else Offer([], FIRST)

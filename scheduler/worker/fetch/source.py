@@ -78,6 +78,11 @@ class Source(ABC):
         """Whether it is locking jobs in the background."""
         return False
 
+    @property
+    def reserved(self) -> bool:
+        """Whether other workers leave its offer alone. They read often, and so see urgent jobs."""
+        return False
+
     async def gate(self, execution: Execution) -> Outcome | None:
         """A last check before one of its jobs starts. An outcome sends the job back."""
         return None
