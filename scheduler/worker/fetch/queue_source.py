@@ -19,7 +19,7 @@ from scheduler.worker.fetch.choose import Demand, Offer
 from scheduler.worker.fetch.contention import Contention
 from scheduler.worker.fetch.source import Claim, Claimed, Parts, Source
 
-_MAX_READ_AHEAD = 2000
+_MAX_READ_AHEAD = 4000
 
 
 class QueueSource(Source):
