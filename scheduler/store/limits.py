@@ -21,9 +21,12 @@ from scheduler.store.documents import KNOWN_FORMAT
 from scheduler.store.fetch import CANDIDATE_FIELDS, ONE_NAME, Candidate, candidate, due, due_among
 from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER
+from scheduler.store.query import chunks
 from scheduler.store.store import Store
 
 PAGE = 1000
+_MAX_UNITED = 50
+"""A pipeline may have 1,000 stages, or 200 on some builds of the server. So more are nested."""
 _LANE = {"_id": 0, "lane": 1}
 
 
@@ -83,10 +86,9 @@ async def first_jobs(
     ]
     if per:  # Its row is the only one with no id.
         parts.append(first(_blocked(name, {"$gte": ""}), {"lane": 1}, 1, _LANE))
-    stages = first(which, LOCK_ORDER, max(limit, 1), fields)
+    stages = _union(store, [first(which, LOCK_ORDER, max(limit, 1), fields), *parts])
     queued: list[LimitedJob] = []
     blocked: list[LimitedJob] = []
-    stages += [{"$unionWith": {"coll": store.jobs.name, "pipeline": part}} for part in parts]
     rows = await store.jobs.aggregate(stages, hint="lock", batchSize=limit + sum(keys.values()) + 3)
     for job in (_read(row) for row in rows if "_id" in row):
         (blocked if job.lane in keys else queued).append(job)
@@ -158,6 +160,14 @@ async def _unblock(store: Store, which: Document) -> None:
         which | {"_id": {"$nin": held}}, {"_id": 1}, limit=PAGE, hint="lane"
     ):
         held += await store.skip_locked.write([row["_id"] for row in rows], lambda id: id, write)
+
+
+def _union(store: Store, pipelines: Sequence[list[Document]]) -> list[Document]:
+    """One pipeline that gives the rows of all these, in turn."""
+    if len(pipelines) > _MAX_UNITED:
+        return _union(store, [_union(store, some) for some in chunks(pipelines, _MAX_UNITED)])
+    first, *others = pipelines
+    return first + [{"$unionWith": {"coll": store.jobs.name, "pipeline": one}} for one in others]
 
 
 def _blocked(name: str, keys: object) -> Document:

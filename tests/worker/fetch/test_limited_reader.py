@@ -147,3 +147,17 @@ async def test_an_idle_poll_asks_once_for_the_blocked_jobs_of_all_names(make_app
             await until(lambda: profile.count_documents({"ns": f"{db.name}.jobs_pauses"}) >= 10)
     polls = profile.count_documents({"ns": f"{db.name}.jobs_pauses"})
     assert 0 < profile.count_documents({"$or": waiting}) < 2 * polls
+
+
+async def test_a_round_may_look_at_more_keys_than_a_pipeline_has_stages(make_app, db):
+    app, ran = make_app(max_concurrency=500), []
+
+    @app.job(global_limit=Limit(1, per="key"), concurrency=500)
+    async def work(key: int):
+        ran.append(key)
+
+    await work.now(key=0)
+    block_all(app, db, "work")
+    await work.push({"key": n} for n in range(1, 1050))
+    async with app.worker():
+        await until(lambda: len(ran) == 1050)
