@@ -124,6 +124,14 @@ class Launcher:
             self.wakeups.released,
         ]
 
+    @property
+    def idle(self) -> bool:
+        return self.holds_only(0)
+
+    def holds_only(self, count: int) -> bool:
+        """Whether so many jobs are locked, and no lock is under way."""
+        return self.slots.locked == count and not self.dispatcher.locking
+
     def start(self) -> None:
         self._runtime.wakers.add(self.wakeups.due_at_threadsafe)
         self._runtime.pausers.add(self._pauses.set)

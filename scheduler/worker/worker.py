@@ -13,22 +13,17 @@ from scheduler.errors import InvalidArguments, SchedulerError, Unavailable
 from scheduler.logs import log
 from scheduler.model.checks import check_name
 from scheduler.model.locked_job import LockedJob
-from scheduler.model.outcome import Stop
 from scheduler.runtime import Runtime, process_name
 from scheduler.store import fetch
 from scheduler.store.mongo.connections import Connections
 from scheduler.store.release import Released
 from scheduler.when import Duration, parse_duration
+from scheduler.worker import shutdown
 from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.forks import reset_forks
 from scheduler.worker.launcher import Launcher
 from scheduler.worker.missed_jobs import warn_of_missed_jobs
 from scheduler.worker.telemetry.events import EventPublisher, EventStream
-
-STOP_GRACE = 1.0
-"""Seconds for a cancelled handler to end, at shutdown."""
-FLUSH_GRACE = 2.0
-"""Seconds for the last outcomes to be stored, once `shutdown_timeout` has passed."""
 
 
 class Worker:
@@ -204,13 +199,13 @@ class Worker:
             with suppress(Unavailable):
                 if launcher and await self._drained(launcher, seconds):
                     return
-            busy_at = busy_at if launcher and _idle(launcher) else time.monotonic()
+            busy_at = busy_at if launcher and launcher.idle else time.monotonic()
             # The longer it has waited for a rate or another worker, the less often it looks.
             await asyncio.sleep(min(0.005 + (time.monotonic() - busy_at) / 4, 0.5))
 
     async def _drained(self, launcher: Launcher, patience: float | None) -> bool:
         """Whether no job of its names is due, or is running on any worker."""
-        if not _idle(launcher) or launcher.resolver.busy:
+        if not launcher.idle or launcher.resolver.busy:
             return False
         names = await launcher.poller.startable(patience)
         # Due jobs are looked for twice, because a job can pass from either state to the other.
@@ -219,7 +214,7 @@ class Worker:
             or await fetch.any_running(launcher.store, self.names)
             or await launcher.resolver.resolve()
             or await launcher.poller.finds_due(names)
-            or not _idle(launcher)
+            or not launcher.idle
         )
 
     async def _run(self) -> None:
@@ -227,7 +222,7 @@ class Worker:
             async with AsyncExitStack() as stack:
                 for lifespan in self.runtime.registry.lifespans:
                     await stack.enter_async_context(lifespan())
-                stack.push_async_callback(self._publisher.close, STOP_GRACE)
+                stack.push_async_callback(self._publisher.close, shutdown.STOP_GRACE)
                 # Its own connections, so it can close them and never uses up the application's.
                 connections = self.runtime.connections.fresh()
                 stack.push_async_callback(connections.close, blocking=False)
@@ -279,53 +274,18 @@ class Worker:
                 await asyncio.sleep(0.25)
 
     async def _finish_jobs(self, launcher: Launcher) -> None:
-        running = launcher.executor.running
-        if running and self._deadline < math.inf:
-            log.info("Stopping: waiting for %d running jobs", len(running))
-        await _until(lambda: _finished(launcher) or time.monotonic() >= self._deadline)
-        launcher.executor.stop_all(Stop.SHUTDOWN)
-        await _until(lambda: all(run.abandoned for run in running), STOP_GRACE)
-        await _until(
-            lambda: launcher.slots.locked == len(running) and not launcher.dispatcher.locking,
-            FLUSH_GRACE,
-        )
-        if unstored := launcher.slots.locked - len(running):
-            log.error("%d outcomes could not be stored. Their jobs will run again.", unstored)
-        if running:
-            names = ", ".join(sorted({run.job.name for run in running}))
+        await shutdown.end_runs(launcher, lambda: self._deadline)
+        if self.runs:
+            names = ", ".join(sorted({run.job.name for run in self.runs}))
             until = "this process has ended" if self.replace_process else "they do"
             log.error("These jobs did not stop, and keep their locks until %s: %s", until, names)
             self._left.set()
-            await _until(lambda: not running)
-            await _until(lambda: _idle(launcher), FLUSH_GRACE)
+            await shutdown.outlast_runs(launcher)
 
     async def _close(self, launcher: Launcher) -> None:
-        launcher.dispatcher.stop()
-        launcher.executor.stop_all(Stop.SHUTDOWN)
-        if tasks := list(launcher.executor.running.values()):
-            await asyncio.wait(tasks)
-        await launcher.close()
-        with suppress(SchedulerError, TimeoutError):
-            async with asyncio.timeout(0.5):
-                await launcher.sign_off()
+        await shutdown.close(launcher)
         log.info("Worker %s stopped", self.id)
-
-
-def _idle(launcher: Launcher) -> bool:
-    return not launcher.slots.locked and not launcher.dispatcher.locking
-
-
-def _finished(launcher: Launcher) -> bool:
-    """Whether it holds no job, except those whose handlers it no longer waits for."""
-    abandoned = sum(run.abandoned for run in launcher.executor.running)
-    return launcher.slots.locked == abandoned and not launcher.dispatcher.locking
 
 
 def _patterns(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(map(check_name, [names] if isinstance(names, str) else names))
-
-
-async def _until(condition: Callable[[], bool], seconds: float = math.inf) -> None:
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        await asyncio.sleep(0.01)

@@ -34,8 +34,9 @@ from scheduler.store.release import Completion, release
 from scheduler.store.renew import renew
 from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.forks import STOP_SIGNALS
+from scheduler.worker.shutdown import FLUSH_GRACE
 from scheduler.worker.telemetry.job_logger import log_release
-from scheduler.worker.worker import FLUSH_GRACE, Worker
+from scheduler.worker.worker import Worker
 
 _TIME_TO_START = timedelta(seconds=30)
 

@@ -21,7 +21,8 @@ from scheduler.worker.service.hard_exit import (
     exit_hard,
     extend_locks,
 )
-from scheduler.worker.worker import FLUSH_GRACE, STOP_GRACE, Worker
+from scheduler.worker.shutdown import FLUSH_GRACE, STOP_GRACE
+from scheduler.worker.worker import Worker
 
 LOCK_LOST = 70
 """The exit code after a handler outlived its lock."""
