@@ -116,7 +116,11 @@ class Service:
             async with self.worker as worker:
                 for listener in self.on_started:
                     listener()
-                await (worker.drain() if self._drain else worker.wait())
+                if self._drain:
+                    await worker.drain()
+                # Leaving the block would give a retiring worker's runs only `shutdown_timeout`.
+                if self._retiring or not self._drain:
+                    await worker.wait()
             for listener in self.on_finished:
                 listener()
         except BaseException:

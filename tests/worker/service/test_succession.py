@@ -175,3 +175,13 @@ async def test_a_child_past_a_limit_is_replaced_and_its_worker_is_not(app, deplo
     ran = deployment.marks("ran")
     assert list(Counter(mark["pid"] for mark in ran).values()) == [2, 1]
     assert {mark["parent"] for mark in ran} == {worker.pid}
+
+
+async def test_a_draining_worker_that_is_replaced_waits_for_its_healthy_run(app, deployment):
+    deployment.define(JOBS)
+    job = await app.now("healthy")
+    worker = deployment.worker("--drain", max_jobs_per_process=1, shutdown_timeout=0)
+    await until(lambda: worker.output().count(" runs hangs") == 2)
+    deployment.open("gate")
+    assert await exit_code(worker) == 0
+    assert [run.outcome for run in (await app.get(job.id)).runs] == ["succeeded"]
