@@ -1,7 +1,6 @@
 """`scheduler worker`: runs one worker, or a supervisor with several worker processes."""
 
 import os
-import sys
 from functools import partial
 from typing import Annotated
 
@@ -53,7 +52,7 @@ def worker(
         # every child.
         chosen = scheduler.worker(_split_names(names), _split_names(exclude))
         listener = listen(address) if address else None
-        command = _child_command(app, names, exclude, drain)
+        command = _child_command(origin, names, exclude, drain)
         supervisor = partial(Supervisor, command, origin, settings=scheduler.settings, drain=drain)
         if processes:
             supervision = Supervision(
@@ -73,11 +72,12 @@ def worker(
 
 
 def _child_command(
-    app: str | None, names: list[str] | None, exclude: list[str] | None, drain: bool
+    origin: Origin, names: list[str] | None, exclude: list[str] | None, drain: bool
 ) -> list[str]:
-    options = {"app": [app] if app else [], "names": names or [], "exclude": exclude or []}
+    app = [origin.app] if origin.app else []
+    options = {"app": app, "names": names or [], "exclude": exclude or []}
     given = [f"--{option}={value}" for option, values in options.items() for value in values]
-    return [sys.executable, "-m", "scheduler", "worker", *given, *(["--drain"] if drain else [])]
+    return [*origin.python, "-m", "scheduler", "worker", *given, *(["--drain"] if drain else [])]
 
 
 def _split_names(lists: list[str] | None) -> list[str] | None:

@@ -41,12 +41,22 @@ from scheduler.worker.worker import Worker
 _TIME_TO_START = timedelta(seconds=30)
 
 
+def _python() -> list[str]:
+    """Without `-P`, a file such as `secrets.py` beside the app would hide a standard module."""
+    return [sys.executable] if os.getcwd() in sys.path else [sys.executable, "-P"]
+
+
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """How the command was started. Later programs start alike, whatever a handler has changed."""
+    """How the command was started. Later programs start alike, whatever a handler has changed.
+
+    Make it before the app is imported.
+    """
 
     app: str | None
     """The value of `--app`."""
+    python: Sequence[str] = field(default_factory=_python)
+    """The command that starts the interpreter."""
     directory: str = field(default_factory=os.getcwd)
     environment: Mapping[str, str] = field(default_factory=os.environ.copy, repr=False)
 
@@ -126,7 +136,7 @@ def _exec(origin: Origin, remains: _Remains) -> NoReturn:
         with suppress(OSError):  # A deploy may have removed it.
             os.chdir(origin.directory)
         # The last words are not read. By them, `ps` and `pgrep` still find the command.
-        command = [sys.executable, "-m", __name__, str(file.fileno()), "scheduler", *sys.argv[1:]]
+        command = [*origin.python, "-m", __name__, str(file.fileno()), "scheduler", *sys.argv[1:]]
         os.execve(sys.executable, command, origin.environment)
 
 

@@ -1,7 +1,9 @@
 """`scheduler worker` replaces its worker process, and the command itself stays."""
 
 import signal
+import sys
 from collections import Counter
+from pathlib import Path
 
 import psutil
 import pytest
@@ -185,3 +187,12 @@ async def test_a_draining_worker_that_is_replaced_waits_for_its_healthy_run(app,
     deployment.open("gate")
     assert await exit_code(worker) == 0
     assert [run.outcome for run in (await app.get(job.id)).runs] == ["succeeded"]
+
+
+async def test_a_file_named_like_a_standard_module_does_not_break_the_replacement(app, deployment):
+    deployment.define(JOBS)
+    (deployment.folder / "secrets.py").write_text("API_KEY = 'a'")
+    job = await app.now("hangs")
+    command = Path(sys.executable).with_name("scheduler")
+    assert await exit_code(deployment.python(command, "worker", "--drain")) == 0
+    assert [run.outcome for run in (await app.get(job.id)).runs] == ["failed", "succeeded"]
