@@ -102,7 +102,7 @@ class Launcher:
         self._rescuer = Rescuer(
             runtime, store, self.registration, self.executor.held, self.executor.notify_released
         )
-        self._run_stats = RunStats(store)
+        self.run_stats = RunStats(store)
 
         self.poller.on_polled += [self.resolver.polled, self._rescuer.polled]
         self.executor.gates += [
@@ -119,7 +119,7 @@ class Launcher:
             publisher.released,
             sources.released,
             self.resolver.released,
-            self._run_stats.released,
+            self.run_stats.released,
             self.diagnosis.released,
             self.wakeups.released,
         ]
@@ -146,7 +146,7 @@ class Launcher:
         start("rescuer", self._rescuer.rescue_and_wait)
         start("registration", self._register, upkeep)
         start("unblock", self._unblock, upkeep)
-        start("run-stats", self._run_stats.save, upkeep)
+        start("run-stats", self.run_stats.save, upkeep)
         start("diagnosis", self.diagnosis.check, _CHECK_EVERY)
         if self.recycler.limited:
             start("recycler", self.recycler.check, _CHECK_EVERY)
@@ -164,7 +164,7 @@ class Launcher:
     async def sign_off(self) -> None:
         """The last writes of a worker that has closed."""
         await self.registration.leave()
-        await self._run_stats.save()
+        await self.run_stats.save()
 
     async def _register(self) -> None:
         await self.registration.refresh(repair=not self.loops.connected)

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from scheduler.errors import SchedulerError
@@ -51,9 +51,14 @@ async def close(launcher: Launcher) -> None:
     if tasks := list(launcher.executor.running.values()):
         await asyncio.wait(tasks)
     await launcher.close()
+    await write_briefly(launcher.sign_off)
+
+
+async def write_briefly(write: Callable[[], Awaitable[None]]) -> None:
+    """For a write that is not worth delaying the exit."""
     with suppress(SchedulerError, TimeoutError):
         async with asyncio.timeout(_LAST_WRITES_TIMEOUT):
-            await launcher.sign_off()
+            await write()
 
 
 async def _until(condition: Callable[[], bool], seconds: float = math.inf) -> None:

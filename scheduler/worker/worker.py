@@ -279,6 +279,9 @@ class Worker:
             names = ", ".join(sorted({run.job.name for run in self.runs}))
             until = "this process has ended" if self.replace_process else "they do"
             log.error("These jobs did not stop, and keep their locks until %s: %s", until, names)
+            if self._deadline == math.inf:  # It retires, and its program ends before it can close.
+                await self._publisher.flush(shutdown.STOP_GRACE)
+                await shutdown.write_briefly(launcher.run_stats.save)
             self._left.set()
             await shutdown.outlast_runs(launcher)
 

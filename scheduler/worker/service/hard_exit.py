@@ -15,7 +15,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NoReturn, Protocol
@@ -30,15 +30,20 @@ from scheduler.settings import Settings
 from scheduler.store import workers
 from scheduler.store.documents import read_locked
 from scheduler.store.mongo.driver import Document, step
-from scheduler.store.release import Completion, release
+from scheduler.store.release import Completion, Released, release
 from scheduler.store.renew import renew
+from scheduler.store.store import Store
 from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.forks import STOP_SIGNALS
-from scheduler.worker.shutdown import FLUSH_GRACE
+from scheduler.worker.shutdown import FLUSH_GRACE, STOP_GRACE
+from scheduler.worker.telemetry.events import EventPublisher
 from scheduler.worker.telemetry.job_logger import log_release
+from scheduler.worker.telemetry.run_stats import RunStats
 from scheduler.worker.worker import Worker
 
 _TIME_TO_START = timedelta(seconds=30)
+_TIME_TO_REPORT = 30.0
+"""Seconds for the counts, the lifespans and the listeners, once the jobs are released."""
 
 
 def _python() -> list[str]:
@@ -78,7 +83,11 @@ class _Remains:
 
     settings: Settings
     app: str | None
-    """The app to import, if only its own client can reach MongoDB."""
+    """The app to import, for its own client or for its listeners."""
+    borrowed: bool
+    """Whether only the app's own client can reach MongoDB."""
+    retired: bool
+    """Whether a successor is at work, so that there is time for listeners and counts."""
     worker: str
     jobs: list[tuple[Document, Report, timedelta | None]]
     seconds: float
@@ -108,16 +117,21 @@ def exit_hard(
     code: int,
     seconds: float,
     sequel: Sequel | None,
+    retired: bool,
 ) -> NoReturn:
     """Exit with `code` or go on with `sequel`, and try for `seconds` to store `completions`."""
     try:
         with suppress(Exception):
             sys.stdout.flush()
         if (completions or sequel) and os.name == "posix":
-            settings = worker.runtime.settings
-            app = (origin.app or settings.app) if worker.runtime.connections.borrowed else None
+            settings, borrowed = worker.runtime.settings, worker.runtime.connections.borrowed
+            listens = retired and completions and worker.runtime.registry.listeners
+            app = (origin.app or settings.app) if borrowed or listens else None
             jobs = [(one.job.document, one.report, one.keep) for one in completions]
-            _exec(origin, _Remains(settings, app, worker.id, jobs, seconds, code, sequel))
+            remains = _Remains(
+                settings, app, borrowed, retired, worker.id, jobs, seconds, code, sequel
+            )
+            _exec(origin, remains)
     except BaseException:
         code = code or 1
         log.exception("The worker could not replace its program, so it exits")
@@ -151,21 +165,52 @@ def _report(execution: Execution, now: datetime) -> Report:
 
 
 async def _store(remains: _Remains, runtime: Runtime) -> None:
-    completions = [Completion(read_locked(job), report, keep) for job, report, keep in remains.jobs]
     store = await runtime.connections.store(blocking=False)
+    released = await _release(remains, store)
+    if remains.retired and released:
+        try:
+            async with asyncio.timeout(_TIME_TO_REPORT):
+                await _count(store, released)
+                await _tell_listeners(runtime, released)
+        except Exception:
+            log.exception("The listeners may not have heard of the released jobs")
+
+
+async def _release(remains: _Remains, store: Store) -> list[Released]:
+    completions = [Completion(read_locked(job), report, keep) for job, report, keep in remains.jobs]
     deadline = time.monotonic() + remains.seconds
     while (left := deadline - time.monotonic()) > 0:
         with suppress(SchedulerError), store.driver.within(left):
             await store.align_clock()
-            for released in await release(store, completions):
-                log_release(released)
+            for one in (released := await release(store, completions)):
+                log_release(one)
             with suppress(SchedulerError):  # The entry expires instead.
                 await workers.unregister(store, remains.worker)
-            return
+            return released
         await asyncio.sleep(0.1)
     log.error(
         "%d jobs could not be released. They run again when their locks expire.", len(completions)
     )
+    return []
+
+
+async def _count(store: Store, released: list[Released]) -> None:
+    run_stats = RunStats(store)
+    for one in released:
+        run_stats.released(one)
+    with suppress(SchedulerError):
+        await run_stats.save()
+
+
+async def _tell_listeners(runtime: Runtime, released: list[Released]) -> None:
+    if listeners := runtime.registry.listeners:
+        async with AsyncExitStack() as stack:
+            for lifespan in runtime.registry.lifespans:  # A listener may use what they open.
+                await stack.enter_async_context(lifespan())
+            publisher = EventPublisher(listeners)
+            for one in released:
+                publisher.released(one)
+            await publisher.close(STOP_GRACE)
 
 
 def _open(remains: _Remains) -> Runtime:
@@ -173,9 +218,12 @@ def _open(remains: _Remains) -> Runtime:
         try:
             runtime: Runtime = import_app(remains.app)._runtime  # type: ignore[attr-defined]
             return runtime
-        except Exception:
-            log.exception("The app cannot be imported, so its jobs wait for their locks to expire")
-            remains.jobs.clear()
+        except (Exception, SystemExit):
+            if remains.borrowed:
+                remains.jobs.clear()
+                log.exception("The app cannot be imported, so its jobs' locks are left to expire")
+            else:
+                log.exception("The app cannot be imported, so its listeners miss the last events")
     return Runtime(remains.settings, Clock(), None)
 
 

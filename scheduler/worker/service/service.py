@@ -158,17 +158,17 @@ class Service:
 
     def _exit_retired(self) -> NoReturn:
         """A successor is at work, so nobody waits for this exit."""
-        self._exit(self._code, _OUTAGE_TIMEOUT, extend=True)
+        self._exit(self._code, _OUTAGE_TIMEOUT, retired=True)
 
-    def _exit(self, code: int, seconds: float, *, extend: bool = False) -> NoReturn:
+    def _exit(self, code: int, seconds: float, *, retired: bool = False) -> NoReturn:
         with self._exiting:
             completions = []
             try:
-                if extend:
+                if retired:
                     extend_locks(self.worker)
                 completions = completions_of(self.worker)
                 for listener, completion in product(self.on_abandoned, completions):
                     listener(plan_for(completion, completion.report.finished_at))
             finally:
                 sequel = self.succession.hand_over() if self.succession else None
-                exit_hard(self.worker, self._origin, completions, code, seconds, sequel)
+                exit_hard(self.worker, self._origin, completions, code, seconds, sequel, retired)

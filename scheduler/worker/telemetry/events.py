@@ -91,6 +91,10 @@ class EventPublisher:
         """Publish `stopped`, and give the listeners `seconds` to finish."""
         self._emit("stopped", None, None)
         self._closed = True
+        await self.flush(seconds)
+
+    async def flush(self, seconds: float) -> None:
+        """Give the listeners `seconds` for the events so far, and cancel those that take longer."""
         if self._deliveries:
             _, late = await asyncio.wait(self._deliveries, timeout=seconds)
             for task in late:

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from scheduler import Retry
 from tests.support.probes import probed_worker
 from tests.support.processes import exit_code, gone
 from tests.support.waiting import reaches, until
@@ -196,3 +197,41 @@ async def test_a_file_named_like_a_standard_module_does_not_break_the_replacemen
     command = Path(sys.executable).with_name("scheduler")
     assert await exit_code(deployment.python(command, "worker", "--drain")) == 0
     assert [run.outcome for run in (await app.get(job.id)).runs] == ["failed", "succeeded"]
+
+
+@pytest.mark.parametrize("args", [(), ("--processes", "1")])
+async def test_listeners_and_history_hear_of_a_hung_run_and_the_last_healthy_one(
+    app, deployment, args
+):
+    deployment.define(
+        JOBS
+        + """
+    opened = []
+
+    @app.lifespan
+    async def pool():
+        opened.append(True)
+        yield
+
+    async def note(event):
+        await asyncio.sleep(0.1)
+        stored = await app.get(event.job.id)
+        mark("event", type=event.type, state=stored.state, opened=opened)
+
+    app.on("failed")(note)
+    app.on("succeeded")(note)
+    """
+    )
+    await app.now("healthy")
+    await app.now("hangs", retry=Retry(1))
+    await replaced(deployment, *args)
+    deployment.open("gate")
+    await until(lambda: any(mark["type"] == "failed" for mark in deployment.marks("event")))
+    assert [
+        (mark["type"], mark["state"], mark["opened"]) for mark in deployment.marks("event")
+    ] == [
+        ("succeeded", "succeeded", [True]),
+        ("failed", "failed", [True]),
+    ]
+    steps = await app.history("1 hour", "1 hour")
+    assert (sum(step.succeeded for step in steps), sum(step.failed for step in steps)) == (1, 1)
