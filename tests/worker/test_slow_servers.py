@@ -7,9 +7,9 @@ import pytest
 from scheduler import Limit
 from scheduler.store.mongo.latency import MIN_WRITE_TIMEOUT
 from scheduler.worker.execute.completer import Completer
-from tests.support.faults import failing
+from tests.support.faults import failing, held
 from tests.support.proxy import proxy_to
-from tests.support.waiting import until
+from tests.support.waiting import reaches, until
 
 WRITES = ["insert", "update", "delete", "findAndModify"]
 KINDS = [{}, {"batch_lock": True}, {"global_limit": Limit(1, per="n")}]
@@ -92,3 +92,21 @@ async def test_no_job_starts_while_many_bytes_of_outcomes_wait(app, monkeypatch)
         may_store.set()
         await worker.drain()
     assert most == 8
+
+
+async def test_a_large_outcome_that_a_transaction_holds_delays_no_other(make_app, db):
+    app, may_end = make_app(operation_timeout=1), asyncio.Event()
+
+    @app.job
+    async def large():
+        await may_end.wait()
+        return "x" * 500_000
+
+    app.job("small")(lambda: "done")
+    async with app.worker() as worker:
+        job = await reaches(app, await large.now(), "running")
+        with held(db, {"name": "large"}):
+            may_end.set()
+            await until(lambda: worker._launcher.store.driver.latency.upload.size < 500_000)
+            assert await app.result(await app.now("small"), timeout=20) == "done"
+        await reaches(app, job, "succeeded")

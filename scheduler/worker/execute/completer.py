@@ -37,8 +37,8 @@ class Completer:
         self._writing: list[asyncio.Task[None]] = []
         """The unfinished writes that began after the last finished one."""
         self._write_time = Estimate()
-        self._bytes_sent = 0
-        """The size of the completions that are no longer pending, and are not yet stored."""
+        self._bytes_sent: dict[int, int] = {}
+        """The size of each batch that is on its way, by the batch's `id`."""
         self._sent_at = 0.0
         self._changed = asyncio.Event()
 
@@ -56,7 +56,7 @@ class Completer:
             timer.cancel()
         count = self._fit(_MAX_BATCH)
         batch, self._pending = self._pending[:count], self._pending[count:]
-        self._bytes_sent += sum(one.size for one in batch)
+        self._bytes_sent[id(batch)] = sum(one.size for one in batch)
         self._sent_at = time.monotonic()
         self._writing.append(task := self._loops.retrying(partial(self._write, batch)))
         task.add_done_callback(self._written)
@@ -76,7 +76,7 @@ class Completer:
     def _fit(self, most: int) -> int:
         """How many pending completions the link has room for."""
         sizes = (one.size for one in self._pending[:most])
-        return self._latency.upload.fit(sizes, self._bytes_sent)
+        return self._latency.upload.fit(sizes, sum(self._bytes_sent.values()))
 
     def _written(self, task: "asyncio.Task[None]") -> None:
         if task in self._writing:
@@ -93,12 +93,14 @@ class Completer:
                 self._write_time.add(time.monotonic() - began)
             except Slow:
                 released, left = await release_past_held(self._store, batch, self._release)
+            # What is left waits for a transaction, and must not keep other outcomes off the link.
+            if self._bytes_sent.pop(id(batch), 0):
+                self._changed.set()
             by_lock = {(one.job.id, one.job.token): one for one in released}
             waiting = {(one.job.id, one.job.token) for one in left}
             completions, batch[:] = batch[:], left
             for completion in completions:
                 if (lock := (completion.job.id, completion.job.token)) not in waiting:
-                    self._bytes_sent -= completion.size
                     self._stored(completion, by_lock.get(lock))
 
     async def _release(self, completions: list[Completion]) -> list[Released]:
