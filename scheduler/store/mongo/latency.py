@@ -48,10 +48,6 @@ class Window:
         self._transfers: dict[object, int] = {}  # Threads share it, so it is copied to be read.
         self.size = MAX_BYTES
 
-    @property
-    def used(self) -> int:
-        return sum(self._transfers.copy().values())
-
     def fit(self, sizes: Iterable[int], used: int = 0) -> int:
         """How many of the first items fit beside `used` bytes. An item alone always fits."""
         count = 0
@@ -65,17 +61,21 @@ class Window:
     def carrying(self, size: int) -> Iterator[None]:
         """Time a transfer. The others that are under way share the link with it."""
         self._transfers[this := object()] = size
-        total, began = self.used, time.monotonic()
+        total, began = self._carried_with(size), time.monotonic()
         try:
             yield
         finally:
-            total, seconds = max(total, self.used), time.monotonic() - began
+            total, seconds = max(total, self._carried_with(size)), time.monotonic() - began
             del self._transfers[this]
             possible = int(min(max(total * self._seconds / max(seconds, 0.001), SMALL), MAX_BYTES))
             if seconds > self._seconds:
                 self.size = min(self.size, possible)
             elif total > self.size / 2:  # A small transfer says nothing about the bandwidth.
                 self.size = max(self.size, min(possible, 2 * total))
+
+    def _carried_with(self, size: int) -> int:
+        """The bytes that pass while one transfer does. A larger one does not end in that time."""
+        return sum(min(other, size) for other in self._transfers.copy().values())
 
 
 class Latency:

@@ -45,6 +45,15 @@ def test_the_window_is_what_the_link_carries_in_a_quarter_of_the_timeout(
     assert window.size == size
 
 
+def test_a_small_transfer_that_overtakes_a_large_one_does_not_widen_the_window():
+    window = Window(timeout=10)
+    window.size = MB
+    with window.carrying(MB):
+        with window.carrying(100):
+            pass
+        assert window.size == MB
+
+
 @pytest.mark.parametrize(
     ("sizes", "used", "count"),
     [([5, 3, 1], 0, 2), ([9, 1], 0, 1), ([9], 1, 0), ([0, 0, 1], 8, 2), ([], 0, 0)],
