@@ -166,6 +166,8 @@ class Worker:
     def retire(self) -> None:
         """Begin to stop as `stop` does, but give the running jobs all the time that they need."""
         self._stop_within(math.inf)
+        if self._launcher:
+            self._launcher.registration.retiring = True
 
     def _stop_within(self, wait: float) -> None:
         self._deadline = min(self._deadline, time.monotonic() + wait)

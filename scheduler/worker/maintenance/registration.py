@@ -49,6 +49,8 @@ class Registration:
         self.interval = self._lifetime.total_seconds() / 3
         self.writes_fail = False
         """Whether the latest write of the worker's entry has failed."""
+        self.retiring = False
+        """Whether the worker only finishes its runs. Its entry then claims to run no name."""
 
     async def enter(self, *, quickly: bool) -> None:
         """Register for the first time. With `quickly`, raise within 2 s if MongoDB is down."""
@@ -96,7 +98,7 @@ class Registration:
             self._store,
             self._worker,
             self._lifetime,
-            names=self._specs,
+            names=() if self.retiring else self._specs,
             running=self._slots.running,
             max_concurrency=self._runtime.settings.max_concurrency,
             schedule_versions=self._schedules.versions(),

@@ -235,3 +235,14 @@ async def test_listeners_and_history_hear_of_a_hung_run_and_the_last_healthy_one
     ]
     steps = await app.history("1 hour", "1 hour")
     assert (sum(step.succeeded for step in steps), sum(step.failed for step in steps)) == (1, 1)
+
+
+async def test_check_and_explain_tell_when_only_an_old_process_is_left(app, deployment):
+    deployment.define(JOBS)
+    await deployment.ready_worker(max_jobs_per_process=1)
+    deployment.define("raise ImportError")
+    await app.now("healthy")
+    await until(lambda: [worker.running for worker in app.sync.workers() if not worker.names])
+    job = await app.now("quick")
+    assert await app.explain(job) == ['No live worker runs "quick".']
+    assert any("no live worker runs it" in finding.message for finding in await app.check())
