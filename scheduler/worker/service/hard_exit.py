@@ -42,8 +42,8 @@ from scheduler.worker.telemetry.run_stats import RunStats
 from scheduler.worker.worker import Worker
 
 _TIME_TO_START = timedelta(seconds=30)
-_TIME_TO_REPORT = 30.0
-"""Seconds for the counts, the lifespans and the listeners, once the jobs are released."""
+_TIME_FOR_LISTENERS = 30.0
+"""Seconds, which include entering and leaving the lifespans."""
 
 
 def _python() -> list[str]:
@@ -82,12 +82,13 @@ class _Remains:
     """What the old program passes to the new one."""
 
     settings: Settings
-    app: str | None
-    """The app to import, for its own client or for its listeners."""
+    app: str
     borrowed: bool
     """Whether only the app's own client can reach MongoDB."""
+    listens: bool
+    """Whether the app has listeners."""
     retired: bool
-    """Whether a successor is at work, so that there is time for listeners and counts."""
+    """Whether a successor is at work, so that there is time for counts and listeners."""
     worker: str
     jobs: list[tuple[Document, Report, timedelta | None]]
     seconds: float
@@ -124,12 +125,18 @@ def exit_hard(
         with suppress(Exception):
             sys.stdout.flush()
         if (completions or sequel) and os.name == "posix":
-            settings, borrowed = worker.runtime.settings, worker.runtime.connections.borrowed
-            listens = retired and completions and worker.runtime.registry.listeners
-            app = (origin.app or settings.app) if borrowed or listens else None
-            jobs = [(one.job.document, one.report, one.keep) for one in completions]
+            runtime = worker.runtime
             remains = _Remains(
-                settings, app, borrowed, retired, worker.id, jobs, seconds, code, sequel
+                settings=runtime.settings,
+                app=origin.app or runtime.settings.app,
+                borrowed=runtime.connections.borrowed,
+                listens=bool(runtime.registry.listeners),
+                retired=retired,
+                worker=worker.id,
+                jobs=[(one.job.document, one.report, one.keep) for one in completions],
+                seconds=seconds,
+                code=code,
+                sequel=sequel,
             )
             _exec(origin, remains)
     except BaseException:
@@ -164,16 +171,18 @@ def _report(execution: Execution, now: datetime) -> Report:
     return report
 
 
-async def _store(remains: _Remains, runtime: Runtime) -> None:
-    store = await runtime.connections.store(blocking=False)
-    released = await _release(remains, store)
-    if remains.retired and released:
-        try:
-            async with asyncio.timeout(_TIME_TO_REPORT):
-                await _count(store, released)
-                await _tell_listeners(runtime, released)
-        except Exception:
-            log.exception("The listeners may not have heard of the released jobs")
+def _store(remains: _Remains, runtime: Runtime) -> None:
+    with asyncio.Runner() as runner:
+        store = runner.run(runtime.connections.store(blocking=False))
+        if not (released := runner.run(_release(remains, store))) or not remains.retired:
+            return
+        runner.run(_count(store, released))
+        if remains.listens:
+            try:  # Only now, so that a slow import delays neither the jobs nor the probes.
+                telling = _tell_listeners(_import(remains), released)
+                runner.run(asyncio.wait_for(telling, _TIME_FOR_LISTENERS))
+            except Exception:
+                log.exception("The listeners may not have heard of the released jobs")
 
 
 async def _release(remains: _Remains, store: Store) -> list[Released]:
@@ -203,27 +212,29 @@ async def _count(store: Store, released: list[Released]) -> None:
 
 
 async def _tell_listeners(runtime: Runtime, released: list[Released]) -> None:
-    if listeners := runtime.registry.listeners:
-        async with AsyncExitStack() as stack:
-            for lifespan in runtime.registry.lifespans:  # A listener may use what they open.
-                await stack.enter_async_context(lifespan())
-            publisher = EventPublisher(listeners)
-            for one in released:
-                publisher.released(one)
-            await publisher.close(STOP_GRACE)
+    async with AsyncExitStack() as stack:
+        for lifespan in runtime.registry.lifespans:  # A listener may use what they open.
+            await stack.enter_async_context(lifespan())
+        publisher = EventPublisher(runtime.registry.listeners)
+        for one in released:
+            publisher.released(one)
+        await publisher.close(STOP_GRACE)
+
+
+def _import(remains: _Remains) -> Runtime:
+    runtime: Runtime = import_app(remains.app)._runtime  # type: ignore[attr-defined]
+    configure_logging(remains.settings)  # The app may have set up logging itself.
+    return runtime
 
 
 def _open(remains: _Remains) -> Runtime:
-    if remains.app:
+    configure_logging(remains.settings)
+    if remains.borrowed:
         try:
-            runtime: Runtime = import_app(remains.app)._runtime  # type: ignore[attr-defined]
-            return runtime
-        except (Exception, SystemExit):
-            if remains.borrowed:
-                remains.jobs.clear()
-                log.exception("The app cannot be imported, so its jobs' locks are left to expire")
-            else:
-                log.exception("The app cannot be imported, so its listeners miss the last events")
+            return _import(remains)
+        except Exception:
+            log.exception("The app cannot be imported, so its jobs wait for their locks to expire")
+            remains.jobs.clear()
     return Runtime(remains.settings, Clock(), None)
 
 
@@ -231,8 +242,7 @@ def _main() -> None:
     with open(int(sys.argv[1]), "rb") as file:
         remains: _Remains = pickle.load(file)
     runtime = _open(remains)
-    configure_logging(remains.settings)
-    storing = threading.Thread(target=lambda: asyncio.run(_store(remains, runtime)), daemon=True)
+    storing = threading.Thread(target=_store, args=(remains, runtime), daemon=True)
     if remains.jobs:
         storing.start()
     code = remains.sequel.run(runtime) if remains.sequel else remains.code
