@@ -1,9 +1,15 @@
 """A frozen worker's child processes end before their locks expire."""
 
 import signal
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
 
 import psutil
+import pytest
 
+from scheduler.worker.execute.processes.guard import Guard
 from tests.support.waiting import reaches, until
 
 JOBS = """
@@ -49,3 +55,18 @@ async def test_a_live_workers_child_outlasts_its_lock_lifetime_and_the_guards_de
     first.kill()
     await until(lambda: not first.is_running() and guards())
     assert len((await reaches(app, job, "succeeded")).runs) == 1
+
+
+def test_a_run_whose_guard_could_not_start_leaves_no_deadline_behind(monkeypatch):
+    guard = Guard(0)
+    run = SimpleNamespace(lease=SimpleNamespace(renewed=time.monotonic()), stop=lambda _: None)
+    idle, busy = (subprocess.Popen(["sleep", "100"], start_new_session=True) for _ in range(2))
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "executable", "/missing")
+        with pytest.raises(FileNotFoundError), guard.watching(idle.pid, run):
+            pass
+    with guard.watching(busy.pid, run):
+        assert busy.wait() == -signal.SIGKILL
+    guard.close()
+    idle.terminate()
+    assert idle.wait() == -signal.SIGTERM

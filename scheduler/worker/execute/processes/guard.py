@@ -53,10 +53,10 @@ class Guard:
 
     @contextmanager
     def watching(self, pid: int, execution: Execution) -> Iterator[None]:
-        with self._lock:
-            self._runs[pid] = execution, execution.lease.renewed + self._seconds
-            self._send(pid, self._runs[pid][1])
         try:
+            with self._lock:
+                self._runs[pid] = execution, execution.lease.renewed + self._seconds
+                self._send(pid, self._runs[pid][1])
             yield
         finally:
             with self._lock:
