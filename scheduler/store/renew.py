@@ -76,7 +76,8 @@ class EditCheck:
 
     def due_before_start(self) -> bool:
         """Call this before each start."""
-        now, round_trip = time.monotonic(), self._round_trip.seconds
+        # The least, because a measurement includes the time for which the event loop was busy.
+        now, round_trip = time.monotonic(), self._round_trip.least
         paused, self._started_at = now - self._started_at > max(CHECK_AFTER_PAUSE, round_trip), now
         return paused or now - self._checked_at >= _CHECK_EVERY + round_trip / 2
 

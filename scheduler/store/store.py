@@ -12,7 +12,8 @@ from scheduler.store.mongo.supported import check_wire_version
 
 T = TypeVar("T")
 
-_QUICK = 0.003
+_JITTER = 0.003
+"""Seconds by which the round trips to a near server may differ."""
 
 
 class Store:
@@ -43,7 +44,7 @@ class Store:
             check_wire_version(reply["maxWireVersion"])
             self.clock.align(reply["localTime"], sent, received := time.monotonic())
             # A slow reading may have waited for a connection, so it is repeated.
-            if received - sent < 2 * round_trip.seconds + _QUICK:
+            if received - sent < 2 * round_trip.seconds + _JITTER:
                 break
         round_trip.add(received - sent)
         if reply.get("msg") == "isdbgrid":
