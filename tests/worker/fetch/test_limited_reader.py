@@ -142,11 +142,12 @@ async def test_an_idle_poll_asks_once_for_the_blocked_jobs_of_all_names(make_app
     for n in range(20):
         app.job(f"job-{n}", global_limit=Limit(1, per="key"))(lambda key: None)
     waiting = [{"command.query.state": "waiting"}, {"command.pipeline.$match.state": "waiting"}]
+    polls = {"command.pipeline.$unionWith.coll": "jobs_pauses"}
+    waiting.append({"command.pipeline.$unionWith.pipeline.$match.state": "waiting"})
     async with app.worker():
         with profiled(db) as profile:
-            await until(lambda: profile.count_documents({"ns": f"{db.name}.jobs_pauses"}) >= 10)
-    polls = profile.count_documents({"ns": f"{db.name}.jobs_pauses"})
-    assert 0 < profile.count_documents({"$or": waiting}) < 2 * polls
+            await until(lambda: profile.count_documents(polls) >= 10)
+    assert 0 < profile.count_documents({"$or": waiting}) < 2 * profile.count_documents(polls)
 
 
 async def test_a_round_may_look_at_more_keys_than_a_pipeline_has_stages(make_app, db):
