@@ -15,7 +15,7 @@ from scheduler.errors import (
 )
 from scheduler.model.context import JobContext, current_job
 from scheduler.model.hooks import Event
-from scheduler.model.job import Job, Page, Run, State
+from scheduler.model.job import Job, Page, Run, State, Step, Wait
 from scheduler.model.limits import Limit, Rate
 from scheduler.model.options import Debounce
 from scheduler.model.retry import Abort, Retry, Snooze
@@ -51,10 +51,12 @@ __all__ = [
     "Snooze",
     "State",
     "Stats",
+    "Step",
     "Tally",
     "Task",
     "TaskInfo",
     "Unavailable",
+    "Wait",
     "WorkerInfo",
     "current_job",
     "next_runs",

@@ -33,6 +33,11 @@ _LATE_GRACE = 2.0
 """Seconds that a holder gets to stop, if it was told too late to stop before its lock expires."""
 
 
+def margin_of(lifetime: float) -> float:
+    """How many seconds before its lock expires a holder that cannot renew is stopped."""
+    return min(5.0, lifetime / 5)
+
+
 @dataclass(slots=True, eq=False)
 class Lease:
     """One lock, as the heartbeat sees it."""
@@ -64,8 +69,7 @@ class Heartbeat:
         self._interval = min(0.4, self._seconds / 8)
         # With a short lifetime, a held job must be found before the other locks expire.
         self._skip_locked = SkipLocked(store.driver, collection, max(0.25, self._seconds / 16))
-        self.margin = min(5.0, self._seconds / 5)
-        """A holder that cannot renew is stopped this long before its lock expires."""
+        self.margin = margin_of(self._seconds)
         self.watchers: list[Callable[[], None]] = []
         """Called several times a second, on the thread that does no I/O."""
         self._leases: set[Lease] = set()

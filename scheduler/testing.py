@@ -217,7 +217,8 @@ def fake_job(
             data=dict(data or {}),
             meta=dict(meta or {}),
             checkpoint=encode(last_checkpoint, "last_checkpoint", MAX_CHECKPOINT),
-        )
+        ),
+        lambda _: _fail("fake_job has no steps."),
     )
     job.cancelled = cancelled
     before = active.set(job)

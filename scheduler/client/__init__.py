@@ -2,16 +2,23 @@
 
 from scheduler.client.admin import AdminCalls
 from scheduler.client.enqueue import EnqueueCalls
-from scheduler.client.manage import ManageCalls
 from scheduler.client.mutex import MutexCalls
 from scheduler.client.query import QueryCalls
 from scheduler.client.throttle import ThrottleCalls
 from scheduler.client.watch import WatchCalls
+from scheduler.client.workflow import WorkflowCalls
 from scheduler.tasks.task_list import Tasks
 
 
 class Client(
-    EnqueueCalls, QueryCalls, WatchCalls, ManageCalls, MutexCalls, ThrottleCalls, Tasks, AdminCalls
+    EnqueueCalls,
+    QueryCalls,
+    WatchCalls,
+    WorkflowCalls,
+    MutexCalls,
+    ThrottleCalls,
+    Tasks,
+    AdminCalls,
 ):
     """Every call of an app. Each is written once, as a coroutine that `app.sync` uses too."""
 

@@ -1,9 +1,11 @@
 """Calls that add jobs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
+
+from bson import ObjectId
 
 from scheduler.errors import InvalidArguments, InvalidSchedule, SchedulerError
 from scheduler.model.arguments import Payload, pack_by_name
@@ -20,6 +22,7 @@ from scheduler.model.recurring import (
     ScheduleOptions,
     read_declaration,
 )
+from scheduler.model.workflow.run import current_step
 from scheduler.runtime import Calls
 from scheduler.store import dependencies, enqueue, query, recurring
 from scheduler.store.documents import read_job
@@ -181,9 +184,16 @@ class EnqueueCalls(Calls):
                 priority = await self._priority_of(name)
                 now = runtime.clock.now()
                 common = enqueue.template(name, checked, priority, now, now)
-                documents = enqueue.new_jobs(store, common, batch)
+                in_step = _ids_in_step(name, len(batch))
+                documents = enqueue.new_jobs(store, common, batch, in_step)
+                added = await query.by_ids(store, in_step, {"_id": 1}) if in_step else {}
                 unconfirmed = len(documents)
-                await enqueue.add_many(store, documents)
+                if (
+                    new := [one for one in documents if one["_id"] not in added]
+                    if added
+                    else documents
+                ):
+                    await enqueue.add_many(store, new)
                 unconfirmed = 0
                 ids += [document["_id"].binary.hex() for document in documents]
                 if checked.after:
@@ -202,17 +212,20 @@ class EnqueueCalls(Calls):
         runtime, name = self._runtime, check_name(name)
         checked = self._with_ambient_meta(read_options(options, JobOptions.__optional_keys__))
         payload = self._packer(name)(data)
+        in_step = _ids_in_step(name, 1)
         zone = checked.timezone or runtime.settings.timezone
         if when is not None and runtime.clock.stale:  # Refuse a bad time before connecting.
             parse_moment(when, now=runtime.clock.now(), timezone=zone)
         store = await self._write_store(options.get("session"), ["key"] if checked.key else ())
+        if in_step and (added := await query.by_ids(store, in_step)):
+            return read_job(added[in_step[0]], created=True)
         if checked.after:
             await dependencies.check_parents(store, checked.after)
         now = runtime.clock.now()
         at = now if when is None else parse_moment(when, now=now, timezone=zone)
         priority = await self._priority_of(name)
         common = enqueue.template(name, checked, priority, now, at)
-        (document,) = enqueue.new_jobs(store, common, [payload])
+        (document,) = enqueue.new_jobs(store, common, [payload], in_step)
         if debounce := options.get("debounce"):
             result = await enqueue.add_debounced(store, document, debounce)
         elif checked.key:
@@ -256,6 +269,12 @@ class EnqueueCalls(Calls):
         """Encrypt secrets to the same bytes each time, so that a repeated call is no edit."""
         text = "" if key is None else check_key(key)
         return self._packer(name)(data, new_nonce(f"{name}\0{text}"))
+
+
+def _ids_in_step(name: str, count: int) -> Sequence[ObjectId]:
+    """Inside a workflow's step, the ids for new jobs. If the step repeats, it finds its jobs."""
+    step = current_step.get()
+    return step.take(name, count) if step else ()
 
 
 def _own_options(item: object) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from typing import Any, Unpack
 
-from scheduler.model.checks import check_name
+from scheduler.model.checks import check_flag, check_name
 from scheduler.model.selector import Selection, Selector, read_strict_selector
 from scheduler.runtime import Calls
 from scheduler.store import definitions, manage, recurring
@@ -42,14 +42,18 @@ class ManageCalls(Calls):
         )
         return await self._resolve_descendants(store, await manage.cancel(store, selector, keep))
 
-    async def retry(self, **target: Unpack[Target]) -> int:
+    async def retry(self, *, restart: bool = False, **target: Unpack[Target]) -> int:
         """Run failed and cancelled jobs, or a schedule's failed tick, again with fresh attempts.
 
         A cancelled schedule resumes at its next tick. A job is left alone if another job has taken
         its `unique` key. The selectors, the returned count and the errors are as for `cancel`.
+
+        A workflow goes on from the step that failed. With `restart`, a job begins a new pass: with
+        no records, no checkpoint and a new `idempotency_key`.
         """
+        check_flag(restart, "restart")
         store, selector = await self._select(target)
-        return await self._resolve_descendants(store, await manage.retry(store, selector))
+        return await self._resolve_descendants(store, await manage.retry(store, selector, restart))
 
     async def disable(self, **target: Unpack[Target]) -> int:
         """Keep unfinished jobs from starting until `enable`. A run in progress continues.
@@ -69,6 +73,8 @@ class ManageCalls(Calls):
         self, when: Moment, *, timezone: str | None = None, **target: Unpack[Target]
     ) -> int:
         """Move the next run of unfinished jobs. A job that is running runs again at that time.
+
+        A workflow's `sleep` ends at that time. One that waits for a signal or a join is left alone.
 
         Args:
             when: A datetime, a duration from now, or a phrase such as "tomorrow at 9am".

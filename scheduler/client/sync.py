@@ -74,6 +74,10 @@ class BlockingClient(Blocking[Client]):
     """The blocking form of `Scheduler.resume`."""
     paused = blocking(Client.paused)
     """The blocking form of `Scheduler.paused`."""
+    signal = blocking(Client.signal)
+    """The blocking form of `Scheduler.signal`."""
+    steps = blocking(Client.steps)
+    """The blocking form of `Scheduler.steps`."""
 
     tasks = blocking_tasks
     """The blocking form of `Scheduler.tasks`."""

@@ -34,6 +34,15 @@ class Clock:
         self._skipped += by.total_seconds()
 
     @property
+    def setting(self) -> tuple[float, float]:
+        """What another process on this machine needs in order to show the same time."""
+        return self._offset, self._skipped
+
+    @setting.setter
+    def setting(self, value: tuple[float, float]) -> None:
+        self._offset, self._skipped = value
+
+    @property
     def stale(self) -> bool:
         """Whether it is time to compare this clock with the database's again."""
         # Wall time, because the monotonic clock stands still while a machine is suspended.

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections import deque
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
@@ -13,24 +14,29 @@ from scheduler.model.encryption import Secret
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import clip
 from scheduler.model.redact import redact
+from scheduler.model.workflow.calls import Workflow
+from scheduler.model.workflow.records import Recorder
+from scheduler.model.workflow.run import WorkflowRun
 
 _log = logging.getLogger("scheduler.job")
 
 MAX_LINES = 100
 MAX_LINE = 500
 
-_LINES_LOCK = threading.RLock()
+_LOCK = threading.RLock()
 
 
-class JobContext:
+class JobContext(Workflow):
     """The running job, as `current_job()` gives it to a handler.
 
-    No method waits for the database, so none needs `await`. The worker stores the latest progress,
-    log lines and checkpoint every 0.4 seconds, and at the end of the run.
+    `progress`, `log` and `checkpoint` do not wait for the database, so they need no `await`. The
+    worker stores their latest values every 0.4 seconds, and at the end of the run.
     """
 
-    def __init__(self, job: LockedJob) -> None:
+    def __init__(self, job: LockedJob, recorders: Callable[["JobContext"], Recorder]) -> None:
         self.locked = job
+        self._recorders = recorders
+        self._run: WorkflowRun | None = None
         self.notes = Notes()
         self.id: str = str(job.id)
         """The job's id."""
@@ -95,6 +101,29 @@ class JobContext:
         self.notes.add_line(clip(str(message), MAX_LINE))
         _log.info("%s", redact(str(message)))
 
+    def _workflow_run(self) -> WorkflowRun:
+        if self._run is None:
+            with _LOCK:
+                self._run = self._run or WorkflowRun(self, self._recorders(self))
+        return self._run
+
+    def _start_afresh(self) -> None:
+        """A step has succeeded. A child process tells its worker so through the notes."""
+        self.locked.attempt, self.locked.losses = 1, 0
+        self.notes.set(attempts=None)
+
+    async def _finish_after(self, handler: Awaitable[Any]) -> Any:
+        """Await the handler. If it has steps, they may change how the run ends."""
+        try:
+            value = await handler
+        except BaseException as error:
+            if self._run:
+                await self._run.finish(error)
+            raise
+        if self._run:
+            await self._run.finish(None)
+        return value
+
 
 active: ContextVar[JobContext | None] = ContextVar("scheduler_job", default=None)
 
@@ -129,10 +158,15 @@ class Notes:
         self.version += 1
 
     def add_line(self, line: str) -> None:
-        with _LINES_LOCK:
+        with _LOCK:
             self._lines = self._lines or deque(maxlen=MAX_LINES)
             self._lines.append(line)
         self.version += 1
+
+    @property
+    def started_afresh(self) -> bool:
+        """Whether a new step has succeeded, so that this run counts as the first attempt."""
+        return "attempts" in self._fields
 
     def snapshot(self) -> dict[str, Any]:
         """The notes by their stored field names. It is safe while a handler's thread writes."""

@@ -54,7 +54,7 @@ def new_nonce(identity: str | None = None) -> bytes:
     return hashlib.blake2b(identity.encode(), digest_size=_NONCE_SIZE).digest()
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Keyring:
     """The first key encrypts, and all keys decrypt."""
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -48,6 +48,8 @@ class Hooks:
         """These wrap each run inside a child process. `middlewares` run only in the worker."""
         self.ambient_meta: Callable[[], dict[str, Any]] | None = None
         """Returns what the caller's context adds to a one-off job's `meta`, such as a trace."""
+        self.around_step: Callable[[JobContext, str], AbstractContextManager[object]] | None = None
+        """Wraps each attempt of a step, as in a tracing span. It also gets the step's name."""
 
     def lifespan(self, function: Any) -> None:
         """Register a lifespan. An async generator becomes a context manager."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from scheduler.model.codec import to_json
 
@@ -13,7 +13,7 @@ class State(StrEnum):
     """The state of a job. Each member equals its name in lower case, such as "queued"."""
 
     WAITING = "waiting"
-    """It waits for its parents, or behind a limit's key."""
+    """It waits for its parents, behind a limit's key, or in a wait of its workflow."""
     QUEUED = "queued"
     """It starts when it is due and a worker has room."""
     RUNNING = "running"
@@ -39,7 +39,7 @@ class Run:
     """The record of one past run of a job."""
 
     outcome: str
-    """`succeeded`, `failed`, `snoozed`, `interrupted` or `lost`."""
+    """`succeeded`, `failed`, `snoozed`, `suspended`, `interrupted` or `lost`."""
     attempt: int
     """The number of the attempt, from 1."""
     worker: str | None
@@ -61,6 +61,53 @@ class Run:
     def duration(self) -> timedelta | None:
         """How long it ran."""
         return self.finished_at - self.started_at if self.started_at and self.finished_at else None
+
+
+StepKind = Literal["step", "transaction", "sleep", "signal", "join"]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """The record of a step or a wait of a workflow."""
+
+    name: str
+    """Its name. For `wait_for`, that is the signal's."""
+    kind: StepKind
+    """Which call made it. `signal` is `wait_for`."""
+    result: Any
+    """Its value, in its stored form. For `join`, the ids of the jobs by their states."""
+    error: str | None
+    """The error that the handler has caught, or that of a step's last attempt."""
+    started_at: datetime
+    """When it was first reached."""
+    finished_at: datetime | None
+    """When it ended. None for a wait that is not over, or a step with another attempt to come."""
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """What a workflow waits for."""
+
+    kind: Literal["sleep", "signal", "join", "retry"]
+    """`retry` is the next attempt of a step."""
+    name: str
+    """The name of the signal, the sleep, the join or the step."""
+    until: datetime | None = None
+    """When it ends at the latest."""
+    jobs: tuple[str, ...] = ()
+    """For a join, the ids of the jobs that had not ended when the wait began."""
+    key: str = field(default="", repr=False)
+    """Identifies its record."""
+
+    def describe(self) -> str:
+        """What it waits for, in words such as `the signal 'approved', until ...`."""
+        what = {
+            "sleep": "the end of a sleep" if self.name == "sleep" else f"the end of {self.name!r}",
+            "signal": f"the signal {self.name!r}",
+            "join": f"the end of the jobs in {self.name!r}",
+            "retry": f"the next attempt of the step {self.name!r}",
+        }[self.kind]
+        return f"{what}, until {self.until.isoformat(timespec='seconds')}" if self.until else what
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +144,8 @@ class Job:
     """The zone of its schedule."""
     parents: tuple[str, ...] = ()
     """The ids in its `after`."""
+    wait: Wait | None = None
+    """What its workflow waits for, while it is `waiting` for that."""
     attempt: int = 0
     """The number of the attempt that is running, or else how many were used."""
     worker: str | None = None

@@ -1,11 +1,13 @@
 """A job as the holder of its lock sees it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
 from bson import ObjectId
 
+from scheduler.model.job import Wait
 from scheduler.model.recurring import Repeat
 from scheduler.model.retry import Retry
 
@@ -38,6 +40,14 @@ class LockedJob:
     checkpoint: Any = None
     retry: Retry | None = None
     timeout: timedelta | None = None
+
+    # Only for workflows
+    has_records: bool = False
+    """Whether this pass has begun to record steps."""
+    wait: Wait | None = None
+    """The last wait of this pass."""
+    signals: Collection[str] = ()
+    """The names of its signals that no wait has taken."""
 
     # Only for schedules
     repeat: Repeat | None = None
@@ -73,3 +83,7 @@ class LockedJob:
     @property
     def log_fields(self) -> dict[str, str]:
         return {"job": self.name, "job_id": str(self.id)}
+
+    def end_of(self, key: str) -> datetime | None:
+        """When the last wait ends, if it has this key. `reschedule` may have moved that time."""
+        return self.wait.until if self.wait and self.wait.key == key else None

@@ -135,14 +135,15 @@ def _check_meta(meta: object) -> Any:
     return encode(meta, "meta", MAX_META)
 
 
-def _check_parents(after: Any) -> list[ObjectId]:
-    several = isinstance(after, Iterable) and not isinstance(after, str | bytes | Mapping)
-    ids = [check_id(one) for one in islice(after if several else [after], MAX_PARENTS + 1)]
+def check_ids(jobs: Any, label: str) -> list[ObjectId]:
+    """The ids of one job or of several, for `after` or `join`."""
+    several = isinstance(jobs, Iterable) and not isinstance(jobs, str | bytes | Mapping)
+    ids = [check_id(one) for one in islice(jobs if several else [jobs], MAX_PARENTS + 1)]
     if len(ids) > MAX_PARENTS:
         raise InvalidArguments(
-            f"after takes at most {MAX_PARENTS:,} jobs. Gather them in groups, with a job for each."
+            f"{label} takes at most {MAX_PARENTS:,} jobs. Gather them in groups, with a job each."
         )
-    return list(dict.fromkeys(ids))
+    return ids
 
 
 _CHECKS: dict[str, Any] = {
@@ -151,7 +152,7 @@ _CHECKS: dict[str, Any] = {
     "timeout": lambda value: check_span(value, "timeout"),
     "timezone": lambda name: parse_zone(name).key,
     "meta": _check_meta,
-    "after": _check_parents,
+    "after": lambda jobs: list(dict.fromkeys(check_ids(jobs, "after"))),
 }
 _NONE = Options()
 

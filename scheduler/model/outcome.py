@@ -2,6 +2,8 @@
 
 import gc
 import traceback
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -10,12 +12,13 @@ from typing import Any, ClassVar, Literal, Self
 
 from scheduler.model.codec import MAX_RESULT, as_bytes, encode
 from scheduler.model.encryption import Keyring
+from scheduler.model.job import Wait
 from scheduler.model.redact import redact
 
 MAX_ERROR = 2_000
 MAX_TRACEBACK = 10_000
 
-Kind = Literal["succeeded", "retrying", "failed", "snoozed", "interrupted", "lost"]
+Kind = Literal["succeeded", "retrying", "failed", "snoozed", "suspended", "interrupted", "lost"]
 """Every outcome has a `kind`. Stored runs, events, logs, run stats and metrics all go by it."""
 FAILURES: tuple[Kind, ...] = ("retrying", "failed")
 
@@ -79,6 +82,14 @@ class Snoozed:
 
 
 @dataclass(frozen=True, slots=True)
+class Suspended:
+    """The workflow has reached a wait that cannot end yet. It uses no attempt."""
+
+    kind: ClassVar[Kind] = "suspended"
+    wait: Wait
+
+
+@dataclass(frozen=True, slots=True)
 class Skipped:
     """The tick was too late to run."""
 
@@ -107,7 +118,7 @@ class Lost:
         return "failed" if self.retry_in is None else "lost"
 
 
-Outcome = Succeeded | Failed | Snoozed | Skipped | Interrupted | Lost
+Outcome = Succeeded | Failed | Snoozed | Suspended | Skipped | Interrupted | Lost
 
 
 @dataclass(slots=True)
@@ -139,6 +150,17 @@ def describe(error: BaseException) -> str:
         message = "<its message could not be read>"
     kind = type(error).__name__
     return clip(f"{kind}: {message}" if message else kind, MAX_ERROR)
+
+
+def lookalike(module: str, name: str, bases: Sequence[type], message: str) -> BaseException:
+    """An exception with this name and message, of as many of these classes as allow it."""
+    body = {"__module__": module, "__str__": lambda _: message, "_is_lookalike": True}
+    for skipped in range(len(bases)):
+        with suppress(Exception):  # Some classes refuse a subclass, or need arguments.
+            kind: Any = type(name, tuple(bases[skipped:]), body)
+            error: BaseException = kind.__new__(kind)
+            return error
+    return Exception(f"{name}: {message}")
 
 
 def clip(text: str, limit: int) -> str:

@@ -30,6 +30,8 @@ POISON_TASK_LOSSES = 5
 MAX_TASK_LOSSES = 10
 """The task fails."""
 
+_FINAL = "__scheduler_final__"
+
 
 @dataclass(frozen=True, init=False)
 class Retry:
@@ -123,12 +125,18 @@ class Abort(Exception):
     """Raise it in a handler to fail the job with no retry."""
 
 
+def make_final(error: BaseException) -> None:
+    """Let this error fail its job with no retry. The mark also arrives from a child process."""
+    vars(error)[_FINAL] = True
+
+
 def judge(error: BaseException, attempt: int, retry: Retry | None) -> Failed | Snoozed:
     """Turn a handler's error into the run's outcome, with the wait before any retry."""
     if isinstance(error, Snooze) and isinstance(getattr(error, "delay", None), timedelta):
         return Snoozed(error.delay)
     failed = Failed.raising(error)
-    if retry is None or isinstance(error, Abort) or not retry.allows(error, attempt):
+    final = isinstance(error, Abort) or _FINAL in vars(error)
+    if retry is None or final or not retry.allows(error, attempt):
         return failed
     try:
         return replace(failed, retry_in=retry.delay_after(attempt, error))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from scheduler.model.clock import later
-from scheduler.model.job import State
+from scheduler.model.job import State, Wait
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import (
     Failed,
@@ -15,6 +15,7 @@ from scheduler.model.outcome import (
     Snoozed,
     Stop,
     Succeeded,
+    Suspended,
 )
 from scheduler.model.recurring import Repeat
 
@@ -24,6 +25,15 @@ class Requeue:
     """The same run is tried again."""
 
     at: datetime
+    attempts: int
+    losses: int
+
+
+@dataclass(frozen=True, slots=True)
+class Suspend:
+    """The same run goes on when `wait` ends."""
+
+    wait: Wait
     attempts: int
     losses: int
 
@@ -53,7 +63,7 @@ class Delete:
     """The job was removed while it was locked."""
 
 
-Transition = Requeue | NextRun | End | Delete
+Transition = Requeue | Suspend | NextRun | End | Delete
 
 
 def settle(job: LockedJob, outcome: Outcome, now: datetime) -> Transition:
@@ -62,6 +72,8 @@ def settle(job: LockedJob, outcome: Outcome, now: datetime) -> Transition:
         return Delete() if job.ending == "remove" else End(State.CANCELLED)
     if job.renewed and job.moved_to:
         return NextRun(job.moved_to)
+    if isinstance(outcome, Suspended):
+        return _suspend(job, outcome.wait, now)
     if requeue := _requeue(job, outcome, now):
         return replace(requeue, at=job.moved_to) if job.moved_to else requeue
     if job.repeat:
@@ -69,6 +81,15 @@ def settle(job: LockedJob, outcome: Outcome, now: datetime) -> Transition:
     if job.moved_to:
         return NextRun(job.moved_to)
     return End(State.SUCCEEDED if isinstance(outcome, Succeeded) else State.FAILED)
+
+
+def _suspend(job: LockedJob, wait: Wait, now: datetime) -> Requeue | Suspend:
+    """A signal may have come while the run was ending, and `reschedule` may have moved a sleep."""
+    if wait.kind == "signal" and wait.name in job.signals:
+        return Requeue(now, job.attempt - 1, job.losses)
+    if job.moved_to and wait.kind in ("sleep", "retry"):
+        wait = replace(wait, until=job.moved_to)
+    return Suspend(wait, job.attempt - 1, job.losses)
 
 
 def _requeue(job: LockedJob, outcome: Outcome, now: datetime) -> Requeue | None:

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
+from bson import ObjectId
 from pymongo import DeleteOne, UpdateOne
 
 from scheduler.model.clock import later
-from scheduler.model.job import UNFINISHED, State
+from scheduler.model.job import UNFINISHED, State, Wait
 from scheduler.store.mongo.driver import Document, Filter
 
 MAX_RUNS = 10
@@ -65,6 +66,8 @@ def end_fields(job: Document, state: State, now: datetime, keep: timedelta | Non
         fields["expiresAt"] = later(now, keep)
     if job.get("awaited"):
         fields["tendAt"] = now
+    if "wait" in job:
+        fields |= {"wait": None, "awaits": None}
     if job.get("type") == "single":
         fields |= {"triggeredAt": None, "tickDueAt": None}
     if job.get("keyScope") in ("unique", "debounce"):
@@ -72,6 +75,37 @@ def end_fields(job: Document, state: State, now: datetime, keep: timedelta | Non
         # the scopes in use, and the id sorts it by age, which `query.newest` relies on.
         fields["keyScope"] = f"-{job['_id']}-{job['keyScope']}"
     return fields
+
+
+def suspend_fields(job: ObjectId, wait: Wait, now: datetime) -> Document:
+    """The fields that make a workflow wait. dependencies.py ends a join, and a wait at its time.
+
+    `awaits` tells it from a blocked job. If it waits for no other job, that is its own id.
+    """
+    jobs = [ObjectId(one) for one in wait.jobs]
+    stored = {"kind": wait.kind, "name": wait.name, "key": wait.key, "until": wait.until}
+    return {
+        "state": "waiting",
+        "wait": present(stored | {"jobs": jobs or None}),
+        "awaits": jobs[-1] if jobs else job,
+        "tendAt": now if jobs else wait.until,
+        "nextRunAt": wait.until or now,
+        "woken": None,
+    }
+
+
+def wake_fields(job: Document, at: datetime) -> Document:
+    """The fields that end a workflow's wait. `woken` tells the workers' change streams of it."""
+    woken = {"name": job.get("name"), "priority": job.get("priority"), "nextRunAt": at}
+    return {"state": "queued", "nextRunAt": at, "awaits": None, "tendAt": None, "woken": woken}
+
+
+def new_pass_fields(job: Document) -> Document:
+    """The fields to clear when the job's next run begins a new pass."""
+    if "passes" not in job:
+        return RUN_FIELDS
+    joined = {"parents": job["after"] or None, "after": None} if "after" in job else {}
+    return RUN_FIELDS | joined | ({"wait": None, "awaits": None} if "wait" in job else {})
 
 
 def removal(job: Document, now: datetime) -> Change:

@@ -26,10 +26,11 @@ from bson import ObjectId
 
 from scheduler.errors import InvalidArguments
 from scheduler.model.clock import later
-from scheduler.model.job import UNFINISHED, State
+from scheduler.model.job import UNFINISHED, Job, State, Wait
 from scheduler.model.outcome import MAX_ERROR, clip
-from scheduler.store import query
-from scheduler.store.change import Change, end_fields, scope_to_retake
+from scheduler.store import query, steps
+from scheduler.store.change import Change, end_fields, scope_to_retake, wake_fields
+from scheduler.store.documents import read_job, wait_of
 from scheduler.store.edit import LIGHT, try_edits
 from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate
 from scheduler.store.manage import MAX_RESOLVED_BY_CALL, with_free_keys
@@ -53,23 +54,33 @@ def parents_of(job: Document) -> list[ObjectId]:
     return [one for one in listed if isinstance(one, ObjectId)] if type(listed) is list else []
 
 
-async def check_parents(store: Store, ids: Sequence[ObjectId]) -> None:
-    """Refuse an `after` that names a missing job, a schedule or a task."""
+async def check_parents(store: Store, ids: Sequence[ObjectId], label: str = "after") -> None:
+    """Refuse an `after` or a `join` that names a missing job, a schedule or a task."""
     found = await _read_parents(store, ids)
     for one in ids:
         if one not in found or found[one].get("removing"):
-            raise InvalidArguments(f"after names the job {one}, and there is no such job.")
+            raise InvalidArguments(f"{label} names the job {one}, and there is no such job.")
         if (kind := found[one].get("type")) in ("single", "task"):
             what = "a schedule, which never ends" if kind == "single" else "a task"
-            raise InvalidArguments(f"after takes one-off jobs, and {one} is {what}.")
-    # A parent that has succeeded must not expire before the new child is first resolved.
+            raise InvalidArguments(f"{label} takes one-off jobs, and {one} is {what}.")
+    # A parent that has succeeded must not expire before the new child is first resolved. A join
+    # that does not wait is never resolved, and also reads the jobs that were cancelled.
     done = [
         one
         for one in found.values()
-        if one.get("state") == State.SUCCEEDED and "awaited" not in one
+        if (label == "join" or one.get("state") == State.SUCCEEDED) and "awaited" not in one
     ]
     for some in query.chunks(done, _PAGE_SIZE):
         await _update_by_name(store, some, _make_parent())
+
+
+async def joined(store: Store, ids: Sequence[ObjectId], whole: bool) -> list[Job]:
+    """The jobs of a join, in order. One that was removed counts as cancelled."""
+    found: dict[ObjectId, Document] = {}
+    for some in query.chunks(ids, _IDS_PER_READ):
+        found |= await query.by_ids(store, some, None if whole else {"state": 1})
+    removed = {"state": "cancelled", "failReason": "The job was removed."}
+    return [read_job(found.get(id) or {"_id": id, **removed}) for id in ids]
 
 
 async def resolve(store: Store, wake: Wake, only: Sequence[ObjectId] | None = None) -> bool:
@@ -95,6 +106,19 @@ async def resolve(store: Store, wake: Wake, only: Sequence[ObjectId] | None = No
     return found
 
 
+async def next_mark(store: Store) -> datetime | None:
+    """When a job next has to be resolved, after now."""
+    now = store.clock.now()
+    rows = await store.jobs.find(
+        {"tendAt": {"$gt": now}}, {"tendAt": 1}, sort={"tendAt": 1}, limit=1, hint="tend"
+    )
+    return mark_of(rows[0], now) if rows else None
+
+
+def mark_of(job: Document, now: datetime) -> datetime:
+    return at if isinstance(at := job["tendAt"], datetime) else now
+
+
 async def queue_children(store: Store, succeeded: Sequence[ObjectId]) -> list[Candidate]:
     """Queue, in one round trip, each waiting job whose only parent is one of these.
 
@@ -102,7 +126,7 @@ async def queue_children(store: Store, succeeded: Sequence[ObjectId]) -> list[Ca
     """
     now = store.clock.now()
     children = {"parents": {"$in": succeeded, "$size": 1}}
-    waiting = children | {"state": "waiting", "awaits": {"$exists": True}}
+    waiting = children | {"state": "waiting", "awaits": {"$exists": True}, "wait": None}
     queued = {"state": "queued", "nextRunAt": {"$max": ["$nextRunAt", now]}, "rev": ObjectId()}
 
     async def write() -> None:
@@ -148,6 +172,9 @@ async def _resolve_page(store: Store, now: datetime, wake: Wake, page: list[Docu
     needed = await _still_needed(store, expired)
     leaving = expired - needed | {job["_id"] for job in parents if job.get("removing")}
     await _mark_children(store, parents, leaving, now)
+    await steps.delete_records(
+        store, [j["_id"] for j in parents if j["_id"] in leaving and "passes" in j]
+    )
     changes |= {job["_id"]: _final_change(job, job["_id"] in needed, now) for job in unchanged}
     with store.driver.within(store.driver.latency.write_timeout):
         changed, _ = await try_edits(store, page, lambda job: changes[job["_id"]], ObjectId())
@@ -164,7 +191,7 @@ async def _child_changes(
 
     A child that waits or fails keeps its mark, because a parent may change before this write.
     """
-    ids = list({one for job in jobs for one in parents_of(job)})
+    ids = list({one for job in jobs for one in _awaited_by(job)})
     parents = await _read_parents(store, ids)
     if new_parents := [one for one, parent in parents.items() if not parent.get("awaited")]:
         await _update(store, [parents[one] for one in new_parents], _make_parent())
@@ -173,7 +200,12 @@ async def _child_changes(
         parents |= await _read_parents(store, new_parents)
     changes = {}
     for job in await with_free_keys(store, jobs):
-        if fields := _fields_from_parents(job, parents, now):
+        wait = wait_of(job)
+        if (
+            fields := _fields_from_wait(job, wait, parents, now)
+            if wait
+            else _fields_from_parents(job, parents, now)
+        ):
             if job["state"] == State.WAITING and fields.get("state") == State.QUEUED:
                 fields["tendAt"] = None  # A parent's success cannot be undone.
             changes[job["_id"]] = Change(fields)
@@ -209,6 +241,23 @@ def _fields_from_parents(
     at = job.get("nextRunAt")
     at = max(at, now) if isinstance(at, datetime) else now
     return fields | {"state": "queued", "awaits": None, "nextRunAt": at}
+
+
+def _awaited_by(job: Document) -> list[ObjectId]:
+    wait = wait_of(job)
+    return [ObjectId(one) for one in wait.jobs] if wait else parents_of(job)
+
+
+def _fields_from_wait(
+    job: Document, wait: Wait, parents: Mapping[ObjectId, Document], now: datetime
+) -> Document | None:
+    """The fields to change so that a workflow waits for the right thing. None if it does."""
+    if wait.kind != "join":
+        return wake_fields(job, wait.until) if wait.until and wait.until <= now else None
+    states = {one: parents.get(one, {}).get("state") for one in _awaited_by(job)}
+    if not (unfinished := [one for one, state in states.items() if state in UNFINISHED]):
+        return wake_fields(job, now)
+    return None if job["awaits"] in unfinished else {"awaits": random.choice(unfinished)}
 
 
 def _fail_reason(parent_id: ObjectId, parent: Document | None) -> str:
@@ -268,11 +317,15 @@ def _final_change(job: Document, needed: bool, now: datetime) -> Change:
     """Delete a resolved job that was removed. Otherwise clear its mark, or postpone it."""
     if job.get("removing"):
         return Change(delete=True)
+    if wait := wait_of(job):
+        return Change({"tendAt": wait.until})
     if needed:
         overdue = now - job["expiresAt"]
         return Change({"tendAt": later(now, min(overdue, timedelta(days=1)) + timedelta(0, 1))})
     if _expired(job, now):
-        return Change({"tendAt": None, "awaited": None})  # The TTL index may delete it.
+        return Change(
+            {"tendAt": None, "awaited": None, "passes": None}
+        )  # The TTL index may delete it.
     return Change({"tendAt": job.get("expiresAt") if job.get("awaited") else None})
 
 

@@ -8,16 +8,16 @@ import os
 import secrets
 import threading
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import compress, repeat
 from operator import not_
-from typing import Any
+from typing import Any, cast
 
 from bson import ObjectId
 
 from scheduler.model.arguments import FORMAT
 from scheduler.model.clock import EPOCH, Clock
-from scheduler.model.job import Job, Run, State
+from scheduler.model.job import Job, Run, State, Wait
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.recurring import Repeat
 from scheduler.model.retry import Retry
@@ -75,8 +75,16 @@ _FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
     "timeout": _NUMBER,
     "movedTo": datetime,
     "parents": list,
+    "after": list,
+    "passes": list,
+    "wait": dict,
+    "signals": list,
+    "signalsSeen": list,
 }
-LISTED = (_FIELD_TYPES.keys() | {"disabled", "stop"}) - {
+LISTED = (_FIELD_TYPES.keys() | {"disabled", "stop", "awaits"}) - {
+    "after",
+    "signals",
+    "signalsSeen",
     "shapes",
     "meta",
     "logs",
@@ -112,6 +120,48 @@ def has_been_tried(document: Document) -> bool:
     return "scheduledAt" in document
 
 
+def passes_of(document: Document) -> list[datetime]:
+    """The job's passes that have records, oldest first. Each is the time that it stands for."""
+    passes = document.get("passes")
+    return [one for one in passes if isinstance(one, datetime)] if type(passes) is list else []
+
+
+def new_pass_at(document: Document, at: datetime) -> datetime:
+    """The time that a new pass stands for. It must differ from those of the earlier passes."""
+    passes = passes_of(document)
+    while at in passes:
+        at += timedelta(milliseconds=1)
+    return at
+
+
+def wait_of(document: Document) -> Wait | None:
+    """What the job's workflow waits for now."""
+    suspended = "wait" in document and "awaits" in document and document.get("state") == "waiting"
+    return _last_wait(document) if suspended else None
+
+
+def _last_wait(document: Document) -> Wait | None:
+    try:
+        stored = document["wait"]
+        until = stored["until"].astimezone(UTC) if "until" in stored else None
+        jobs = tuple(map(str, stored.get("jobs", ())))
+        kind = {one: one for one in ("sleep", "signal", "join", "retry")}[stored["kind"]]
+        return Wait(cast(Any, kind), stored["name"], until, jobs, stored["key"])
+    except (LookupError, TypeError, AttributeError):
+        return None
+
+
+def signals_of(document: Document) -> list[Document]:
+    """The job's signals in the order sent, with those that are used and not yet removed."""
+    signals = document.get("signals")
+    listed = signals if type(signals) is list else ()
+    return [one for one in listed if isinstance(one, dict) and {"id", "name", "at"} <= one.keys()]
+
+
+def unused_signals(document: Document) -> list[str]:
+    return [one["name"] for one in signals_of(document) if "usedBy" not in one]
+
+
 def newer_format(document: Document) -> float | None:
     """The job's format, if this version cannot run it."""
     version = document.get("v")
@@ -143,7 +193,8 @@ def read_job(document: Document, *, created: bool = False) -> Job:
         finished_at=get("lastFinishedAt"),
         every=get("repeatInterval"),
         timezone=get("repeatTimezone"),
-        parents=tuple(map(str, get("parents", ()))),
+        parents=tuple(map(str, valid["after"] if "after" in valid else get("parents", ()))),
+        wait=wait_of(valid),
         attempt=get("attempts", 0) + running,
         worker=get("lockedBy"),
         stopping=running and _is_stopping(valid),
@@ -224,7 +275,17 @@ def read_locked(stored: Document) -> LockedJob:
                 _read_schedule(document, job)
         except Exception as error:  # One bad document must not stop the batch that it is in.
             job.repeat, job.fault = None, f"The job's options or schedule cannot be read: {error}"
+    if "passes" in document or "signals" in document:
+        _read_workflow(document, job)
     return job
+
+
+def _read_workflow(document: Document, job: LockedJob) -> None:
+    if not has_been_tried(document):
+        job.scheduled_at = new_pass_at(document, job.scheduled_at)
+    job.has_records = job.scheduled_at in passes_of(document)
+    job.wait = _last_wait(document)
+    job.signals = unused_signals(document)
 
 
 def _read_schedule(document: Document, job: LockedJob) -> None:

@@ -21,7 +21,7 @@ Decide = Callable[[Document], Change | None]
 
 LIGHT = dict.fromkeys(
     ("data", "shapes", "meta", "result", "checkpoint", "logs", "runs", "parents"), 0
-)
+) | dict.fromkeys(("after", "signals", "signalsSeen"), 0)
 """A projection that leaves out the fields that can be large."""
 # If any of these fields differs from what was read, the job has changed.
 _GUARDED = ("_id", "name", "state", "rev", "lockToken", "nextRunAt", "lastRunAt")
@@ -35,6 +35,7 @@ async def edit(
     decide: Decide,
     only: Filter | None = None,
     narrow: Callable[[Store, list[Document]], Awaitable[list[Document]]] | None = None,
+    fields: Filter = LIGHT,
 ) -> int:
     """Apply `decide` to each selected job that is in one of `states` and matches `only`.
 
@@ -47,9 +48,9 @@ async def edit(
     if only:
         selector = replace(selector, where={"$and": [selector.where or {}, only]})
     changed = 0
-    async for page in query.pages(store, selector, _PAGE_SIZE, fields=LIGHT):
+    async for page in query.pages(store, selector, _PAGE_SIZE, fields=fields):
         chosen = await narrow(store, page) if narrow else page
-        changed += await edit_documents(store, chosen, decide, query.matching(selector), LIGHT)
+        changed += await edit_documents(store, chosen, decide, query.matching(selector), fields)
     return changed
 
 

@@ -14,8 +14,8 @@ from scheduler.model.options import Debounce, Options
 from scheduler.model.retry import Retry
 from scheduler.model.selector import Selector
 from scheduler.store import definitions, query
-from scheduler.store.change import RUN_FIELDS, Change, present
-from scheduler.store.documents import has_been_tried, new_ids, same_process, validated
+from scheduler.store.change import Change, new_pass_fields, present, wake_fields
+from scheduler.store.documents import has_been_tried, new_ids, same_process, validated, wait_of
 from scheduler.store.edit import try_edits
 from scheduler.store.mongo.driver import Document, Duplicate
 from scheduler.store.store import Store
@@ -79,8 +79,10 @@ def payload_fields(payload: Payload) -> Document:
     return fields | {"shapes": payload.shapes} if payload.shapes else fields
 
 
-def new_jobs(store: Store, common: Document, payloads: Sequence[Payload]) -> list[Document]:
-    pairs = zip(new_ids(store.clock, len(payloads)), payloads, strict=True)
+def new_jobs(
+    store: Store, common: Document, payloads: Sequence[Payload], ids: Sequence[ObjectId] = ()
+) -> list[Document]:
+    pairs = zip(ids or new_ids(store.clock, len(payloads)), payloads, strict=True)
     return [{"_id": id, **common, **payload_fields(payload)} for id, payload in pairs]
 
 
@@ -169,4 +171,5 @@ def _merge_call(job: Document, new: Document, debounce: Debounce, not_before: da
         # If the job is being cancelled, its run still stops, but this newer call gets a run.
         stop = True if job.get("ending") or job.get("stop") else None
         return fields | {"movedTo": due, "renewed": True, "ending": None, "stop": stop}
-    return fields | RUN_FIELDS | {"nextRunAt": due}
+    woken = wake_fields(job, due) if wait_of(job) else {}
+    return fields | new_pass_fields(job) | woken | {"nextRunAt": due}

@@ -145,20 +145,26 @@ async def job_names(store: Store) -> set[str]:
 
 
 async def new_jobs(store: Store, names: Sequence[str]) -> AsyncGenerator[Candidate | None]:
-    """Yield each job that is added, from a change stream. This needs a replica set.
+    """Yield each job that is added, or whose wait has ended. This needs a replica set.
 
-    It yields None once the stream is open, and again after each two seconds with no job.
+    It yields None once the change stream is open, and again after each two seconds with no job.
     """
-    new = {"fullDocument.name": {"$in": names}, "fullDocument.state": "queued"}
-    fields = {f"fullDocument.{field}": 1 for field in ("_id", *ORDER_FIELDS)}
+    added: Document = {"operationType": "insert", "fullDocument.state": "queued"}
+    added |= {"fullDocument.name": {"$in": names}}
+    woken = {"operationType": "update", "updateDescription.updatedFields.woken": {"$exists": True}}
+    job = {"$ifNull": ["$fullDocument", "$updateDescription.updatedFields.woken"]}
     usable = {
-        "fullDocument._id": {"$type": "objectId"},
-        "fullDocument.nextRunAt": {"$type": "date"},
+        "job.name": {"$in": names},
+        "job.nextRunAt": {"$type": "date"},
+        "documentKey._id": {"$type": "objectId"},
     }
     stages: list[Document] = [
-        {"$match": {"operationType": "insert", **new, **usable}},
-        {"$project": fields},
+        {"$match": {"$or": [added, woken]}},
+        {"$project": {"documentKey": 1, "job": job}},
+        {"$match": usable},
+        {"$project": {"documentKey": 1, **{f"job.{field}": 1 for field in ORDER_FIELDS}}},
     ]
     async with aclosing(store.driver.changes(store.jobs.name, stages)) as changes:
         async for change in changes:
-            yield candidate(change["fullDocument"]) if change and "fullDocument" in change else None
+            found = change and "job" in change
+            yield candidate(change["job"] | change["documentKey"]) if change and found else None

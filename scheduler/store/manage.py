@@ -14,8 +14,15 @@ from pymongo import UpdateOne
 from scheduler.model.job import UNFINISHED, State
 from scheduler.model.selector import Selector
 from scheduler.store import definitions
-from scheduler.store.change import Change, end_fields, removal, scope_to_retake
-from scheduler.store.documents import has_been_tried, read_locked
+from scheduler.store.change import (
+    RUN_FIELDS,
+    Change,
+    end_fields,
+    removal,
+    scope_to_retake,
+    wake_fields,
+)
+from scheduler.store.documents import has_been_tried, read_locked, wait_of
 from scheduler.store.edit import Decide, edit
 from scheduler.store.mongo.driver import Document
 from scheduler.store.recurring_rules import retry_schedule
@@ -73,17 +80,23 @@ async def reschedule(store: Store, selector: Selector, at: datetime) -> int:
     def decide(job: Document) -> Change | None:
         if job.get("ending"):
             return None
+        if wait := wait_of(job):  # Only a wait for a time can be moved.
+            moved = {"wait": job["wait"] | {"until": at}, "tendAt": at, "nextRunAt": at}
+            woken = wake_fields(job, at) if at <= store.clock.now() else {}
+            return Change(moved | woken) if wait.kind in ("sleep", "retry") else None
         return Change({"movedTo" if job["state"] == State.RUNNING else "nextRunAt": at})
 
     return await edit(store, selector, UNFINISHED, decide)
 
 
-async def retry(store: Store, selector: Selector) -> Changed:
+async def retry(store: Store, selector: Selector, restart: bool = False) -> Changed:
     def decide(job: Document) -> Change | None:
         if job.get("removing"):
             return None
         repeat, now = read_locked(job).repeat, store.clock.now()
-        fields = retry_schedule(job, repeat, now) if repeat else _retry_job(job, now)
+        fields = (
+            retry_schedule(job, repeat, now, restart) if repeat else _retry_job(job, now, restart)
+        )
         return Change(_CLEARED_BY_RETRY | fields) if fields else None
 
     ended = {"state": {"$in": ["failed", "cancelled"]}}
@@ -107,7 +120,7 @@ async def _edit_states(
     return Changed(await edit(store, selector, states, decide_and_note, *filters), unresolved)
 
 
-def _retry_job(job: Document, now: datetime) -> Document:
+def _retry_job(job: Document, now: datetime, restart: bool) -> Document:
     fields: Document = {"state": "queued", "nextRunAt": now}
     if scope := scope_to_retake(job):
         fields["keyScope"] = scope
@@ -115,6 +128,8 @@ def _retry_job(job: Document, now: datetime) -> Document:
         fields |= {"state": "waiting", "nextRunAt": job.get("nextRunAt")}
     if "awaits" in job or job.get("awaited"):
         fields["tendAt"] = now
+    if restart:
+        return fields | RUN_FIELDS
     if not has_been_tried(job) and "lastRunAt" in job:
         # The new run stands for the same time as the failed run, so its idempotency key is equal.
         fields["scheduledAt"] = job.get("nextRunAt")

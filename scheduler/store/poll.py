@@ -5,10 +5,11 @@ A small hosted server allows few operations a second, and an idle worker should 
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from scheduler.store import manage
+from scheduler.store.dependencies import mark_of
 from scheduler.store.documents import KNOWN_FORMAT
 from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate
 from scheduler.store.mongo.driver import Document
@@ -28,8 +29,8 @@ class Poll(NamedTuple):
     paused: list[str]
     expired: bool
     """Whether a lock has expired."""
-    unresolved: bool
-    """Whether a job's dependencies have to be resolved."""
+    resolve_at: datetime | None
+    """When a job's dependencies or its wait next have to be resolved, if that is soon."""
 
 
 async def poll(store: Store, names: Sequence[str], interval: timedelta) -> Poll:
@@ -43,7 +44,10 @@ async def poll(store: Store, names: Sequence[str], interval: timedelta) -> Poll:
         "blocked": (jobs, [{"$match": {**BLOCKED, **named}}, each_name]),
         "paused": (store.helper(manage.HELPER).name, []),
         "expired": (jobs, [{"$match": expired}, first]),
-        "unresolved": (jobs, [{"$match": {"tendAt": {"$lte": now}}}, first]),
+        "unresolved": (
+            jobs,
+            [{"$match": {"tendAt": {"$lte": now + interval}}}, {"$sort": {"tendAt": 1}}, first],
+        ),
     }
     soon = {"name": {"$in": names}, "nextRunAt": {"$gt": now, "$lte": now + interval}}
     stages: list[Document] = [
@@ -52,7 +56,15 @@ async def poll(store: Store, names: Sequence[str], interval: timedelta) -> Poll:
         {"$project": ORDER_FIELDS},
     ]
     for part, (collection, reading) in parts.items():
-        labelled = [*reading, {"$project": {"part": {"$literal": part}}}]
+        labelled = [
+            *reading,
+            {
+                "$project": {
+                    "part": {"$literal": part},
+                    **({"tendAt": 1} if part == "unresolved" else {}),
+                }
+            },
+        ]
         stages.append({"$unionWith": {"coll": collection, "pipeline": labelled}})
     rows = defaultdict(list)
     for row in await store.jobs.aggregate(stages, hint="lock", batchSize=100_000):
@@ -67,5 +79,5 @@ async def poll(store: Store, names: Sequence[str], interval: timedelta) -> Poll:
         blocked=names_in("blocked"),
         paused=names_in("paused"),
         expired=bool(rows["expired"]),
-        unresolved=bool(rows["unresolved"]),
+        resolve_at=next((mark_of(row, now) for row in rows["unresolved"]), None),
     )

@@ -15,7 +15,14 @@ from scheduler.model.codec import as_bytes
 from scheduler.model.job import UNFINISHED, State
 from scheduler.model.recurring import Declaration, Repeat, Timing
 from scheduler.store.change import RUN_FIELDS, Change, end_fields, present
-from scheduler.store.documents import has_been_tried, newer_format, read_locked, validated
+from scheduler.store.documents import (
+    has_been_tried,
+    new_pass_at,
+    newer_format,
+    read_locked,
+    validated,
+    wait_of,
+)
 from scheduler.store.enqueue import option_fields, payload_fields, template
 from scheduler.store.mongo.driver import Document
 
@@ -101,6 +108,8 @@ def redeclare(
             "version of the scheduler can declare it again."
         )
     wanted = {"shapes": None, **payload_fields(schedule.payload)}
+    if "passes" in job:  # Its records need this format.
+        wanted["v"] = job.get("v")
     wanted |= option_fields(schedule.options, priority)
     wanted["inCode"] = code_version(schedule, priority) if in_code else None
     fields = {key: value for key, value in wanted.items() if _differ(stored.get(key), value)}
@@ -149,7 +158,7 @@ def _change_bounds(job: Document, schedule: Declaration, now: datetime) -> Docum
     end = old.end if job["repeat"].get("endAs") == schedule.timing.end_fingerprint else asked.end
     repeat = replace(old, end=end, times=asked.times, missed=asked.missed, offset=schedule.offset)
     fields, tick, runs = repeat_fields(schedule, repeat), current.tick, current.run_count
-    if job.get("state") == State.RUNNING and (tick or not current.extra):
+    if _in_progress(job) and (tick or not current.extra):
         # The run keeps the tick that it began with, even if `missed` has changed.
         return fields | {"scheduledAt": current.scheduled_at, "ending": None, "retired": None}
     allowed = tick is not None and repeat.allows(tick, runs)
@@ -185,7 +194,7 @@ def _set_next_tick(
     """
     current, state = read_locked({"lockedAt": now} | job), job.get("state")
     due = keep_due_run and min(current.due_at, current.tick or now) <= now and not current.skipped
-    pending = state == State.RUNNING or (
+    pending = _in_progress(job) or (
         state == State.QUEUED and (due or has_been_tried(job)) and not job.get("disabled")
     )
     if tick and tick in (job.get("lastTickAt"), pending and current.scheduled_at):
@@ -197,6 +206,11 @@ def _set_next_tick(
     if tick is None:
         return fields | RUN_FIELDS | {"state": "succeeded"}
     return fields | RUN_FIELDS | {"state": "queued", "nextRunAt": repeat.due_at(tick)}
+
+
+def _in_progress(job: Document) -> bool:
+    """Whether a run has begun and not ended: it is running, or its workflow waits."""
+    return job.get("state") == State.RUNNING or wait_of(job) is not None
 
 
 def retire(job: Document, now: datetime, keep: timedelta | None) -> Change | None:
@@ -213,7 +227,7 @@ def extra_run(job: Document, stands_for: datetime, now: datetime) -> Document | 
     """Add a run that uses up no tick. None if such a run already waits for the current one."""
     if "triggeredAt" in job:
         return None
-    if job["state"] == State.RUNNING:
+    if _in_progress(job):
         return {"triggeredAt": stands_for}
     current = read_locked(job)
     if has_been_tried(job) or current.due_at <= now:  # The pending run goes first.
@@ -228,7 +242,7 @@ def _extra_run_now(stands_for: datetime, now: datetime) -> Document:
     return {"nextRunAt": now, "scheduledAt": stands_for, "extra": True}
 
 
-def retry_schedule(job: Document, repeat: Repeat, now: datetime) -> Document | None:
+def retry_schedule(job: Document, repeat: Repeat, now: datetime, restart: bool) -> Document | None:
     """What `retry` changes: a stopped schedule resumes, and any other repeats its failed tick."""
     job = validated(job)[0]
     if job["state"] in (State.CANCELLED, State.FAILED):
@@ -236,9 +250,11 @@ def retry_schedule(job: Document, repeat: Repeat, now: datetime) -> Document | N
         resumed = {**RUN_FIELDS, "state": "queued", "tickAt": tick, "retired": None}
         return resumed | {"nextRunAt": repeat.due_at(tick)} if tick else None
     if job["state"] == State.QUEUED and job.get("attempts"):  # It already waits for a retry.
-        return {"nextRunAt": now}
+        anew = {"scheduledAt": new_pass_at(job, job.get("scheduledAt", now)), "checkpoint": None}
+        return {"nextRunAt": now, **(anew if restart else {})}
     if (failed := job.get("failedTickAt")) is None:
         return None
+    failed = new_pass_at(job, failed) if restart else failed
     if job["state"] == State.SUCCEEDED:
         return {**RUN_FIELDS, "state": "queued", "tickAt": None, **_extra_run_now(failed, now)}
     return extra_run(job, failed, now)

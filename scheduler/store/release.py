@@ -14,9 +14,16 @@ from pymongo import DeleteMany, UpdateMany
 from scheduler.logs import log
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import FAILURES, Failed, Lost, Report, Succeeded
-from scheduler.model.transitions import Delete, End, NextRun, Requeue, Transition, settle
+from scheduler.model.transitions import Delete, End, NextRun, Requeue, Suspend, Transition, settle
 from scheduler.store import query
-from scheduler.store.change import RUN_FIELDS, Change, end_fields, present, removal
+from scheduler.store.change import (
+    Change,
+    end_fields,
+    new_pass_fields,
+    present,
+    removal,
+    suspend_fields,
+)
 from scheduler.store.combine import combine
 from scheduler.store.documents import STOPPING, read_locked, validated
 from scheduler.store.mongo.driver import Document
@@ -210,7 +217,7 @@ def plan_for(completion: Completion, now: datetime) -> Released:
 
 
 def _transition_fields(
-    completion: Completion, transition: Requeue | NextRun | End, now: datetime
+    completion: Completion, transition: Requeue | Suspend | NextRun | End, now: datetime
 ) -> Document:
     job, report = completion.job, completion.report
     match transition:
@@ -219,8 +226,16 @@ def _transition_fields(
             if report.started_at:
                 fields |= {"attempts": attempts or None, "scheduledAt": job.scheduled_at}
             return fields
+        case Suspend(wait, attempts, losses):
+            counts = {"attempts": attempts or None, "losses": losses or None}
+            return suspend_fields(job.id, wait, now) | counts
         case NextRun(at, tick, runs, extra_at, tick_due_at):
-            fields = {**RUN_FIELDS, "state": "queued", "nextRunAt": at, "tickAt": tick}
+            fields = {
+                **new_pass_fields(job.document),
+                "state": "queued",
+                "nextRunAt": at,
+                "tickAt": tick,
+            }
             fields |= {
                 "runCount": runs or None,
                 "tickDueAt": tick_due_at,

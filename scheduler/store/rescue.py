@@ -8,6 +8,7 @@ from scheduler.model.codec import as_bytes
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Report
 from scheduler.model.retry import MAX_LOSSES, judge_loss, judge_task_loss
+from scheduler.store import steps
 from scheduler.store.definitions import KeepOf
 from scheduler.store.documents import KNOWN_FORMAT, read_locked, validated
 from scheduler.store.mongo.driver import Filter
@@ -47,6 +48,9 @@ async def take_back(
     completions = []
     for job in jobs:
         stored = validated(job.document)[0]
+        # The worker may have died between a step's record and its own write of this.
+        if (job.losses or job.attempt > 1) and await steps.made_progress(store, job):
+            job.attempt, job.losses = 1, 0
         is_task = stored.get("type") == "task"
         lost = judge_task_loss(job.losses) if is_task else judge_loss(job.losses, lifetime)
         report = Report(lost, stored.get("lockedAt", now), now, {"logs": stored.get("logs")})

@@ -1,8 +1,12 @@
 """The collections of one scheduler, on one connection."""
 
+import copy
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
+
+from pymongo import ReadPreference
 
 from scheduler.model.clock import Clock
 from scheduler.model.codec import BSON
@@ -32,7 +36,23 @@ class Store:
         return self._shared.setdefault(name, make()) if found is None else found
 
     def helper(self, suffix: str) -> Collection:
-        return Collection(self.driver, f"{self.jobs.name}_{suffix}")
+        return self.shared(suffix, lambda: Collection(self.driver, f"{self.jobs.name}_{suffix}"))
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator["Store"]:
+        """A store whose calls are in a new transaction. Unless it is committed, it is aborted."""
+        driver = copy.copy(self.driver)
+        driver.session = session = await driver.settled(driver.database.client.start_session())
+        try:
+            await driver.settled(
+                session.start_transaction(
+                    write_concern=driver.write_concern, read_preference=ReadPreference.PRIMARY
+                )
+            )
+            yield Store(driver, self.jobs.name, self.clock)
+        finally:
+            with driver.within(driver.timeout):
+                await driver.settled(session.end_session())
 
     async def align_clock(self) -> None:
         round_trip = self.driver.latency.round_trip

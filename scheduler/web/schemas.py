@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from scheduler.client.query import MAX_PAGE
-from scheduler.model.job import State
+from scheduler.model.job import State, Wait
 from scheduler.web import search
 
 MAX_ITEMS = 10_000
@@ -172,7 +172,7 @@ class Reply(BaseModel):
 
 class Run(Reply):
     outcome: str
-    """`succeeded`, `failed`, `snoozed`, `interrupted` or `lost`."""
+    """`succeeded`, `failed`, `snoozed`, `suspended`, `interrupted` or `lost`."""
     attempt: int
     worker: str | None
     scheduled_at: datetime | None
@@ -202,6 +202,7 @@ class Job(Reply):
     every: str | None
     timezone: str | None
     parents: list[str]
+    wait: Wait | None
     """The ids in its `after`."""
     attempt: int
     """The attempt that is running, or else how many were used."""

@@ -12,10 +12,12 @@ from scheduler.model.registry import Spec
 from scheduler.runtime import Runtime
 from scheduler.store import limits
 from scheduler.store.claimer import Claimer
+from scheduler.store.mongo.connections import Connections
 from scheduler.store.store import Store
 from scheduler.worker.execute.executor import Executor
 from scheduler.worker.execute.gates import Quarantine, drop_late_ticks, obey_edits
 from scheduler.worker.execute.processes import Processes
+from scheduler.worker.execute.recorder import Recorders
 from scheduler.worker.execute.recycler import Recycler
 from scheduler.worker.execute.runners import Runner, Threads, on_loop, wrapped
 from scheduler.worker.execute.watchdog import Watchdog
@@ -46,6 +48,7 @@ class Launcher:
         runtime: Runtime,
         worker: str,
         specs: dict[str, Spec],
+        connections: Connections,
         stores: tuple[Store, Store],
         publisher: EventPublisher,
         on_overstay: Callable[[], None],
@@ -70,7 +73,10 @@ class Launcher:
             "process": self._processes,
         }
         runners = {name: wrapped(one, runtime.registry.middlewares) for name, one in places.items()}
-        self.executor = Executor(store, self.loops, self._heartbeat, self.slots, runners)
+        self._recorders = Recorders(runtime, connections)
+        self.executor = Executor(
+            store, self.loops, self._heartbeat, self.slots, runners, self._recorders
+        )
         self.recycler = Recycler(settings)
         watchdog = Watchdog(
             self.executor,
@@ -157,8 +163,10 @@ class Launcher:
         self._runtime.pausers.discard(self._pauses.set)
         await self.loops.stop()
         self.wakeups.close()
+        self.resolver.close()
         self._heartbeat.close()
         self._threads.close()
+        self._recorders.close()
         await self._processes.close()
 
     async def sign_off(self) -> None:

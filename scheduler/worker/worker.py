@@ -245,7 +245,13 @@ class Worker:
     async def _build(self, connections: Connections) -> Launcher:
         stores = await connections.store(blocking=False), await connections.for_heartbeat()
         launcher = Launcher(
-            self.runtime, self.id, self._specs, stores, self._publisher, self.on_overstay
+            self.runtime,
+            self.id,
+            self._specs,
+            connections,
+            stores,
+            self._publisher,
+            self.on_overstay,
         )
         launcher.executor.on_released += self.on_released
         launcher.executor.on_lost += self.on_lost

@@ -211,7 +211,7 @@ class Arguments:
     def _annotations(self) -> dict[str, Annotation]:
         """Built on first use, when the names that annotations refer to exist."""
         parameters = [*self.named.values(), *([self._rest] if self._rest else [])]
-        names = _globals_of(self._function)
+        names = globals_of(self._function)
         try:
             annotations = {
                 p.name: Annotation(evaluate(p.annotation, names))
@@ -247,7 +247,7 @@ def _rebuild(rebuilder: Rebuilder, stored: Any, shape: Shape, annotation: Annota
     return rebuilder.value(stored, shape, annotation)
 
 
-def _globals_of(function: Any) -> dict[str, Any]:
+def globals_of(function: Any) -> dict[str, Any]:
     """Where the names in a handler's annotations are defined."""
     while isinstance(function := inspect.unwrap(function), partial):
         function = function.func

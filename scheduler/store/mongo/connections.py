@@ -91,7 +91,13 @@ class Connections:
             given = await self.store(blocking=False)
             delegate = self._database.delegate
             return given.shared("blocking", lambda: self._store_on(delegate, True, DURABLE))
-        return await self.store(blocking=self._database_blocks is not False or self._has_url)
+        return await self.store(blocking=self.can_block)
+
+    @property
+    def can_block(self) -> bool:
+        """False if the app has nothing but an async client of pymongo."""
+        motor = is_motor(self._database, "Database")
+        return motor or self._database_blocks is not False or self._has_url
 
     async def in_session(self, store: Store, session: Any) -> Store:
         return await _join_session(store, session, own_client_only=store is self._given)

@@ -13,7 +13,6 @@ from collections.abc import (
     Awaitable,
     Callable,
     Container,
-    Coroutine,
     Mapping,
     Sequence,
 )
@@ -27,6 +26,7 @@ from bson.codec_options import TypeRegistry
 from pymongo import errors
 from pymongo.read_concern import ReadConcern
 
+from scheduler.blocking import pause, run_blocking
 from scheduler.errors import Refused
 from scheduler.model.codec import BSON, as_read
 from scheduler.store.mongo.errors import (
@@ -63,15 +63,7 @@ _ENCODE_ONLY = BSON.with_options(
 )
 
 
-def step(call: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that uses a blocking driver."""
-    try:
-        call.send(None)
-    except StopIteration as stop:
-        result: T = stop.value
-        return result
-    call.close()
-    raise RuntimeError("A blocking call tried to wait on an event loop.")
+step = run_blocking
 
 
 def answer_limit(wait: float) -> float | None:
@@ -135,10 +127,7 @@ class Driver:
         return bool(api and api.strict)
 
     async def sleep(self, seconds: float) -> None:
-        if self.blocking:
-            time.sleep(seconds)
-        else:
-            await asyncio.sleep(seconds)
+        await pause(self.blocking, seconds)
 
     def within(self, seconds: float | None) -> AbstractContextManager[None]:
         """Give the calls in a `with` block a shorter timeout than usual."""
@@ -149,6 +138,18 @@ class Driver:
             with pymongo.timeout(self.timeout):
                 result = method(*args, session=self.session, **options)
                 return result if self.blocking else await result
+        except errors.PyMongoError as error:
+            raise self._translate(error) from None
+
+    async def settled(self, value: Any) -> Any:
+        """What a method of a client or session has returned, which some drivers make awaitable."""
+        return await value if inspect.isawaitable(value) else value
+
+    async def commit(self) -> None:
+        """Commit the session's transaction. If that raises `Unavailable`, it may have worked."""
+        try:
+            with pymongo.timeout(self.timeout):
+                await self.settled(self.session.commit_transaction())
         except errors.PyMongoError as error:
             raise self._translate(error) from None
 
@@ -262,6 +263,16 @@ class Collection:
 
     async def insert_many(self, documents: Sequence[Document]) -> None:
         await self._driver.call(self._raw.insert_many, documents)
+
+    async def insert_each(self, documents: Sequence[Document]) -> list[int]:
+        """Insert in any order, and return the positions of those that a unique index refused."""
+        if len(documents) > 1:
+            return (await self.bulk([pymongo.InsertOne(one) for one in documents])).duplicates()
+        try:
+            await self.insert(documents[0])  # It takes less time in Python than a bulk write.
+        except Duplicate:
+            return [0]
+        return []
 
     async def update(self, query: Filter, change: Any, **how: Any) -> Document | None:
         """Change one document, and return it as it is afterwards."""

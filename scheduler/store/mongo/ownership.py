@@ -33,6 +33,7 @@ _HELPERS = {
     "pauses": _Signature("string", ("pausedAt",)),
     "rates": _Signature("string", ("entries", "rev", "expiresAt")),
     "reservations": _Signature("int", ("entries",)),
+    "steps": _Signature("string", ("kind", "position", "startedAt")),
     "workers": _Signature("string", ("pid", "names", "seenAt", "expiresAt")),
 }
 

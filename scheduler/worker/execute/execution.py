@@ -16,10 +16,13 @@ from scheduler.model.outcome import (
     Report,
     Stop,
     Succeeded,
+    Suspended,
     clear_locals,
 )
 from scheduler.model.registry import Spec
 from scheduler.model.retry import judge
+from scheduler.model.workflow.records import Suspension
+from scheduler.worker.execute.recorder import Recorders
 from scheduler.worker.execute.runners import Runner, Stopwatch
 
 _CHECKS = 20
@@ -75,10 +78,10 @@ class Execution:
     trouble: str | None = None
     """What is wrong with the run, for an operator."""
 
-    def __init__(self, job: LockedJob, spec: Spec) -> None:
+    def __init__(self, job: LockedJob, spec: Spec, recorders: Recorders) -> None:
         self.job = job
         self.spec = spec
-        self.context = JobContext(job)
+        self.context = JobContext(job, recorders)
         self.lease = Lease(job.id, job.token, job.lock_sent_at, self.stop, self.context.notes)
         self.stopped: Stop | None = None
         self._reasons: tuple[Stop, ...] = ()
@@ -130,11 +133,11 @@ class Execution:
         return Succeeded.returning(value, self.spec.arguments.keyring)
 
     async def _call_in_time(self, runner: Runner) -> object:
-        watch = self.watch
+        watch, context = self.watch, self.context
         if not self.timeout:
-            return await runner(self.spec, self.context, watch)
+            return await context._finish_after(runner(self.spec, context, watch))
         with closing(Timeout(self.timeout, watch, lambda: self.stop(Stop.TIMEOUT))):
-            return await runner(self.spec, self.context, watch)
+            return await context._finish_after(runner(self.spec, context, watch))
 
     def stopped_outcome(self, raised: BaseException | None) -> Outcome | None:
         """The outcome, if the run was asked to stop."""
@@ -145,4 +148,7 @@ class Execution:
         return self._judge(error)
 
     def _judge(self, error: BaseException) -> Outcome:
-        return judge(error, self.job.attempt, self.job.retry or self.spec.retry)
+        if isinstance(error, Suspension):
+            return Suspended(error.wait)
+        attempt = 1 if self.context.notes.started_afresh else self.job.attempt
+        return judge(error, attempt, self.job.retry or self.spec.retry)

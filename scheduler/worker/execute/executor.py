@@ -15,6 +15,7 @@ from scheduler.store.store import Store
 from scheduler.worker.execute.completer import Completer
 from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.gates import Gate
+from scheduler.worker.execute.recorder import Recorders
 from scheduler.worker.execute.runners import Runner
 from scheduler.worker.fetch.slots import Slots
 from scheduler.worker.loops import Loops
@@ -37,12 +38,14 @@ class Executor:
         heartbeat: Heartbeat,
         slots: Slots,
         runners: Mapping[str, Runner],
+        recorders: Recorders,
     ) -> None:
         self._store = store
         self._loops = loops
         self._heartbeat = heartbeat
         self._slots = slots
         self._runners = runners
+        self._recorders = recorders
         self.completer = Completer(store, loops, self._stored)
         self.held: dict[tuple[ObjectId, ObjectId], Execution] = {}
         """The execution of every job that is locked, by job id and lock token."""
@@ -54,7 +57,7 @@ class Executor:
 
     def hold(self, job: LockedJob, spec: Spec) -> Execution:
         """Keep a job locked. The caller must then call `start` or `give_back`."""
-        execution = self.held[job.id, job.token] = Execution(job, spec)
+        execution = self.held[job.id, job.token] = Execution(job, spec, self._recorders)
         self._slots.lock(job.name)
         self._heartbeat.hold(execution.lease)
         return execution

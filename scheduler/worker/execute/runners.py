@@ -1,13 +1,13 @@
 """Where a handler is called: on the event loop or on a thread."""
 
 import asyncio
-import contextvars
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from scheduler.blocking import in_thread
 from scheduler.model.context import JobContext
 from scheduler.model.handlers import await_result, refuse_generator
 from scheduler.model.hooks import Middleware
@@ -66,26 +66,11 @@ class Threads:
         self._pool = ThreadPoolExecutor(size, thread_name_prefix="scheduler-job")
 
     async def __call__(self, spec: Spec, job: JobContext, watch: Stopwatch) -> Any:
-        # A future cannot carry every kind of exception. The list is emptied when the exception is
-        # raised again, because its traceback refers to the list.
-        raised: list[BaseException] = []
-
         def call() -> Any:
-            try:
-                with watch:
-                    return spec.call(job)
-            except BaseException as error:
-                raised.append(error)
+            with watch:
+                return spec.call(job)
 
-        future = asyncio.wrap_future(self._pool.submit(contextvars.copy_context().run, call))
-        while not future.done():
-            try:
-                await asyncio.shield(future)
-            except asyncio.CancelledError:
-                job.cancelled = True  # A thread cannot be interrupted, only asked to stop.
-        if raised:
-            raise raised.pop()
-        value = future.result()
+        value = await in_thread(self._pool, call, lambda: setattr(job, "cancelled", True))
         if not inspect.isawaitable(value):
             return refuse_generator(value)
         # The handler is async, but a plain decorator or a callable object hid that.

@@ -1,11 +1,12 @@
 """Runs `store.dependencies` in a worker."""
 
 import asyncio
+from datetime import datetime
 
 from bson import ObjectId
 
 from scheduler.model.job import State
-from scheduler.model.transitions import End
+from scheduler.model.transitions import End, Suspend
 from scheduler.store import dependencies
 from scheduler.store.poll import Poll
 from scheduler.store.release import Released
@@ -14,7 +15,7 @@ from scheduler.worker.fetch.wakeups import Wakeups
 
 
 class DependencyResolver:
-    """Queues or fails the children of jobs that have ended.
+    """Queues or fails the children of jobs that have ended, and ends the waits of workflows.
 
     It runs at once when a parent ends in this worker, and when a poll finds work.
     """
@@ -23,7 +24,8 @@ class DependencyResolver:
         self._store = store
         self._wakeups = wakeups
         self._wakeup = asyncio.Event()
-        self._resolving = False
+        self._resolving = self._timer_rang = False
+        self._timer: asyncio.TimerHandle | None = None
         self._succeeded: list[ObjectId] = []
         """The parents whose children `queue_children` has yet to queue."""
         self._any_succeeded = asyncio.Event()
@@ -33,10 +35,29 @@ class DependencyResolver:
         return self._resolving or self._wakeup.is_set() or bool(self._succeeded)
 
     def polled(self, poll: Poll) -> None:
-        if poll.unresolved:
-            self._wakeup.set()
+        self._resolve_at(poll.resolve_at)
+
+    def _resolve_at(self, at: datetime | None) -> None:
+        """Set the one timer, unless it is set for an earlier time."""
+        loop = asyncio.get_running_loop()
+        if at is not None:
+            when = loop.time() + (at - self._store.clock.now()).total_seconds() + 0.001
+            if self._timer is None or when < self._timer.when():
+                self.close()
+                self._timer = loop.call_at(when, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer, self._timer_rang = None, True
+        self._wakeup.set()
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
 
     def released(self, released: Released) -> None:
+        if isinstance(step := released.transition, Suspend) and step.wait.kind != "join":
+            self._resolve_at(step.wait.until)
+            return
         if not released.affects_children:
             return
         # Only a release that has recorded its run is certain to be the one that ended the job.
@@ -67,6 +88,9 @@ class DependencyResolver:
         self._resolving = True
         try:
             await self.resolve()
+            if self._timer_rang:  # Another wait may end before the next poll.
+                self._timer_rang = False
+                self._resolve_at(await dependencies.next_mark(self._store))
         finally:
             self._resolving = False
         await self._wakeup.wait()

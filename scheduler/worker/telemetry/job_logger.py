@@ -4,7 +4,15 @@ import logging
 from collections.abc import Mapping
 
 from scheduler.model.job import State
-from scheduler.model.outcome import FAILURES, Failed, Interrupted, Lost, Snoozed, Succeeded
+from scheduler.model.outcome import (
+    FAILURES,
+    Failed,
+    Interrupted,
+    Lost,
+    Snoozed,
+    Succeeded,
+    Suspended,
+)
 from scheduler.model.registry import Spec
 from scheduler.model.transitions import End, NextRun, Requeue
 from scheduler.store.release import Released
@@ -44,6 +52,8 @@ def log_release(released: Released, success_level: int = logging.INFO) -> None:
             level, message = logging.INFO, f"Interrupted ({reason})"
         case Snoozed():
             level, message = logging.INFO, "Snoozed"
+        case Suspended(wait):
+            level, message = logging.INFO, f"Waits for {wait.describe()}"
         case Lost(error):
             message = f"The lock of {job.locked_by} expired. {error.rstrip('.')}"
     match released.transition:

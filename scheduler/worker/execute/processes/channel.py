@@ -46,6 +46,7 @@ class Request:
     data: dict[str, Any]
     meta: dict[str, Any]
     notes: dict[str, Any]
+    clock: tuple[float, float]
 
 
 class Reply(Enum):

@@ -3,9 +3,9 @@
 import pickle
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
-from scheduler.model.outcome import Failed, describe
+from scheduler.model.outcome import Failed, describe, lookalike
 
 
 class ChildTraceback(Exception):
@@ -49,14 +49,8 @@ class Raised:
     def _substitute(self) -> BaseException:
         """An exception with the same name and message, and the parts that could be pickled."""
         message = self.description[len(self.name) + 2 :]
-        body = {"__module__": self.module, "__str__": lambda _: message}
         bases = [base for base in map(_load, self.classes) if isinstance(base, type)]
-        error: BaseException = Exception(self.description)
-        for skipped in range(len(bases)):
-            with suppress(Exception):  # Some classes refuse a subclass, or need arguments.
-                kind: Any = type(self.name, tuple(bases[skipped:]), body)
-                error = kind.__new__(kind)
-                break
+        error = lookalike(self.module, self.name, bases, message)
         for name, value in self.attributes.items():
             with suppress(Exception):
                 BaseException.__setattr__(error, name, pickle.loads(value))

@@ -28,6 +28,7 @@ from scheduler.worker.execute.processes.channel import (
 from scheduler.worker.execute.processes.exceptions import Raised
 from scheduler.worker.execute.processes.imports import HandlerAddress, Imported
 from scheduler.worker.execute.processes.log_records import Forwarder
+from scheduler.worker.execute.recorder import Recorders
 from scheduler.worker.execute.runners import Stopwatch, Threads, on_loop, wrapped
 
 _NOTES_EVERY = 0.1
@@ -110,6 +111,8 @@ class _Server:
             asyncio.run(self._serve_jobs())
 
     async def _serve_jobs(self) -> None:
+        runtime = self._app.runtimes[0]
+        self._recorders = Recorders(runtime, runtime.connections)
         try:
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(self._disconnect)
@@ -153,7 +156,9 @@ class _Server:
 
     async def _call(self, request: Request) -> Succeeded:
         spec = await self._spec(request.handler)
-        job = JobContext(read_locked(request.document))
+        for runtime in self._app.runtimes:
+            runtime.clock.setting = request.clock
+        job = JobContext(read_locked(request.document), self._recorders)
         job.data, job.meta = request.data, request.meta
         job.notes = self._notes = _SentNotes(self._channel, request.notes)
         active.set(job)
@@ -161,7 +166,7 @@ class _Server:
         middlewares = [
             one for runtime in self._app.runtimes for one in runtime.registry.child_middlewares
         ]
-        value = await wrapped(runner, middlewares)(spec, job, Stopwatch())
+        value = await job._finish_after(wrapped(runner, middlewares)(spec, job, Stopwatch()))
         return Succeeded.returning(value, spec.arguments.keyring)
 
     async def _spec(self, handler: HandlerAddress) -> Spec:

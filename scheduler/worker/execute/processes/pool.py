@@ -48,7 +48,8 @@ class Processes:
 
     async def __call__(self, spec: Spec, job: JobContext, watch: Stopwatch) -> Any:
         handler = self._handler(spec)
-        request = Request(handler, job.locked.document, job.data, job.meta, job.notes.snapshot())
+        notes, clock = job.notes.snapshot(), self._runtime.clock.setting
+        request = Request(handler, job.locked.document, job.data, job.meta, notes, clock)
         while True:
             reserved = self._reserved.pop(job, None)
             child, was_idle = reserved or self._acquire(handler)
