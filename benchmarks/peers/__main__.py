@@ -1,10 +1,11 @@
-"""Drains a backlog of no-op jobs with each contender in turn, and prints the medians."""
+"""Drains a backlog of no-op jobs with each contender in turn, then times workflows' steps."""
 
 import argparse
 import shutil
 import sys
 from pathlib import Path
 
+from benchmarks.peers import workflows
 from benchmarks.peers.chart import CAPPED, Results, chart, figure
 from benchmarks.peers.contenders import CONTENDERS, Contender
 from benchmarks.peers.race import Result, middle, race
@@ -23,7 +24,15 @@ def main() -> None:
     add("--only", action="append", help="the contenders with this in their name")
     add("--cap", type=positive, default=15, help="seconds for one run of a peer; default: 15")
     add("--chart", type=Path, metavar="FILE.svg")
+    add("--part", choices=("jobs", "steps"), help="default: both, or jobs with --only or --server")
     args = parser.parse_args()
+    if args.part != "steps":
+        _drain(parser, args)
+    if args.part == "steps" or not (args.part or args.only or args.server):
+        workflows.compare(args.runs)
+
+
+def _drain(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
     if args.chart and not args.chart.parent.is_dir():
         parser.error(f"There is no folder {args.chart.parent} for the chart.")
     chosen = _choose(args.only or [""])

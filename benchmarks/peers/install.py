@@ -1,4 +1,4 @@
-"""Installs the peers and Redis into the user's cache, each apart from the project."""
+"""Installs the peers and their servers into the user's cache, each apart from the project."""
 
 import asyncio
 import hashlib
@@ -12,6 +12,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 REDIS = "redis-server 8.*"
+POSTGRES = "postgresql 17.*"
 
 
 def python_with(packages: Sequence[str]) -> Path:
@@ -42,6 +43,17 @@ def redis_programs() -> Path:
     if program := shutil.which("redis-server"):
         return Path(program).parent
     return _once([REDIS], lambda folder: asyncio.run(_from_conda_forge(REDIS, folder))) / "bin"
+
+
+def postgres_programs() -> Path:
+    """The folder of `initdb` and `postgres`. Debian's packages keep it off the PATH."""
+    if found := shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
+    ):
+        return Path(found).resolve().parent
+    return (
+        _once([POSTGRES], lambda folder: asyncio.run(_from_conda_forge(POSTGRES, folder))) / "bin"
+    )
 
 
 async def _from_conda_forge(package: str, folder: Path) -> None:
