@@ -160,7 +160,7 @@ async def steps_of(store: Store, job: Document) -> list[Step]:
     if not isinstance(at, datetime) or at not in passes:
         return []
     records = await read_pass(store, prefix_of(job["_id"], at))
-    return [_public(record) for record in sorted(records, key=lambda one: one.position)]
+    return [as_step(record) for record in sorted(records, key=lambda one: one.position)]
 
 
 async def delete_records(store: Store, jobs: Collection[ObjectId]) -> None:
@@ -214,7 +214,7 @@ def _read(row: Document) -> Record:
     )
 
 
-def _public(record: Record) -> Step:
+def as_step(record: Record) -> Step:
     return Step(
         name=record.key.name,
         kind=record.kind,

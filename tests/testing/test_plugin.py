@@ -5,13 +5,9 @@ import re
 import subprocess
 import sys
 import textwrap
-from datetime import UTC, datetime
 
 import psutil
 import pytest
-
-from scheduler import InvalidArguments, SchedulerError, current_job
-from scheduler.testing import fake_job
 
 JOBS = """
 import asyncio, os, pymongo
@@ -204,16 +200,43 @@ def test_a_run_that_uses_no_fixture_loads_no_worker_and_no_server(run):
     assert passed(run(tests)) == 1
 
 
-def test_a_fake_job_tells_the_handler_what_it_was_given_and_keeps_its_reports():
-    tick = datetime(2030, 1, 1, tzinfo=UTC)
-    with fake_job("a", attempt=2, meta={"t": 1}, scheduled_at=tick, last_checkpoint=5) as job:
-        seen = current_job()
-        assert (seen.name, seen.attempt, seen.meta, seen.scheduled_at) == ("a", 2, {"t": 1}, tick)
-        seen.checkpoint(seen.last_checkpoint + 1)
-        seen.progress(40)
-        seen.log("hello")
-    assert (job.last_checkpoint, job.last_progress, job.logs) == (6, 40, ["hello"])
-    with pytest.raises(SchedulerError, match="outside a running job"):
-        current_job()
-    with pytest.raises(InvalidArguments, match="attempt"), fake_job(attempt=0):
-        pass
+def test_workflows_are_driven_through_their_waits(run):
+    tests = """
+    @app.job
+    async def campaign():
+        job = current_job()
+        for day in range(3):
+            await job.sleep("2 days")
+            await job.join(await job.step("mail", remind.now, user=f"mail {day}"))
+        try:
+            return await job.wait_for("reply", timeout="3 days")
+        except TimeoutError:
+            return "no reply"
+
+    @app.job(every="24 hours")
+    def napper():
+        current_job().sync.sleep("1 hour")
+
+    def test_one_advance_passes_every_wait_and_is_still_one_jump_for_ticks(scheduler_test):
+        job, began = campaign.sync.now(), app.clock.now()
+        scheduler_test.sync.advance("10 days", names=["campaign", "remind", "daily"])
+        assert app.sync.get(job.id).result == "no reply"
+        assert seen == ["mail 0", "mail 1", "mail 2", "tick"]
+        assert (app.sync.steps(job)[-1].finished_at - began).days == 9
+        assert (app.clock.now() - began).days == 10
+
+    async def test_a_signal_is_sent_and_drained(scheduler_test):
+        first, second = await campaign.now(), await campaign.now()
+        await scheduler_test.advance("7 days", names=["campaign", "remind"])
+        assert await scheduler_test.signal("reply", "yes", id=first.id) == 1
+        assert [(await app.get(job.id)).result for job in (first, second)] == ["yes", None]
+        await app.signal("reply", "no", id=second.id)
+        await scheduler_test.drain()
+        assert (await app.get(second.id)).result == "no"
+
+    def test_a_schedules_wait_ends_with_the_next_jump(scheduler_test):
+        scheduler_test.sync.advance("26 hours", step="2 hours", names=["napper"])
+        [step] = app.sync.steps(app.sync.get(name="napper"))
+        assert step.finished_at
+    """
+    assert passed(run(tests, "--asyncio-mode=auto")) == 3
