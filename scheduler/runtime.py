@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from bson import ObjectId
@@ -71,6 +72,10 @@ class Runtime:
     def wake(self, name: str, at: datetime) -> None:
         for waker in tuple(self.wakers):
             waker(name, at)
+
+    async def keep_of(self, store: Store) -> definitions.KeepOf:
+        """How long the ended jobs of each name are kept."""
+        return await definitions.keep_of(store, self.registry.specs, self.settings.keep)
 
     async def published_priority(self, store: Store, name: str) -> int | None:
         """The priority that workers have published for a name, or None if none has."""
@@ -147,12 +152,14 @@ class Calls:
         self, store: Store, ids: Sequence[ObjectId], *, with_descendants: bool = False
     ) -> bool:
         """Resolve these jobs, so that the caller need not wait for a worker to do it."""
+        runtime = self._runtime
         # A transaction cannot see concurrent changes, so it leaves this to the workers.
         if store.driver.session is None:
             with suppress(Unavailable):
                 if with_descendants:
                     ids = await dependencies.with_descendants(store, ids)
-                return await dependencies.resolve(store, self._runtime.wake, ids)
+                resolver = dependencies.Resolver(runtime.wake, partial(runtime.keep_of, store))
+                return await dependencies.resolve(store, resolver, ids)
         return False
 
     async def _heartbeat(self, helper: str | None = None) -> Heartbeat:

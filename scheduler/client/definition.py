@@ -48,8 +48,9 @@ class Scheduled(Generic[P]):
 
         Args:
             **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `session` and `key`. For
-                one-off jobs also `unique`, `debounce` and `after`. For `every` also `run_now`,
-                `missed`, `spread`, `start`, `end`, `times` and `skip_days`. See `AnyOptions`.
+                one-off jobs also `unique`, `debounce`, `after` and `run_if`. For `every` also
+                `run_now`, `missed`, `spread`, `start`, `end`, `times` and `skip_days`. See
+                `AnyOptions`.
 
         Raises:
             InvalidArguments: An option is unknown.

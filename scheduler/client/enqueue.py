@@ -24,7 +24,7 @@ from scheduler.model.recurring import (
 )
 from scheduler.model.workflow.run import current_step
 from scheduler.runtime import Calls
-from scheduler.store import dependencies, enqueue, query, recurring
+from scheduler.store import enqueue, parents, query, recurring
 from scheduler.store.documents import read_job
 from scheduler.when import Moment, parse_moment
 
@@ -39,8 +39,8 @@ class EnqueueCalls(Calls):
         Args:
             name: The job's name. Its handler need not be imported in this process.
             data: The handler's arguments, by name.
-            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after`, `session`, and
-                one of `unique`, `key` and `debounce`. See `JobOptions`.
+            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after`, `run_if`,
+                `session`, and one of `unique`, `key` and `debounce`. See `JobOptions`.
 
         Returns:
             The job. If its key was in use, that is the existing job, and `created` is False.
@@ -61,8 +61,8 @@ class EnqueueCalls(Calls):
                 at 9am".
             name: The job's name. Its handler need not be imported in this process.
             data: The handler's arguments, by name.
-            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after`, `session`, and
-                one of `unique`, `key` and `debounce`. See `JobOptions`.
+            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after`, `run_if`,
+                `session`, and one of `unique`, `key` and `debounce`. See `JobOptions`.
 
         Returns:
             The job. If its key was in use, that is the existing job, and `created` is False.
@@ -162,8 +162,8 @@ class EnqueueCalls(Calls):
             name: The jobs' name.
             items: Each job's data. Any iterable or async iterable, read 1,000 items or 8 MB at a
                 time. A list is checked whole before anything is stored.
-            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after` and `session`.
-                See `PushOptions`.
+            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after`, `run_if` and
+                `session`. See `PushOptions`.
 
         Returns:
             The ids of the jobs.
@@ -180,7 +180,7 @@ class EnqueueCalls(Calls):
             async for batch in batches(items, self._packer(name), lambda payload: payload):
                 store = await self._write_store(options.get("session"), needs=())
                 if checked.after and not ids:
-                    await dependencies.check_parents(store, checked.after)
+                    await parents.check_parents(store, checked.after)
                 priority = await self._priority_of(name)
                 now = runtime.clock.now()
                 common = enqueue.template(name, checked, priority, now, now)
@@ -196,7 +196,7 @@ class EnqueueCalls(Calls):
                     await enqueue.add_many(store, new)
                 unconfirmed = 0
                 ids += [document["_id"].binary.hex() for document in documents]
-                if checked.after:
+                if checked.has_dependencies:
                     await self._resolve_dependencies(
                         store, [document["_id"] for document in documents]
                     )
@@ -218,9 +218,9 @@ class EnqueueCalls(Calls):
             parse_moment(when, now=runtime.clock.now(), timezone=zone)
         store = await self._write_store(options.get("session"), ["key"] if checked.key else ())
         if in_step and (added := await query.by_ids(store, in_step)):
-            return read_job(added[in_step[0]], created=True)
+            return (await parents.snapshots(store, [added[in_step[0]]], created=True))[0]
         if checked.after:
-            await dependencies.check_parents(store, checked.after)
+            await parents.check_parents(store, checked.after)
         now = runtime.clock.now()
         at = now if when is None else parse_moment(when, now=now, timezone=zone)
         priority = await self._priority_of(name)
@@ -239,9 +239,10 @@ class EnqueueCalls(Calls):
             await enqueue.add(store, document)
             result = enqueue.as_stored(document)
         created = result["_id"] == document["_id"]
-        if checked.after and created and await self._resolve_dependencies(store, [result["_id"]]):
+        is_new_child = created and checked.has_dependencies
+        if is_new_child and await self._resolve_dependencies(store, [result["_id"]]):
             result = (await query.by_ids(store, [result["_id"]])).get(result["_id"], result)
-        job = read_job(result, created=created)
+        (job,) = await parents.snapshots(store, [result], created=created)
         runtime.wake(name, job.next_run_at or at)
         return job
 

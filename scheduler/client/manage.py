@@ -5,7 +5,7 @@ from typing import Any, Unpack
 from scheduler.model.checks import check_flag, check_name
 from scheduler.model.selector import Selection, Selector, read_strict_selector
 from scheduler.runtime import Calls
-from scheduler.store import definitions, manage, recurring
+from scheduler.store import manage, recurring
 from scheduler.store.store import Store
 from scheduler.when import Moment, parse_moment
 
@@ -36,10 +36,7 @@ class ManageCalls(Calls):
             InvalidArguments: There is no selector, or one is wrong, `None` or empty.
         """
         store, selector = await self._select(target)
-        runtime = self._runtime
-        keep = await definitions.keep_of(
-            await self._read_store(), runtime.registry.specs, runtime.settings.keep
-        )
+        keep = await self._runtime.keep_of(await self._read_store())
         return await self._resolve_descendants(store, await manage.cancel(store, selector, keep))
 
     async def retry(self, *, restart: bool = False, **target: Unpack[Target]) -> int:

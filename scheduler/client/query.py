@@ -10,8 +10,8 @@ from scheduler.model.selector import Selection, Selector, read_selector
 from scheduler.model.stats import Stats
 from scheduler.runtime import Calls
 from scheduler.store import query, stats
-from scheduler.store.dependencies import parents_of
-from scheduler.store.documents import read_job
+from scheduler.store.dependency_rules import parents_of
+from scheduler.store.parents import snapshots
 
 MAX_PAGE = 1000
 _PAGE = 200
@@ -38,8 +38,9 @@ class QueryCalls(Calls):
             selector = Selector(name=check_name(name), key="" if key is None else check_key(key))
         else:
             raise InvalidArguments("Say which job to get: by its id, or by name= and key=.")
-        document = await query.newest(await self._read_store(), selector)
-        return read_job(document) if document else None
+        store = await self._read_store()
+        document = await query.newest(store, selector)
+        return (await snapshots(store, [document]))[0] if document else None
 
     async def jobs(
         self,
@@ -67,8 +68,8 @@ class QueryCalls(Calls):
         size = min(left or _PAGE, _PAGE)
         store = await self._read_store()
         async for page in query.pages(store, selector, size, after=after, reverse=newest_first):
-            for document in page[:left]:
-                yield read_job(document)
+            for job in await snapshots(store, page[:left]):
+                yield job
             if left is not None and (left := left - len(page)) <= 0:
                 return
 
@@ -102,7 +103,7 @@ class QueryCalls(Calls):
         after = None if after_id is None else check_id(after_id)
         store = await self._read_store()
         rows, last = await query.one_page(store, selector, limit, after, newest_first, brief)
-        return Page([read_job(row) for row in rows], str(last) if last else None)
+        return Page(await snapshots(store, rows), str(last) if last else None)
 
     async def parents(self, id: JobId) -> AsyncIterator[Job]:
         """Iterate over the jobs in a job's `after`, in that order.
@@ -111,12 +112,13 @@ class QueryCalls(Calls):
         are left out.
         """
         job_id, store = check_id(id), await self._read_store()
-        child = (await query.by_ids(store, [job_id], {"parents": 1})).get(job_id, {})
-        for ids in query.chunks(parents_of(child), _PAGE):
+        child = (await query.by_ids(store, [job_id], {"parents": 1, "after": 1})).get(job_id, {})
+        # Once a workflow has joined jobs, `parents` also has those.
+        listed = parents_of(child, "after" if "after" in child else "parents")
+        for ids in query.chunks(listed, _PAGE):
             found = await query.by_ids(store, ids)
-            for one in ids:
-                if one in found:
-                    yield read_job(found[one])
+            for job in await snapshots(store, [found[one] for one in ids if one in found]):
+                yield job
 
     async def count(self, **selection: Unpack[Selection]) -> int:
         """Count the selected jobs. The selectors and the errors are as for `jobs`."""

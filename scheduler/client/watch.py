@@ -15,8 +15,8 @@ from scheduler.model.checks import JobId, check_id
 from scheduler.model.job import Job, State
 from scheduler.runtime import Calls
 from scheduler.store import query
-from scheduler.store.documents import read_job
 from scheduler.store.mongo.driver import Document, answer_limit
+from scheduler.store.parents import is_waiting, snapshots
 from scheduler.store.store import Store
 from scheduler.when import Duration, parse_duration
 
@@ -24,7 +24,9 @@ _INTERVAL = 0.1
 # A large field changes only together with a small one, so the small ones reveal every change.
 _WITHOUT_LARGE_FIELDS = dict.fromkeys(
     ("data", "shapes", "meta", "result", "checkpoint", "runs", "parents", "lockExpiresAt"), 0
-)
+) | dict.fromkeys(("after", "signals", "signalsSeen", "wait.jobs"), 0)
+_COUNTING_SHARE = 0.05
+"""The most of its time that a watcher spends on counting the ended parents of waiting jobs."""
 
 
 class WatchCalls(Calls):
@@ -119,6 +121,11 @@ class _Watched:
     job: Job | None = None
     error: SchedulerError | None = None
 
+    @property
+    def counts_progress(self) -> bool:
+        """Whether it waits for other jobs, if it waits."""
+        return bool(self.job and (self.job.wait.jobs if self.job.wait else self.job.parents))
+
 
 class JobWatcher:
     """Reads all watched jobs together, once for all watchers of a connection.
@@ -132,7 +139,7 @@ class JobWatcher:
         self._watched: dict[ObjectId, _Watched] = {}
         self._changing = threading.Lock()
         self._reading = threading.Lock()
-        self._read_at = 0.0
+        self._read_at = self._count_at = 0.0
 
     async def readings(self, job_id: ObjectId, deadline: float) -> AsyncGenerator[Job | None]:
         """Yield the job after each reading from now on, or None if it does not exist.
@@ -176,13 +183,26 @@ class JobWatcher:
         try:
             summaries = await query.by_ids(self._store, list(watched), _WITHOUT_LARGE_FIELDS)
             changed = [key for key, one in watched.items() if summaries.get(key) != one.summary]
-            documents = await query.by_ids(self._store, changed) if changed else {}
-            for key in changed:
-                watched[key].summary = summaries.get(key)
-                watched[key].job = read_job(documents[key]) if key in documents else None
+            await self._read_whole({key: watched[key] for key in changed}, summaries)
+            # A waiting job's progress changes with no write to it.
+            waiting = [key for key, job in summaries.items() if is_waiting(job)]
+            counted = {key: watched[key] for key in waiting if watched[key].counts_progress}
+            if counted and (counting := time.monotonic()) >= self._count_at:
+                await self._read_whole(counted, summaries)
+                self._count_at = counting + (time.monotonic() - counting) / _COUNTING_SHARE
         except SchedulerError as raised:
             if deadline - began < self._store.driver.timeout:
                 raise  # This caller's time limit may be the cause, so the others read again.
             error = raised
         for one in watched.values():
             one.error, one.read_at = error, began
+
+    async def _read_whole(
+        self, watched: dict[ObjectId, _Watched], summaries: dict[ObjectId, Document]
+    ) -> None:
+        documents = await query.by_ids(self._store, list(watched)) if watched else {}
+        read = await snapshots(self._store, list(documents.values()))
+        jobs = dict(zip(documents, read, strict=True))
+        for key, one in watched.items():
+            if one.summary != summaries.get(key) or one.job != jobs.get(key):
+                one.summary, one.job = summaries.get(key), jobs.get(key)

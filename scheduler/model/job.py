@@ -23,7 +23,7 @@ class State(StrEnum):
     FAILED = "failed"
     """It has no attempt left, or a parent did not succeed."""
     CANCELLED = "cancelled"
-    """It was ended by `cancel`."""
+    """It was ended by `cancel`, or it has `run_if="failed"` and its parents succeeded."""
 
     @property
     def ended(self) -> bool:
@@ -153,7 +153,8 @@ class Job:
     stopping: bool = False
     """Whether the run was asked to stop, as by a cancel or its timeout, and has not yet."""
     progress: float | None = None
-    """The percentage that the handler last reported."""
+    """The percentage that the handler last reported. While it waits for its parents or in a
+    `join`, the percentage of those jobs that have ended."""
     progress_message: str | None = None
     """The message that came with `progress`."""
     logs: tuple[str, ...] = ()

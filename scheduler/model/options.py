@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 from bson import ObjectId
 
@@ -24,6 +24,8 @@ from scheduler.model.retry import Retry, check_retry
 from scheduler.when import Duration, parse_duration, parse_zone
 
 MAX_PARENTS = 100_000
+
+RunIf = Literal["succeeded", "ended", "failed"]
 
 
 @dataclass(frozen=True, init=False)
@@ -82,7 +84,10 @@ class PushOptions(CommonOptions, total=False):
     """The options of `push`."""
 
     after: Iterable[JobId] | JobId | None
-    """Run only once these jobs have succeeded, and fail if one does not. Up to 100,000 jobs."""
+    """Wait for these jobs, up to 100,000. By default, fail if one of them does not succeed."""
+    run_if: RunIf | None
+    """Run once the jobs in `after` have all "succeeded" (the default), or all "ended" in any state.
+    With "failed", run once all have ended and one did not succeed, and be cancelled otherwise."""
     session: Any
     """A session of your MongoDB client, to add the job inside your transaction."""
 
@@ -108,9 +113,15 @@ class Options:
     timezone: str | None = None
     meta: dict[str, Any] | None = None
     after: list[ObjectId] | None = None
+    run_if: RunIf = "succeeded"
     key: str | None = None
     key_scope: str | None = None
     """The option that gave the key: `unique`, `key` or `debounce`."""
+
+    @property
+    def has_dependencies(self) -> bool:
+        """With an empty `after` no parent can fail, so a job that needs a failure must not run."""
+        return bool(self.after) or self.run_if == "failed"
 
 
 def check_span(value: Duration, label: str) -> timedelta:
@@ -146,6 +157,12 @@ def check_ids(jobs: Any, label: str) -> list[ObjectId]:
     return ids
 
 
+def _check_run_if(value: object) -> object:
+    if value not in get_args(RunIf):
+        raise InvalidArguments(f'run_if is "succeeded", "ended" or "failed", not {value!r:.80}.')
+    return value
+
+
 _CHECKS: dict[str, Any] = {
     "priority": check_priority,
     "retry": _check_stored_retry,
@@ -153,6 +170,7 @@ _CHECKS: dict[str, Any] = {
     "timezone": lambda name: parse_zone(name).key,
     "meta": _check_meta,
     "after": lambda jobs: list(dict.fromkeys(check_ids(jobs, "after"))),
+    "run_if": _check_run_if,
 }
 _NONE = Options()
 
@@ -164,6 +182,8 @@ def read_options(given: Mapping[str, Any], allowed: frozenset[str]) -> Options:
         raise InvalidArguments("A schedule takes no after=: its ticks alone say when it runs.")
     check_keywords(given, allowed)
     given = {word: value for word, value in given.items() if value is not None}
+    if "run_if" in given and "after" not in given:
+        raise InvalidArguments("run_if needs after=, which names the jobs that it is about.")
     checked = {word: check(given[word]) for word, check in _CHECKS.items() if word in given}
     return Options(**checked, **_read_key(given))
 

@@ -1,4 +1,4 @@
-"""Resolves dependencies: queues or fails a child when its parents have ended.
+"""Resolves dependencies: queues or ends a child when its parents have ended, and ends waits.
 
 A child lists its `parents`, and `awaits` is the one that it waits for or that failed it. A parent
 has `awaited`. A job that must be resolved is *marked* with `tendAt`. The write that causes the need
@@ -11,112 +11,100 @@ removes A's mark. Resolving B reads B's parents, queues or fails B, and removes 
 That takes many round trips, so a child with one parent has a shortcut: `queue_children`. It leaves
 the marks alone, so nothing depends on it.
 
-A parent also stays past its `keep` while a child may still read its result. For that, its `tendAt`
-is set to the time at which it would expire.
+A workflow in a `join` is a child of the joined jobs. In any other wait, its `tendAt` is the time at
+which the wait ends. A parent stays past its `keep` while a child may still read its result. For
+that, its `tendAt` is the time at which it would expire.
+
+A child that is ended here is `unreported`, and keeps its mark until a worker has taken its event.
 """
 
 import asyncio
-import random
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta
+from dataclasses import dataclass, field
+from datetime import datetime
 from operator import itemgetter
 
 from bson import ObjectId
 
-from scheduler.errors import InvalidArguments
-from scheduler.model.clock import later
-from scheduler.model.job import UNFINISHED, Job, State, Wait
-from scheduler.model.outcome import MAX_ERROR, clip
+from scheduler.model.job import UNFINISHED, State
+from scheduler.model.locked_job import LockedJob
 from scheduler.store import query, steps
-from scheduler.store.change import Change, end_fields, scope_to_retake, wake_fields
-from scheduler.store.documents import read_job, wait_of
+from scheduler.store.change import Change
+from scheduler.store.definitions import KeepOf
+from scheduler.store.dependency_rules import (
+    UNSUCCESSFUL,
+    awaited_by,
+    child_fields,
+    final_change,
+    follows_parents,
+    has_expired,
+    parents_of,
+)
 from scheduler.store.edit import LIGHT, try_edits
 from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate
 from scheduler.store.manage import MAX_RESOLVED_BY_CALL, with_free_keys
 from scheduler.store.mongo.driver import Document, Slow
+from scheduler.store.parents import JOBS_PER_WRITE, make_parent, read_parents, update_by_name
 from scheduler.store.store import Store
 
-_PARENT_FIELDS = dict.fromkeys(
-    ("name", "type", "state", "failReason", "awaits", "awaited", "removing"), 1
-)
-_FAILS_CHILDREN = (State.FAILED, State.CANCELLED)
-_FIELDS = {field: 0 for field in LIGHT if field != "parents"}
+_FIELDS = {field: 0 for field in LIGHT if field not in ("parents", "after")}
 _PAGE_SIZE = 1000
-_IDS_PER_READ = 5000
 _MAX_GENERATIONS = 20
 
-Wake = Callable[[str, datetime], None]
+
+@dataclass(frozen=True, slots=True)
+class Resolver:
+    """What resolving needs from the process that does it."""
+
+    wake: Callable[[str, datetime], None]
+    """Told the name and due time of the jobs that are queued."""
+    keep: Callable[[], Awaitable[KeepOf]]
+    """Reads how long ended jobs are kept."""
+    report: Callable[[Document], None] | None = None
+    """Told once of each job that has ended because of its parents. Only a worker has this."""
 
 
-def parents_of(job: Document) -> list[ObjectId]:
-    listed = job.get("parents")
-    return [one for one in listed if isinstance(one, ObjectId)] if type(listed) is list else []
+@dataclass(slots=True)
+class _Round:
+    """One call of `resolve`."""
+
+    store: Store
+    resolver: Resolver
+    now: datetime
+    left_to_workers: ObjectId = field(default_factory=ObjectId)
+    """The `rev` of the jobs that are resolved, but keep their mark until a worker reports them."""
 
 
-async def check_parents(store: Store, ids: Sequence[ObjectId], label: str = "after") -> None:
-    """Refuse an `after` or a `join` that names a missing job, a schedule or a task."""
-    found = await _read_parents(store, ids)
-    for one in ids:
-        if one not in found or found[one].get("removing"):
-            raise InvalidArguments(f"{label} names the job {one}, and there is no such job.")
-        if (kind := found[one].get("type")) in ("single", "task"):
-            what = "a schedule, which never ends" if kind == "single" else "a task"
-            raise InvalidArguments(f"{label} takes one-off jobs, and {one} is {what}.")
-    # A parent that has succeeded must not expire before the new child is first resolved. A join
-    # that does not wait is never resolved, and also reads the jobs that were cancelled.
-    done = [
-        one
-        for one in found.values()
-        if (label == "join" or one.get("state") == State.SUCCEEDED) and "awaited" not in one
-    ]
-    for some in query.chunks(done, _PAGE_SIZE):
-        await _update_by_name(store, some, _make_parent())
-
-
-async def joined(store: Store, ids: Sequence[ObjectId], whole: bool) -> list[Job]:
-    """The jobs of a join, in order. One that was removed counts as cancelled."""
-    found: dict[ObjectId, Document] = {}
-    for some in query.chunks(ids, _IDS_PER_READ):
-        found |= await query.by_ids(store, some, None if whole else {"state": 1})
-    removed = {"state": "cancelled", "failReason": "The job was removed."}
-    return [read_job(found.get(id) or {"_id": id, **removed}) for id in ids]
-
-
-async def resolve(store: Store, wake: Wake, only: Sequence[ObjectId] | None = None) -> bool:
+async def resolve(store: Store, resolver: Resolver, only: Sequence[ObjectId] | None = None) -> bool:
     """Resolve all marked jobs, or `only` those with these ids. Return whether any was marked."""
-    now, found, tries_without_change = store.clock.now(), False, 0
-    changed: list[int] = []
-
-    async def write(jobs: list[Document], _limit: float) -> None:
-        changed.append(await _resolve_page(store, now, wake, jobs))
-
+    this = _Round(store, resolver, store.clock.now())
+    found, tries_without_change, order = False, 0, 1
     while tries_without_change < 3:  # Another process may be winning every write.
         ids = {"$nin": list(store.skip_locked.skipped)} | ({"$in": only} if only else {})
-        which = {"tendAt": {"$lte": now}, "_id": ids}
-        page = await store.jobs.find(
-            which, _FIELDS, limit=_PAGE_SIZE, hint="_id_" if only else "tend"
-        )
-        if not page:
+        which = {"tendAt": {"$lte": this.now}, "_id": ids, "rev": {"$ne": this.left_to_workers}}
+        how: Document = {"hint": "_id_"} if only else {"hint": "tend", "sort": {"tendAt": order}}
+        if not (page := await store.jobs.find(which, _FIELDS, limit=_PAGE_SIZE, **how)):
             break
         found = True
-        changed.clear()
-        await store.skip_locked.write(page, itemgetter("_id"), write)
-        tries_without_change = 0 if any(changed) else tries_without_change + 1
+        tries_without_change = 0 if await _resolve_page(this, page) else tries_without_change + 1
+        if len(page) == _PAGE_SIZE:
+            # The oldest and the newest marks take turns, so that a backlog holds up no other job.
+            this.now, order = store.clock.now(), -order
     return found
 
 
-async def next_mark(store: Store) -> datetime | None:
-    """When a job next has to be resolved, after now."""
-    now = store.clock.now()
+async def next_mark(store: Store, after: datetime) -> datetime | None:
+    """The first time after this one at which a job has to be resolved."""
     rows = await store.jobs.find(
-        {"tendAt": {"$gt": now}}, {"tendAt": 1}, sort={"tendAt": 1}, limit=1, hint="tend"
+        {"tendAt": {"$gt": after}}, {"tendAt": 1}, sort={"tendAt": 1}, limit=1, hint="tend"
     )
-    return mark_of(rows[0], now) if rows else None
+    return rows[0]["tendAt"] if rows and isinstance(rows[0]["tendAt"], datetime) else None
 
 
-def mark_of(job: Document, now: datetime) -> datetime:
-    return at if isinstance(at := job["tendAt"], datetime) else now
+def is_sole_parent(job: LockedJob) -> bool:
+    """Whether `queue_children` may find a child of this job."""
+    return "soleParent" in job.document
 
 
 async def queue_children(store: Store, succeeded: Sequence[ObjectId]) -> list[Candidate]:
@@ -125,8 +113,8 @@ async def queue_children(store: Store, succeeded: Sequence[ObjectId]) -> list[Ca
     It returns the jobs that are probably queued now. It needs an event loop.
     """
     now = store.clock.now()
-    children = {"parents": {"$in": succeeded, "$size": 1}}
-    waiting = children | {"state": "waiting", "awaits": {"$exists": True}, "wait": None}
+    children = {"parents": {"$in": succeeded, "$size": 1}, "runIf": {"$ne": "failed"}, "wait": None}
+    waiting = children | {"state": "waiting", "awaits": {"$exists": True}}
     queued = {"state": "queued", "nextRunAt": {"$max": ["$nextRunAt", now]}, "rev": ObjectId()}
 
     async def write() -> None:
@@ -160,120 +148,90 @@ async def with_descendants(store: Store, ids: Sequence[ObjectId]) -> list[Object
     return list(found)[:MAX_RESOLVED_BY_CALL]
 
 
-async def _resolve_page(store: Store, now: datetime, wake: Wake, page: list[Document]) -> int:
-    """Resolve marked jobs, first as children and then as parents. Return how many changed."""
-    changes = await _child_changes(store, [job for job in page if _follows_parents(job)], now)
-    unchanged = [job for job in page if job["_id"] not in changes]
-    done = (
-        job for job in page if job["_id"] not in changes or "tendAt" in changes[job["_id"]].fields
-    )
-    parents = [job for job in done if job.get("awaited")]
-    expired = {job["_id"] for job in parents if _expired(job, now)}
-    needed = await _still_needed(store, expired)
-    leaving = expired - needed | {job["_id"] for job in parents if job.get("removing")}
-    await _mark_children(store, parents, leaving, now)
-    await steps.delete_records(
-        store, [j["_id"] for j in parents if j["_id"] in leaving and "passes" in j]
-    )
-    changes |= {job["_id"]: _final_change(job, job["_id"] in needed, now) for job in unchanged}
-    with store.driver.within(store.driver.latency.write_timeout):
-        changed, _ = await try_edits(store, page, lambda job: changes[job["_id"]], ObjectId())
-    queued = (job for job in page if changes[job["_id"]].fields.get("state") == State.QUEUED)
-    for name, at in {(job["name"], changes[job["_id"]].fields["nextRunAt"]) for job in queued}:
-        wake(name, at)
+async def _resolve_page(this: _Round, page: list[Document]) -> int:
+    """Resolve marked jobs, and report those that it takes. Return how many changed."""
+    store, token, changed = this.store, ObjectId(), 0
+
+    async def write(jobs: list[Document], _limit: float) -> None:
+        nonlocal changed
+        changed += await _resolve_jobs(this, jobs, token)
+
+    await store.skip_locked.write(page, itemgetter("_id"), write)
+    if report := this.resolver.report:
+        # Several workers may resolve the same job. The token shows whose write took effect.
+        for some in query.chunks([job["_id"] for job in page if "unreported" in job]):
+            for job in await store.jobs.find({"_id": {"$in": some}, "reportedIn": token}):
+                report(job)
     return changed
 
 
-async def _child_changes(
-    store: Store, jobs: list[Document], now: datetime
-) -> dict[ObjectId, Change]:
-    """The change for each child that does not agree with its parents.
+async def _resolve_jobs(this: _Round, jobs: list[Document], token: ObjectId) -> int:
+    """Resolve them first as children, and then as parents. Return how many changed."""
+    store, now = this.store, this.now
+    changes = await _child_changes(this, [job for job in jobs if follows_parents(job)])
+    done = (
+        job for job in jobs if job["_id"] not in changes or "tendAt" in changes[job["_id"]].fields
+    )
+    needed = await _resolve_parents(store, [job for job in done if job.get("awaited")], now)
+    for_workers = []
+    for job in jobs:
+        if (id := job["_id"]) in changes:
+            continue
+        if "unreported" not in job or job.get("removing"):
+            changes[id] = final_change(job, id in needed, now)
+        elif this.resolver.report:
+            changes[id] = final_change(job, id in needed, now)
+            changes[id].fields |= {"unreported": None, "reportedIn": token}
+        else:
+            for_workers.append(job)
+    with store.driver.within(store.driver.latency.write_timeout):
+        changed, _ = await try_edits(store, jobs, lambda job: changes.get(job["_id"]), ObjectId())
+        left, _ = await try_edits(store, for_workers, lambda _: Change(), this.left_to_workers)
+    names = {job["_id"]: job.get("name", "") for job in jobs}
+    queued = {id: one.fields for id, one in changes.items() if one.fields.get("state") == "queued"}
+    for name, at in {(names[id], fields["nextRunAt"]) for id, fields in queued.items()}:
+        this.resolver.wake(name, at)
+    return changed + left
+
+
+async def _child_changes(this: _Round, jobs: list[Document]) -> dict[ObjectId, Change]:
+    """The change for each job that does not agree with what it waits for.
 
     A child that waits or fails keeps its mark, because a parent may change before this write.
     """
-    ids = list({one for job in jobs for one in _awaited_by(job)})
-    parents = await _read_parents(store, ids)
-    if new_parents := [one for one, parent in parents.items() if not parent.get("awaited")]:
-        await _update(store, [parents[one] for one in new_parents], _make_parent())
-        for one in new_parents:
-            del parents[one]
-        parents |= await _read_parents(store, new_parents)
-    changes = {}
-    for job in await with_free_keys(store, jobs):
-        wait = wait_of(job)
-        if (
-            fields := _fields_from_wait(job, wait, parents, now)
-            if wait
-            else _fields_from_parents(job, parents, now)
-        ):
-            if job["state"] == State.WAITING and fields.get("state") == State.QUEUED:
-                fields["tendAt"] = None  # A parent's success cannot be undone.
-            changes[job["_id"]] = Change(fields)
-    return changes
+    parents = await _watch_parents(this.store, jobs)
+    may_cancel = any(job.get("runIf") == "failed" for job in jobs)
+    keep: KeepOf = await this.resolver.keep() if may_cancel else lambda _: None
+    return {
+        job["_id"]: Change(fields)
+        for job in await with_free_keys(this.store, jobs)
+        if (fields := child_fields(job, parents, this.now, keep))
+    }
 
 
-def _follows_parents(job: Document) -> bool:
-    """Whether its parents decide its state: it waits for one, or has failed because of one."""
-    return "awaits" in job and job.get("state") in (State.WAITING, State.FAILED)
+async def _watch_parents(store: Store, jobs: list[Document]) -> dict[ObjectId, Document]:
+    """Read the jobs that these wait for, once it is certain that their ends will mark them."""
+    awaited = [awaited_by(job) for job in jobs]
+    parents = await read_parents(store, list(set().union(*awaited)))
+    sole = {ids[0] for ids in awaited if len(ids) == 1}
+    new = [
+        id for id, job in parents.items() if not job.get("soleParent" if id in sole else "awaited")
+    ]
+    await _update(store, [parents[id] for id in new if id in sole], make_parent(sole=True))
+    await _update(store, [parents[id] for id in new if id not in sole], make_parent())
+    for id in new:
+        del parents[id]
+    return parents | await read_parents(store, new)
 
 
-def _fields_from_parents(
-    job: Document, parents: Mapping[ObjectId, Document], now: datetime
-) -> Document | None:
-    """The fields to change so that a child agrees with its parents. None if it does."""
-    states = {one: parents.get(one, {}).get("state", State.CANCELLED) for one in parents_of(job)}
-    awaits, failed = job["awaits"], job["state"] == State.FAILED
-    if causes := [one for one, state in states.items() if state in _FAILS_CHILDREN]:
-        if failed and awaits in causes:
-            return None
-        reason = _fail_reason(causes[-1], parents.get(causes[-1]))
-        ended = {} if failed else end_fields(job, State.FAILED, now, None)
-        return ended | {"awaits": causes[-1], "failReason": reason, "failedAt": now}
-    fields: Document = dict.fromkeys(("failReason", "failedAt", "lastFinishedAt")) if failed else {}
-    if failed and (scope := scope_to_retake(job)):
-        fields["keyScope"] = scope
-    if unfinished := [one for one, state in states.items() if state != State.SUCCEEDED]:
-        if not failed and awaits in unfinished:
-            return None
-        # The job is resolved again when this one parent succeeds. With a random choice that
-        # happens about log n times for n parents, in whatever order they end.
-        return fields | {"state": "waiting", "awaits": random.choice(unfinished)}
-    at = job.get("nextRunAt")
-    at = max(at, now) if isinstance(at, datetime) else now
-    return fields | {"state": "queued", "awaits": None, "nextRunAt": at}
-
-
-def _awaited_by(job: Document) -> list[ObjectId]:
-    wait = wait_of(job)
-    return [ObjectId(one) for one in wait.jobs] if wait else parents_of(job)
-
-
-def _fields_from_wait(
-    job: Document, wait: Wait, parents: Mapping[ObjectId, Document], now: datetime
-) -> Document | None:
-    """The fields to change so that a workflow waits for the right thing. None if it does."""
-    if wait.kind != "join":
-        return wake_fields(job, wait.until) if wait.until and wait.until <= now else None
-    states = {one: parents.get(one, {}).get("state") for one in _awaited_by(job)}
-    if not (unfinished := [one for one, state in states.items() if state in UNFINISHED]):
-        return wake_fields(job, now)
-    return None if job["awaits"] in unfinished else {"awaits": random.choice(unfinished)}
-
-
-def _fail_reason(parent_id: ObjectId, parent: Document | None) -> str:
-    if parent is None or parent.get("removing"):
-        return f"It depends on job {parent_id}, which was removed."
-    which = f'It depends on job {parent_id} ("{parent.get("name")}"), which'
-    if parent["state"] == State.CANCELLED:
-        return f"{which} was cancelled."
-    cause = str(parent.get("failReason"))
-    return cause if "awaits" in parent else clip(f"{which} failed: {cause}", MAX_ERROR)
-
-
-def _make_parent() -> list[Document]:
-    """The update that makes a job a parent, which is resolved when it ends or would expire."""
-    next_visit = {"$ifNull": ["$tendAt", "$expiresAt"]}
-    return [{"$set": {"awaited": True, "rev": ObjectId(), "tendAt": next_visit}}]
+async def _resolve_parents(store: Store, parents: list[Document], now: datetime) -> set[ObjectId]:
+    """Mark their children, and delete removed jobs' records. Return those kept past `keep`."""
+    expired = {job["_id"] for job in parents if has_expired(job, now)}
+    needed = await _still_needed(store, expired)
+    removed = [job for job in parents if job.get("removing")]
+    await _mark_children(store, parents, expired - needed | {job["_id"] for job in removed}, now)
+    await steps.delete_records(store, [job["_id"] for job in removed if "passes" in job])
+    return needed
 
 
 async def _mark_children(
@@ -290,7 +248,9 @@ async def _mark_children(
     affected = [
         {"awaits": ids_in(State.SUCCEEDED)},
         {"awaits": ids_in(*UNFINISHED), "state": "failed"},
-        {"parents": ids_in(*_FAILS_CHILDREN), "state": "waiting"},
+        {"awaits": ids_in(*UNSUCCESSFUL), "state": "waiting"},
+        # One failure decides only these. Any other child would read all its parents for nothing.
+        {"parents": ids_in(*UNSUCCESSFUL), "state": "waiting", "runIf": None, "wait": None},
         {"parents": gone},
     ]
     which = {"parents": ids_in(*State), "awaits": {"$exists": True}, "$or": affected}
@@ -313,44 +273,7 @@ async def _still_needed(store: Store, ids: Collection[ObjectId]) -> set[ObjectId
     return set(ids) - left
 
 
-def _final_change(job: Document, needed: bool, now: datetime) -> Change:
-    """Delete a resolved job that was removed. Otherwise clear its mark, or postpone it."""
-    if job.get("removing"):
-        return Change(delete=True)
-    if wait := wait_of(job):
-        return Change({"tendAt": wait.until})
-    if needed:
-        overdue = now - job["expiresAt"]
-        return Change({"tendAt": later(now, min(overdue, timedelta(days=1)) + timedelta(0, 1))})
-    if _expired(job, now):
-        return Change(
-            {"tendAt": None, "awaited": None, "passes": None}
-        )  # The TTL index may delete it.
-    return Change({"tendAt": job.get("expiresAt") if job.get("awaited") else None})
-
-
-def _expired(job: Document, now: datetime) -> bool:
-    return isinstance(at := job.get("expiresAt"), datetime) and at <= now
-
-
-async def _read_parents(store: Store, ids: Sequence[ObjectId]) -> dict[ObjectId, Document]:
-    found: dict[ObjectId, Document] = {}
-    for some in query.chunks(ids, _IDS_PER_READ):
-        found |= await query.by_ids(store, some, _PARENT_FIELDS)
-    return found
-
-
 async def _update(store: Store, jobs: Sequence[Document], change: object) -> None:
-    for some in query.chunks(jobs, _PAGE_SIZE):
+    for some in query.chunks(jobs, JOBS_PER_WRITE):
         with store.driver.within(store.driver.latency.write_timeout):
-            await _update_by_name(store, some, change)
-
-
-async def _update_by_name(store: Store, jobs: Sequence[Document], change: object) -> None:
-    """Filter by name too, because a write with no shard key can miss a migrating job."""
-    groups: dict[str, Document] = {}
-    for job in jobs:
-        name = job.get("name")  # Of any type, in a damaged document.
-        which = groups.setdefault(repr(name), {"name": {"$eq": name}, "_id": {"$in": []}})
-        which["_id"]["$in"].append(job["_id"])
-    await store.jobs.update_each([(which, change) for which in groups.values()])
+            await update_by_name(store, some, change)

@@ -15,7 +15,14 @@ from scheduler.model.retry import Retry
 from scheduler.model.selector import Selector
 from scheduler.store import definitions, query
 from scheduler.store.change import Change, new_pass_fields, present, wake_fields
-from scheduler.store.documents import has_been_tried, new_ids, same_process, validated, wait_of
+from scheduler.store.documents import (
+    LOWEST_ID,
+    has_been_tried,
+    new_ids,
+    same_process,
+    validated,
+    wait_of,
+)
 from scheduler.store.edit import try_edits
 from scheduler.store.mongo.driver import Document, Duplicate
 from scheduler.store.store import Store
@@ -66,12 +73,15 @@ def template(
         "nextRunAt": at,
         **present(option_fields(options, default_priority)),
         **({"key": options.key, "keyScope": options.key_scope} if options.key else {}),
-        **(_dependency_fields(options.after, now) if options.after else {}),
+        **(_dependency_fields(options, now) if options.has_dependencies else {}),
     }
 
 
-def _dependency_fields(parents: list[ObjectId], now: datetime) -> Document:
-    return {"state": "waiting", "parents": parents, "awaits": parents[-1], "tendAt": now}
+def _dependency_fields(options: Options, now: datetime) -> Document:
+    parents = options.after or []
+    awaits = parents[-1] if parents else LOWEST_ID
+    fields = {"state": "waiting", "parents": parents, "awaits": awaits, "tendAt": now}
+    return fields if options.run_if == "succeeded" else fields | {"runIf": options.run_if}
 
 
 def payload_fields(payload: Payload) -> Document:

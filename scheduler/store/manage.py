@@ -34,7 +34,9 @@ HELPER = "pauses"
 MAX_RESOLVED_BY_CALL = 5000
 """The most jobs whose dependencies one call resolves. Workers resolve the rest."""
 
-_CLEARED_BY_RETRY = dict.fromkeys(("attempts", "losses", "expiresAt", "failReason", "failedTickAt"))
+_CLEARED_BY_RETRY = dict.fromkeys(
+    ("attempts", "losses", "expiresAt", "failReason", "failedTickAt", "unreported")
+)
 
 
 class Changed(NamedTuple):

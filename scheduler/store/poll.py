@@ -9,7 +9,6 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from scheduler.store import manage
-from scheduler.store.dependencies import mark_of
 from scheduler.store.documents import KNOWN_FORMAT
 from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate
 from scheduler.store.mongo.driver import Document
@@ -39,15 +38,13 @@ async def poll(store: Store, names: Sequence[str], interval: timedelta) -> Poll:
     named, each_name = {"name": {"$gte": ""}}, {"$group": {"_id": "$name"}}
     first: Document = {"$limit": 1}
     expired = {**KNOWN_FORMAT, "state": "running", "lockExpiresAt": {"$lt": now}}
+    marked = {"tendAt": {"$lte": now + interval}}
     parts: dict[str, tuple[str, list[Document]]] = {
         "due": (jobs, [{"$match": {**LOCKABLE, **named, "nextRunAt": {"$lte": now}}}, each_name]),
         "blocked": (jobs, [{"$match": {**BLOCKED, **named}}, each_name]),
         "paused": (store.helper(manage.HELPER).name, []),
         "expired": (jobs, [{"$match": expired}, first]),
-        "unresolved": (
-            jobs,
-            [{"$match": {"tendAt": {"$lte": now + interval}}}, {"$sort": {"tendAt": 1}}, first],
-        ),
+        "unresolved": (jobs, [{"$match": marked}, {"$sort": {"tendAt": 1}}, first]),
     }
     soon = {"name": {"$in": names}, "nextRunAt": {"$gt": now, "$lte": now + interval}}
     stages: list[Document] = [
@@ -56,15 +53,7 @@ async def poll(store: Store, names: Sequence[str], interval: timedelta) -> Poll:
         {"$project": ORDER_FIELDS},
     ]
     for part, (collection, reading) in parts.items():
-        labelled = [
-            *reading,
-            {
-                "$project": {
-                    "part": {"$literal": part},
-                    **({"tendAt": 1} if part == "unresolved" else {}),
-                }
-            },
-        ]
+        labelled = [*reading, {"$project": {"part": {"$literal": part}, "tendAt": 1}}]
         stages.append({"$unionWith": {"coll": collection, "pipeline": labelled}})
     rows = defaultdict(list)
     for row in await store.jobs.aggregate(stages, hint="lock", batchSize=100_000):
@@ -73,11 +62,12 @@ async def poll(store: Store, names: Sequence[str], interval: timedelta) -> Poll:
     def names_in(part: str) -> list[str]:
         return [row["_id"] for row in rows[part] if isinstance(row["_id"], str)]
 
+    marks = [at if isinstance(at := row["tendAt"], datetime) else now for row in rows["unresolved"]]
     return Poll(
         upcoming=[candidate(row) for row in rows[None]],
         due=names_in("due"),
         blocked=names_in("blocked"),
         paused=names_in("paused"),
         expired=bool(rows["expired"]),
-        resolve_at=next((mark_of(row, now) for row in rows["unresolved"]), None),
+        resolve_at=next(iter(marks), None),
     )

@@ -104,7 +104,9 @@ class Launcher:
         self.registration = Registration(
             runtime, store, worker, specs, self.slots, self.diagnosis.problems
         )
-        self.resolver = DependencyResolver(store, self.wakeups)
+        self.resolver = DependencyResolver(
+            store, self.wakeups, partial(runtime.keep_of, store), publisher.ended_by_parents
+        )
         self._rescuer = Rescuer(
             runtime, store, self.registration, self.executor.held, self.executor.notify_released
         )

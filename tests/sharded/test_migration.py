@@ -39,7 +39,9 @@ async def test_a_child_that_moves_as_its_parent_ends_is_told(app, db, cluster, m
     child = await app.now("a", after=[await app.now("b")])
     db.jobs.update_many({"name": "b"}, {"$set": {"state": "succeeded", "tendAt": app.clock.now()}})
     async with overtaken(app, db, cluster):
-        await dependencies.resolve(await app._read_store(), lambda name, at: None)
+        store = await app._read_store()
+        resolver = dependencies.Resolver(lambda name, at: None, lambda: app._runtime.keep_of(store))
+        await dependencies.resolve(store, resolver)
     assert (await app.get(child.id)).state == "queued"
 
 

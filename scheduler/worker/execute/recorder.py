@@ -21,7 +21,7 @@ from scheduler.model.job import Job
 from scheduler.model.retry import Abort, Snooze
 from scheduler.model.workflow.records import Halt, Key, Record, Signal
 from scheduler.runtime import Runtime
-from scheduler.store import dependencies, signals, step_writer, steps
+from scheduler.store import parents, signals, step_writer, steps
 from scheduler.store.mongo.connections import Connections
 from scheduler.store.store import Store
 
@@ -114,10 +114,10 @@ class MongoRecorder:
     async def keep_joined(self, blocking: bool, ids: Sequence[ObjectId]) -> None:
         # In this order, because a job that no other job names as a parent is not kept.
         _require_lock(await self._persist(blocking, steps.keep_joined, self._job.locked, ids))
-        await self._persist(blocking, dependencies.check_parents, ids, "join")
+        await self._persist(blocking, parents.check_parents, ids, "join")
 
     async def jobs(self, blocking: bool, ids: Sequence[ObjectId], *, whole: bool) -> list[Job]:
-        return await self._persist(blocking, dependencies.joined, ids, whole)
+        return await self._persist(blocking, parents.joined, ids, whole)
 
     async def transact(
         self, blocking: bool, key: Key, work: Callable[[Any], Awaitable[Record]]

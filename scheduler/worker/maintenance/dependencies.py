@@ -1,13 +1,17 @@
 """Runs `store.dependencies` in a worker."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 
 from bson import ObjectId
 
+from scheduler.logs import log
 from scheduler.model.job import State
 from scheduler.model.transitions import End, Suspend
 from scheduler.store import dependencies
+from scheduler.store.definitions import KeepOf
+from scheduler.store.mongo.driver import Document
 from scheduler.store.poll import Poll
 from scheduler.store.release import Released
 from scheduler.store.store import Store
@@ -15,14 +19,23 @@ from scheduler.worker.fetch.wakeups import Wakeups
 
 
 class DependencyResolver:
-    """Queues or fails the children of jobs that have ended, and ends the waits of workflows.
+    """Queues or ends the children of jobs that have ended, and ends the waits of workflows.
 
-    It runs at once when a parent ends in this worker, and when a poll finds work.
+    It runs at once when a parent ends in this worker. A timer runs it at the next mark that the
+    worker knows of: from a poll, from a wait that began here, or from a read after the last timer.
     """
 
-    def __init__(self, store: Store, wakeups: Wakeups) -> None:
+    def __init__(
+        self,
+        store: Store,
+        wakeups: Wakeups,
+        keep: Callable[[], Awaitable[KeepOf]],
+        publish: Callable[[Document], None],
+    ) -> None:
         self._store = store
         self._wakeups = wakeups
+        self._publish = publish
+        self._resolver = dependencies.Resolver(wakeups.due_at, keep, self._report)
         self._wakeup = asyncio.Event()
         self._resolving = self._timer_rang = False
         self._timer: asyncio.TimerHandle | None = None
@@ -55,13 +68,15 @@ class DependencyResolver:
             self._timer.cancel()
 
     def released(self, released: Released) -> None:
-        if isinstance(step := released.transition, Suspend) and step.wait.kind != "join":
-            self._resolve_at(step.wait.until)
+        transition = released.transition
+        if isinstance(transition, Suspend) and transition.wait.kind != "join":
+            self._resolve_at(transition.wait.until)
             return
         if not released.affects_children:
             return
         # Only a release that has recorded its run is certain to be the one that ended the job.
-        if released.transition == End(State.SUCCEEDED) and released.change.run:
+        succeeded = transition == End(State.SUCCEEDED) and released.change.run
+        if succeeded and dependencies.is_sole_parent(released.job):
             self._succeeded.append(released.job.id)
             self._any_succeeded.set()
         else:
@@ -82,15 +97,26 @@ class DependencyResolver:
     async def resolve(self) -> bool:
         """Resolve every job that needs it, and return whether there were any."""
         self._wakeup.clear()
-        return await dependencies.resolve(self._store, self._wakeups.due_at)
+        return await dependencies.resolve(self._store, self._resolver)
+
+    def _report(self, job: Document) -> None:
+        if job.get("state") not in (State.FAILED, State.CANCELLED):
+            return  # It has been retried since.
+        fields = {"job": job.get("name"), "job_id": str(job["_id"])}
+        if job["state"] == State.FAILED:
+            log.error("Failed without a run: %s", job.get("failReason"), extra=fields)
+        else:
+            log.info("Cancelled, because none of its parents failed", extra=fields)
+        self._publish(job)
 
     async def resolve_and_wait(self) -> None:
         self._resolving = True
         try:
+            began = self._store.clock.now()
             await self.resolve()
             if self._timer_rang:  # Another wait may end before the next poll.
                 self._timer_rang = False
-                self._resolve_at(await dependencies.next_mark(self._store))
+                self._resolve_at(await dependencies.next_mark(self._store, began))
         finally:
             self._resolving = False
         await self._wakeup.wait()

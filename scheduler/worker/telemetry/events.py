@@ -84,6 +84,11 @@ class EventPublisher:
             elif exception is not None:
                 clear_locals(exception)
 
+    def ended_by_parents(self, job: Document) -> None:
+        self._emit(
+            "failed" if job["state"] == State.FAILED else "cancelled", job.get("name"), lambda: job
+        )
+
     def error(self, exception: BaseException) -> None:
         self._emit("error", None, None, exception)
 

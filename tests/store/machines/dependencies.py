@@ -1,6 +1,7 @@
 """Jobs that run after others. Any number of changes can come before `resolve` passes them on."""
 
 import asyncio
+from functools import partial
 
 import pytest
 from bson import ObjectId
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
 from scheduler import InvalidArguments
-from scheduler.store import dependencies
+from scheduler.store import definitions, dependencies
 from scheduler.store.mongo.driver import step
 from tests.store.machines.base import (
     EDITS,
@@ -42,6 +43,7 @@ class DependencyMachine(Machine):
     def __init__(self, app, store, collection, seen):
         super().__init__(app, store, collection, seen)
         self.client = collection.database.client
+        self.reported = []
         self.parents = set()
         """The ids of stored jobs that have had a child."""
 
@@ -78,7 +80,9 @@ class DependencyMachine(Machine):
     @rule()
     def resolve(self):
         woken, queued = set(), set()
-        step(dependencies.resolve(self.store, lambda name, at: woken.add((name, at))))
+        keep = partial(definitions.keep_of, self.store, {}, None)
+        resolver = dependencies.Resolver(lambda *due: woken.add(due), keep, self.reported.append)
+        step(dependencies.resolve(self.store, resolver))
         # A parent is older than its children, so one pass reaches all descendants.
         for child in self.jobs.values():
             if isinstance(child, Child):
