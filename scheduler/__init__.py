@@ -20,6 +20,7 @@ from scheduler.model.limits import Limit, Rate
 from scheduler.model.options import Debounce
 from scheduler.model.retry import Abort, Retry, Snooze
 from scheduler.model.stats import Finding, Stats, Tally, WorkerInfo
+from scheduler.model.timeline import Timeline, TimelineStep
 from scheduler.tasks.task import BlockingTask, RunningTask, Task, TaskInfo
 from scheduler.when import Cron, next_runs
 
@@ -55,6 +56,8 @@ __all__ = [
     "Tally",
     "Task",
     "TaskInfo",
+    "Timeline",
+    "TimelineStep",
     "Unavailable",
     "Wait",
     "WorkerInfo",

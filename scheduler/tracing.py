@@ -1,16 +1,17 @@
-"""Carries an OpenTelemetry trace from the call that adds a job into its run.
+"""Carries an OpenTelemetry trace from the call that adds a job into its run and its steps.
 
 Nothing in the package imports this module, so an app that does not trace pays nothing.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
 from scheduler.model.context import JobContext
 from scheduler.model.hooks import CallNext, Hooks
 from scheduler.model.outcome import Failed
 from scheduler.model.retry import Snooze
+from scheduler.model.workflow.records import Halt, Suspension
 
 try:
     from opentelemetry import context, propagate, trace
@@ -30,15 +31,16 @@ class _App(Protocol):
 def instrument(app: _App) -> None:
     """Trace an app's jobs with OpenTelemetry's global tracer provider.
 
-    Each run gets a span that continues the trace of the call that added the job. Call this in the
-    processes that add jobs and in workers, before a worker starts. A second call does nothing. It
-    needs the `otel` extra.
+    Each run gets a span that continues the trace of the call that added the job, and each attempt
+    of a step gets a span under that. Call this in the processes that add jobs and in workers,
+    before a worker starts. A second call does nothing. It needs the `otel` extra.
     """
     hooks: Hooks = app._runtime.registry
     if _in_span not in hooks.middlewares:
         hooks.ambient_meta = _current_trace
         hooks.middlewares.insert(0, _in_span)
         hooks.child_middlewares.append(_under_workers_span)
+        hooks.around_step = _in_step_span
 
 
 def _current_trace() -> dict[str, Any]:
@@ -71,20 +73,39 @@ async def _in_span(job: JobContext, call_next: CallNext) -> Any:
     }
     with (
         _continue_trace(job),
-        _tracer.start_as_current_span(
-            f"process {job.name}",
-            kind=trace.SpanKind.CONSUMER,
-            attributes=attributes,
-            links=_link_to_caller(),
-            record_exception=False,
-            set_status_on_exception=False,
-        ) as span,
+        _span(job, f"process {job.name}", attributes, trace.SpanKind.CONSUMER, _link_to_caller()),
     ):
         job.meta = job.meta | _current_trace()  # Only `meta` reaches a child process.
+        # A workflow may end otherwise than its handler, which can catch or wrap a `Suspension`.
+        return await job._finish_after(call_next())
+
+
+def _in_step_span(job: JobContext, name: str) -> AbstractContextManager[None]:
+    attributes = {"scheduler.step": name, "messaging.message.id": job.id}
+    return _span(job, f"step {name}", attributes, trace.SpanKind.INTERNAL)
+
+
+@contextmanager
+def _span(
+    job: JobContext,
+    name: str,
+    attributes: Mapping[str, str | int],
+    kind: trace.SpanKind,
+    links: Sequence[trace.Link] = (),
+) -> Iterator[None]:
+    with _tracer.start_as_current_span(
+        name,
+        kind=kind,
+        attributes=attributes,
+        links=links,
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as span:
         try:
-            return await call_next()
-        except BaseException as error:
-            if not job.cancelled and not isinstance(error, Snooze):
+            yield
+        except BaseException as raised:
+            error = raised.error if isinstance(raised, Halt) else raised
+            if not job.cancelled and not isinstance(error, Snooze | Suspension):
                 _record(span, error)
             raise
         finally:

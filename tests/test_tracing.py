@@ -1,5 +1,6 @@
 import asyncio
 import json
+from contextlib import suppress
 
 import pytest
 from opentelemetry import trace
@@ -7,7 +8,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from scheduler import Snooze
+from scheduler import Retry, Snooze, current_job
 from scheduler.tracing import instrument
 from tests.support.processes import exit_code
 from tests.support.waiting import drain
@@ -102,6 +103,55 @@ async def test_the_type_of_a_librarys_error_has_its_module(app, spans):
     assert spans("process parses")[0].attributes["error.type"] == "json.decoder.JSONDecodeError"
 
 
+@pytest.mark.parametrize("name", ["on_loop", "on_thread"])
+async def test_each_attempt_of_a_step_is_a_span_and_a_replay_makes_none(app, spans, name):
+    answers, twice = iter(["x", "1"]), Retry(2, delay=0.001)
+
+    async def write(session):
+        tracer.start_span("inside").end()
+
+    @app.job
+    async def on_loop():
+        await current_job().options(retry=twice).step("parse", lambda: int(next(answers)))
+        await current_job().transaction("write", write)
+        await current_job().wait_for("go")
+
+    @app.job
+    def on_thread():
+        current_job().sync.options(retry=twice).step("parse", lambda: int(next(answers)))
+        current_job().sync.transaction("write", write)
+        current_job().sync.wait_for("go")
+
+    job = await app.now(name)
+    await drain(app)
+    await app.signal("go", id=job.id)
+    await drain(app)
+    runs, steps = spans(f"process {name}"), spans("step parse") + spans("step write")
+    assert [run.status.is_ok for run in runs] == [True, True]
+    assert [step.attributes.get("error.type") for step in steps] == ["ValueError", None, None]
+    assert {step.parent.span_id for step in steps} == {runs[0].context.span_id}
+    assert [one.parent.span_id for one in spans("inside")] == [steps[2].context.span_id]
+
+
+async def test_a_workflows_span_ends_as_its_run_does_whatever_the_handler_raises(app, spans):
+    @app.job
+    async def waits():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(current_job().sleep("1 hour"))
+
+    @app.job
+    async def halts():
+        with suppress(BaseException):
+            await current_job().step("odd", object)
+
+    for job in (waits, halts):
+        await job.now()
+    await drain(app)
+    assert spans("process waits")[0].status.is_ok
+    for span in (spans("process halts")[0], spans("step odd")[0]):
+        assert "cannot be recorded" in span.status.description
+
+
 async def test_a_handler_in_a_child_process_runs_under_the_workers_span(app, deployment, spans):
     deployment.define("""
         from opentelemetry import trace
@@ -110,7 +160,8 @@ async def test_a_handler_in_a_child_process_runs_under_the_workers_span(app, dep
 
         class Marks(SpanProcessor):
             def on_end(self, span):
-                mark(span.name, id=span.context.span_id, parent=span.parent.span_id)
+                mark(span.name, id=span.context.span_id, parent=span.parent.span_id,
+                     ok=span.status.is_ok)
 
         trace.set_tracer_provider(provider := TracerProvider())
         provider.add_span_processor(Marks())
@@ -119,6 +170,8 @@ async def test_a_handler_in_a_child_process_runs_under_the_workers_span(app, dep
         @app.job(run_in="process")
         def crunch():
             trace.get_tracer("shop").start_span("inside").end()
+            current_job().sync.step("sum", sum, [1, 2])
+            current_job().sync.sleep("1 hour")
     """)
     with tracer.start_as_current_span("request") as request:
         await app.now("crunch")
@@ -126,6 +179,8 @@ async def test_a_handler_in_a_child_process_runs_under_the_workers_span(app, dep
     (run,), (inside,) = deployment.marks("process crunch"), deployment.marks("inside")
     assert (run["parent"], inside["parent"]) == (request.context.span_id, run["id"])
     assert run["pid"] != inside["pid"]
+    (step,) = deployment.marks("step sum")
+    assert (step["parent"], step["pid"], run["ok"]) == (run["id"], inside["pid"], True)
 
 
 async def test_a_worker_that_does_not_trace_never_imports_opentelemetry(app, deployment):

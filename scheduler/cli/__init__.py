@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from scheduler.cli import admin, enqueue, manage, query
+from scheduler.cli import admin, enqueue, manage, query, show
 from scheduler.cli.agenda import import_agenda
 from scheduler.cli.dashboard import dashboard
 from scheduler.cli.dev import dev
@@ -43,12 +43,17 @@ EXAMPLES = {
     ),
     "shard": ("", "--place crawl=shard2"),
     "show": (_ID, "digest --key u1"),
+    "explain": (_ID, "digest --key u1"),
     "stats": ("--unfinished --json",),
     "workers": ("--json",),
     "check": ("--app jobs:app",),
     "next": ('"30 2 * * *" --timezone Europe/Berlin',),
     "cancel": (_ID, """--name send-welcome --data '{"user_id": "u1"}'"""),
-    "retry": (_ID, "--name send-welcome --state failed"),
+    "retry": (_ID, "--name send-welcome --state failed", f"{_ID} --restart"),
+    "signal": (
+        f"approved {_ID}",
+        """approved fulfil --key o1 --payload '{"by": "u1"}' --once w17""",
+    ),
     "trigger": ("backup", "digest --key u1"),
     "disable": (_ID, "digest --key u1"),
     "enable": (_ID, "digest --key u1"),
@@ -71,7 +76,8 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
     "Add jobs": {"now": enqueue.now, "schedule": enqueue.schedule, "every": enqueue.every},
     "Look": {
         "list": query.list_jobs,
-        "show": query.show,
+        "show": show.show,
+        "explain": show.explain,
         "stats": admin.stats,
         "workers": admin.workers,
         "check": admin.check,
@@ -80,6 +86,7 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
     "Change jobs": {
         **{action.method: manage.command_for(action) for action in manage.ACTIONS},
         "reschedule": manage.reschedule,
+        "signal": manage.signal,
         "pause": manage.pause,
         "resume": manage.resume,
     },

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated, Any
 
@@ -14,20 +14,25 @@ from scheduler.cli.options import (
     COMMON_FLAGS,
     NAME_FLAG,
     SELECTOR_FLAGS,
+    Flags,
     Moment,
     Timezone,
     Words,
     are_ids,
     read_selections,
+    read_value,
     with_flags,
 )
 from scheduler.cli.output import counted, note, print_json, say, working
 from scheduler.errors import InvalidArguments, SchedulerError
 from scheduler.model.checks import check_name
-from scheduler.model.job import State
+from scheduler.model.job import UNFINISHED, Job, State
 from scheduler.model.selector import Selection, read_strict_selector
 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Only remove asks.")]
+Restart = Annotated[
+    bool, typer.Option("--restart", help="Forget its steps and checkpoint, and run it all again.")
+]
 JobNames = Annotated[list[str] | None, typer.Argument(metavar="NAME", help="Job names.")]
 
 
@@ -42,6 +47,8 @@ class Action:
     help: str
     from_states: tuple[State, ...] = ()
     """The states that the jobs leave. The progress bar counts the jobs that are still in them."""
+    options: Flags = field(default_factory=dict)
+    """The flags whose values go to the method."""
 
 
 ACTIONS = (
@@ -58,6 +65,7 @@ ACTIONS = (
         "failed and cancelled jobs whose unique key is free, and failing schedules",
         "Run failed or cancelled jobs again, with fresh attempts.",
         (State.FAILED, State.CANCELLED),
+        {"restart": Restart},
     ),
     Action("trigger", "Triggered", "live schedules", "Give schedules one extra run now."),
     Action("disable", "Disabled", "unfinished jobs that are enabled", "Keep jobs from starting."),
@@ -71,13 +79,16 @@ ACTIONS = (
     ),
 )
 _SPELLING_HINT = "Check its spelling: a name is matched whole, with no * or comma list."
-_RESCHEDULE = Action("reschedule", "Rescheduled", "unfinished jobs", "")
+_RESCHEDULE = Action(
+    "reschedule", "Rescheduled", "unfinished jobs that do not wait for a signal or a join", ""
+)
+_SIGNAL = Action("signal", "Sent", "unfinished and failed jobs", "")
 
 
 def command_for(action: Action) -> Callable[..., None]:
-    @with_flags(SELECTOR_FLAGS, {"yes": Yes}, COMMON_FLAGS)
+    @with_flags(SELECTOR_FLAGS, action.options, {"yes": Yes}, COMMON_FLAGS)
     def command(context: typer.Context, words: Words = None, **flags: Any) -> None:
-        _apply(context, action, words, flags)
+        _apply(context, action, words, flags, **{name: flags[name] for name in action.options})
 
     command.__doc__ = action.help
     return command
@@ -89,6 +100,52 @@ def reschedule(context: typer.Context, when: Moment, words: Words = None, **flag
     if words and are_ids(when):  # Also accept "reschedule ID WHEN".
         words, when = [when, *words[:-1]], words[-1]
     _apply(context, _RESCHEDULE, words, flags, when=when, timezone=flags["timezone"])
+
+
+@with_flags(SELECTOR_FLAGS, COMMON_FLAGS)
+def signal(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="SIGNAL", help="The name in wait_for.")],
+    words: Words = None,
+    payload: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="What wait_for returns: JSON, @file, or - for input."),
+    ] = None,
+    once: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="Skip a job that has had this signal with this key."),
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Send a signal to workflows. A job keeps it until a wait_for takes it."""
+    selections = _required_selections(context, words, flags)
+    value = None if payload is None else read_value(payload, "--payload")
+    with connected(flags["app"]) as app:
+        before = [app.sync.get(one["id"]) if "id" in one else None for one in selections]
+        with working("Sending"):
+            counts = [app.sync.signal(name, value, once=once, **one) for one in selections]
+        _report(sum(counts), f"Sent the signal {name!r} to", flags)
+        for job, count in zip(before, counts, strict=True):
+            if job and count:
+                _note_if_kept(job, name)
+        unsent = [one for one, count in zip(selections, counts, strict=True) if not count]
+        if once is not None:
+            unsent = [one for one in unsent if not _note_if_repeated(app, one, once)]
+        _explain_unchanged(app, _SIGNAL, unsent, positional=bool(words))
+
+
+def _note_if_kept(job: Job, name: str) -> None:
+    if not job.wait:
+        note(f"{job.id} is {job.state}, and keeps the signal until it waits for it.")
+    elif (job.wait.kind, job.wait.name) != ("signal", name):
+        note(f"{job.id} keeps it for later. It now waits for {job.wait.describe()}.")
+
+
+def _note_if_repeated(app: Scheduler, selection: Selection, once: str) -> bool:
+    """If a job that could get the signal got none, it has had this `once` before."""
+    if count := _count(app, [selection], (*UNFINISHED, State.FAILED)):
+        note(f"Skipped {counted(count)} that already had this signal with --once {once!r}.")
+    return bool(count)
 
 
 @with_flags(NAME_FLAG, COMMON_FLAGS)
@@ -110,11 +167,7 @@ def _apply(
     flags: Mapping[str, Any],
     **arguments: Any,
 ) -> None:
-    selections = read_selections(words, flags)
-    if selections == [{}]:
-        context.fail("Say which jobs: by id, by name, or with a flag such as --state failed.")
-    for selection in selections:
-        read_strict_selector(selection)
+    selections = _required_selections(context, words, flags)
     with connected(flags["app"]) as app:
         agreed = True
         if action.method == "remove" and not flags["yes"] and "id" not in selections[0]:
@@ -127,12 +180,27 @@ def _apply(
         except KeyboardInterrupt:
             note("Interrupted. Some jobs may have changed: run it again for the rest.")
             raise
-        if flags["as_json"]:
-            print_json({"changed": sum(counts)})
-        else:
-            say(f"{action.past_tense} {counted(sum(counts))}.")
+        _report(sum(counts), "Restarted" if flags.get("restart") else action.past_tense, flags)
         unchanged = [one for one, count in zip(selections, counts, strict=True) if not count]
         _explain_unchanged(app, action, unchanged, positional=bool(words))
+
+
+def _required_selections(
+    context: typer.Context, words: list[str] | None, flags: Mapping[str, Any]
+) -> list[Selection]:
+    selections = read_selections(words, flags)
+    if selections == [{}]:
+        context.fail("Say which jobs: by id, by name, or with a flag such as --state failed.")
+    for selection in selections:
+        read_strict_selector(selection)
+    return selections
+
+
+def _report(count: int, what_happened: str, flags: Mapping[str, Any]) -> None:
+    if flags["as_json"]:
+        print_json({"changed": count})
+    else:
+        say(f"{what_happened} {counted(count)}.")
 
 
 def _count(app: Scheduler, selections: list[Selection], states: tuple[State, ...]) -> int:

@@ -22,6 +22,7 @@ from scheduler.model.selector import Selection, read_selector
 # JSON's escapes and indentation take more room than the stored data.
 MAX_BYTES = 8 * MAX_DATA
 _EXAMPLE = """Type an object such as '{"user_id": "u1"}', @file.json, or - for standard input."""
+_VALUE_EXAMPLE = """Type a value such as '{"by": "u1"}' or '"yes"', @file.json, or -."""
 
 
 Command = Callable[..., None]
@@ -155,16 +156,27 @@ def read_object(given: str, label: str = "data") -> dict[str, Any]:
 
     `given` is the JSON itself, a file's name with or without "@" before it, or "-".
     """
+    is_file = not given.lstrip().startswith(("{", "@")) and os.path.exists(given)
+    value: dict[str, Any] = _read(f"@{given}" if is_file else given, label, _as_object, _EXAMPLE)
+    return value
+
+
+def read_value(given: str, label: str) -> Any:
+    """Read any JSON value. `given` is the JSON itself, "@" and a file's name, or "-"."""
+    return _read(given, label, lambda value: value, _VALUE_EXAMPLE)
+
+
+def _read(given: str, label: str, check: Callable[[Any], Any], example: str) -> Any:
     source: str | bytes = given
     if given in ("-", "@-"):
         label, source = "standard input", sys.stdin.buffer.read(MAX_BYTES + 1)
-    elif given.startswith("@") or (not given.lstrip().startswith("{") and os.path.exists(given)):
+    elif given.startswith("@"):
         label = given.removeprefix("@")
         source = _read_file(label)
     try:
-        return _parse(source)
+        return check(_parse(source))
     except json.JSONDecodeError as error:
-        fault = _syntax_fault(error)
+        fault = _syntax_fault(error, example)
     except UnicodeError:
         fault = "It is not UTF-8 text. Save it as UTF-8."
     except RecursionError:
@@ -188,27 +200,30 @@ def _read_file(name: str) -> bytes:
         raise InvalidArguments(f"Cannot read the file {name!r}: {error.strerror}.") from None
 
 
-def _parse(source: str | bytes) -> dict[str, Any]:
+def _parse(source: str | bytes) -> Any:
     if len(source) > MAX_BYTES:
         raise ValueError(f"It is over {MAX_BYTES:,} bytes. Keep it elsewhere and pass its id.")
-    value = json.loads(
+    return json.loads(
         source,
         object_pairs_hook=_without_repeats,
         parse_constant=_finite_number,
         parse_float=_finite_number,
     )
+
+
+def _as_object(value: object) -> object:
     if not isinstance(value, dict):
         raise ValueError(f"Arguments go by name. {_EXAMPLE}")
     return value
 
 
-def _syntax_fault(error: json.JSONDecodeError) -> str:
+def _syntax_fault(error: json.JSONDecodeError, example: str) -> str:
     if not error.doc.strip():
-        return f"It is empty. {_EXAMPLE}"
+        return f"It is empty. {example}"
     near = error.doc[error.pos : error.pos + 1]
     place = f"line {error.lineno}, column {error.colno}, at {repr(near) if near else 'the end'}"
     rules = "JSON takes straight double quotes, no comments and no comma before a closing bracket."
-    return f"{error.msg} ({place}). {rules} {_EXAMPLE}"
+    return f"{error.msg} ({place}). {rules} {example}"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

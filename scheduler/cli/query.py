@@ -1,10 +1,9 @@
-"""The commands that show jobs and their times: `scheduler list`, `show` and `next`."""
+"""The commands that show jobs and their times: `scheduler list` and `next`."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
-from itertools import islice
 from typing import Annotated, Any
 
 import typer
@@ -12,19 +11,16 @@ import typer
 from scheduler.app import Scheduler
 from scheduler.cli.loading import connected
 from scheduler.cli.options import (
-    IDENTITY_FLAGS,
     SELECTOR_FLAGS,
     AppOption,
     JsonOption,
     Timezone,
-    Words,
     read_selections,
     with_flags,
 )
 from scheduler.cli.output import (
     Cell,
     as_text,
-    dated,
     note,
     print_json,
     print_table,
@@ -33,7 +29,6 @@ from scheduler.cli.output import (
     styled,
     working,
 )
-from scheduler.errors import InvalidArguments
 from scheduler.model.job import Job, State
 from scheduler.model.selector import Selection
 from scheduler.settings import load_settings
@@ -42,9 +37,6 @@ from scheduler.when.formatting import relative
 
 PAGE_SIZE = 200
 _HEADERS = ("ID", "NAME", "STATE", "WHEN", "DETAIL")
-
-_MAX_PARENTS = 20
-_MAX_VALUE_LENGTH = 2000
 
 
 @with_flags(SELECTOR_FLAGS)
@@ -80,33 +72,6 @@ def list_jobs(
         note(f"There may be more: add --after-id {listing.after_id}, or --all.")
     elif not listing.found and not as_json:
         note("No jobs found.")
-
-
-@with_flags(IDENTITY_FLAGS)
-def show(
-    context: typer.Context,
-    words: Words = None,
-    as_json: JsonOption = False,
-    app: AppOption = None,
-    **flags: Any,
-) -> None:
-    """Show a job: its data, runs, logs and errors, and why it is not running yet.
-
-    A name stands for its schedule, or else its newest job.
-    """
-    selections = read_selections(words, flags)
-    if selections == [{}]:
-        context.fail("Say which job: by id, by name, or with --key.")
-    with connected(app) as scheduler:
-        jobs = [_find(scheduler, selection) for selection in selections]
-        if as_json:
-            found = [job.to_dict() | {"reasons": scheduler.sync.explain(job)} for job in jobs]
-            print_json(found if len(found) > 1 else found[0])
-            return
-        for index, job in enumerate(jobs):
-            if index:
-                say("")
-            _describe(scheduler, job)
 
 
 def show_next(
@@ -180,79 +145,16 @@ def _row(job: Job, now: datetime) -> list[Cell]:
     when = relative(job.finished_at if job.state.ended else job.next_run_at, now)
     if job.state is State.RUNNING:
         when = "" if job.progress is None else f"{job.progress:.0f}%"
+    elif job.wait and not job.wait.until:
+        when = ""
     details = (
+        job.wait and f"waits for {job.wait.describe(with_time=False)}",
         job.every and f"every {job.every}",
         job.key and f"key {job.key}",
         job.error or (job.data and as_text(job.data)),
     )
     detail = shortened(", ".join(str(part) for part in details if part), 80)
     return [job.id, job.name, styled(state), when, detail]
-
-
-def _find(app: Scheduler, selection: Selection) -> Job:
-    name = None if "id" in selection else selection.get("name")
-    if name and (job := app.sync.get(name=name, key=selection.get("key"))):
-        return job
-    for job in app.sync.jobs(limit=1, newest_first=True, **selection):
-        return job
-    wanted = " and ".join(f"{word} {value!r}" for word, value in selection.items())
-    raise InvalidArguments(f"There is no job with {wanted}.")
-
-
-def _describe(app: Scheduler, job: Job) -> None:
-    reasons = app.sync.explain(job)
-    at = partial(dated, now=app.clock.now(), timezone=job.timezone or app.settings.timezone)
-    progress = "" if job.progress is None else f"{job.progress:.0f}%"
-    fields = {
-        "Id": job.id,
-        "Name": job.name,
-        "Key": job.key,
-        "State": ", ".join([job.state, *["stopping"] * job.stopping, *["disabled"] * job.disabled]),
-        "Every": job.every and f"{job.every} ({job.timezone})",
-        "Priority": str(job.priority),
-        "Attempt": str(job.attempt),
-        "Worker": job.worker,
-        "Progress": f"{progress} {job.progress_message or ''}".strip(),
-        "Created": at(job.created_at),
-        "Next run": "" if job.state.ended else at(job.next_run_at),
-        "Started": at(job.started_at),
-        "Finished": at(job.finished_at),
-        "Data": _format_value(job.data),
-        "Meta": _format_value(job.meta) if job.meta else "",
-        "Result": "" if job.result is None else _format_value(job.result),
-        "Error": job.error,
-    }
-    for label, text in fields.items():
-        if text:
-            say(f"{label:<10}{text}")
-    _print_section("Problems" if job.state == "running" else "Not running yet", reasons)
-    if job.parents:
-        parents = islice(app.sync.parents(job), _MAX_PARENTS)
-        _print_section(
-            f"Parents: {len(job.parents):,}", (f"{p.id} {p.name} {p.state}" for p in parents)
-        )
-    _print_section("Log of the run in progress", job.logs)
-    for run in job.runs:
-        say("")
-        say(f"Attempt {run.attempt} {run.outcome} on {run.worker}, {at(run.finished_at)}")
-        for line in (*run.logs, *(run.traceback or run.error or "").rstrip().split("\n")):
-            if line:
-                say(f"  | {line}")
-
-
-def _format_value(value: object) -> str:
-    text = as_text(value)
-    return (
-        text
-        if len(text) <= _MAX_VALUE_LENGTH
-        else f"{shortened(text, _MAX_VALUE_LENGTH)} (--json has all of it)"
-    )
-
-
-def _print_section(title: str, lines: Iterable[str]) -> None:
-    if indented := [f"  {line}" for line in lines]:
-        for line in ("", title, *indented):
-            say(line)
 
 
 def _format_moment(moment: datetime) -> str:

@@ -10,13 +10,24 @@ from scheduler.client import problems
 from scheduler.errors import InvalidArguments, InvalidSettings, SchedulerError
 from scheduler.model.checks import JobId, check_count, check_id, check_name
 from scheduler.model.clock import EPOCH
-from scheduler.model.job import Job, State
+from scheduler.model.job import Job, State, Wait
 from scheduler.model.registry import Spec
 from scheduler.model.stats import Finding, Tally, WorkerInfo
+from scheduler.model.timeline import Timeline
 from scheduler.runtime import Calls
 from scheduler.settings import Settings
-from scheduler.store import definitions, fetch, limits, manage, query, recurring, stats, workers
-from scheduler.store.documents import newer_format, read_job
+from scheduler.store import (
+    definitions,
+    fetch,
+    limits,
+    manage,
+    query,
+    recurring,
+    stats,
+    timeline,
+    workers,
+)
+from scheduler.store.documents import newer_format, read_job, unused_signals
 from scheduler.store.edit import LIGHT
 from scheduler.store.mongo import ownership, sharding
 from scheduler.store.mongo.driver import Document, Slow
@@ -26,6 +37,9 @@ from scheduler.when import Duration, parse_duration
 
 _MINUTE = timedelta(minutes=1)
 _MAX_RUNS = 1000
+MAX_TIMELINE = 1000
+_MAX_NAMED = 5
+"""How many jobs or signals one reason names."""
 
 
 class AdminCalls(Calls):
@@ -59,11 +73,12 @@ class AdminCalls(Calls):
     async def explain(self, id: JobId) -> list[str]:
         """Return each reason why a job is not running yet, as a sentence.
 
-        For a running job, return what keeps its run from ending, such as a handler that does not
-        stop. The list is empty if the run is well, or the job has ended or does not exist.
+        For a workflow, that includes what it waits for, and `timeline` gives its steps. For a
+        running job, return what keeps its run from ending, such as a handler that does not stop.
+        The list is empty if the run is well, or the job has ended or does not exist.
         """
         job_id, store = check_id(id), await self._timed_store()
-        document = (await query.by_ids(store, [job_id], LIGHT)).get(job_id)
+        document = (await query.by_ids(store, [job_id], timeline.FIELDS)).get(job_id)
         if not document or (job := read_job(document)).state.ended:
             return []
         if job.state is State.RUNNING:
@@ -73,9 +88,11 @@ class AdminCalls(Calls):
             reasons.append("It is disabled.")
         if version := newer_format(document):
             reasons.append(f"It is stored in format {version}, and waits for a newer worker.")
-        if "awaits" in document:
+        if job.wait:
+            reasons += await _why_suspended(store, job.wait, document)
+        elif "awaits" in document:
             reasons.append(f"It waits for its parents, among them job {document['awaits']}.")
-        if job.next_run_at and job.next_run_at > store.clock.now():
+        if not job.wait and job.next_run_at and job.next_run_at > store.clock.now():
             what = "Its next attempt" if job.attempt else "It"
             reasons.append(f"{what} is due at {job.next_run_at:%Y-%m-%d %H:%M:%S} UTC.")
         if document.get("type") == "task":
@@ -87,6 +104,28 @@ class AdminCalls(Calls):
             return reasons + stuck
         published = (await definitions.published(store, job.name)).get(job.name)
         return [_why_limited(job, document, published.limits if published else None), *stuck]
+
+    async def timeline(self, id: JobId, *, limit: int = 50, offset: int | None = None) -> Timeline:
+        """Return some of a workflow's steps, the signals that it holds, and the jobs that it joins.
+
+        Unlike `steps`, it stays small. A value of over 1 MB divided by `limit` is left out, unless
+        `limit` is 1.
+
+        Args:
+            id: The job, or its id. If there is no such job, the timeline is empty.
+            limit: The most steps to return, up to 1,000.
+            offset: How many steps to skip. By default, the latest steps are returned.
+
+        Raises:
+            InvalidArguments: `limit` or `offset` is out of range.
+        """
+        if check_count(limit, "limit") > MAX_TIMELINE:
+            raise InvalidArguments(f"A timeline has up to {MAX_TIMELINE:,} steps. Ask for fewer.")
+        if offset is not None and (type(offset) is not int or offset < 0):
+            raise InvalidArguments(f"offset is a whole number from 0, not {offset!r:.80}.")
+        job_id, store = check_id(id), await self._read_store()
+        document = (await query.by_ids(store, [job_id], timeline.FIELDS)).get(job_id, {})
+        return await timeline.read(store, document, limit, offset)
 
     async def later_runs(self, ids: Iterable[JobId], count: int = 3) -> dict[str, list[datetime]]:
         """Return when schedules will run after their next run, if every run succeeds.
@@ -168,6 +207,22 @@ class AdminCalls(Calls):
         version, kind = await store.server_version(), store.topology
         where = f"{self._runtime.settings.database_name}.{store.jobs.name}"
         return Finding("ok", "connection", f"MongoDB {version}, {kind}, collection {where}.")
+
+
+async def _why_suspended(store: Store, wait: Wait, document: Document) -> list[str]:
+    until = f", until {wait.until:%Y-%m-%d %H:%M:%S} UTC" if wait.until else ""
+    reasons = [f"It waits for {wait.describe(with_time=False)}{until}."]
+    if ids := await timeline.unfinished_in(store, wait):
+        verb = "has" if len(ids) == 1 else "have"
+        reasons.append(f"{len(ids):,} of them {verb} not ended: {_first_few(ids)}.")
+    if wait.kind == "signal" and (others := dict.fromkeys(map(repr, unused_signals(document)))):
+        reasons.append(f"It holds only signals with other names: {_first_few(list(others))}.")
+    return reasons
+
+
+def _first_few(words: list[str]) -> str:
+    more = len(words) - _MAX_NAMED
+    return ", ".join(words[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _why_limited(job: Job, document: Document, limits: str | None) -> str:

@@ -47,6 +47,8 @@ class BlockingClient(Blocking[Client]):
     """The blocking form of `Scheduler.history`."""
     explain = blocking(Client.explain)
     """The blocking form of `Scheduler.explain`."""
+    timeline = blocking(Client.timeline)
+    """The blocking form of `Scheduler.timeline`."""
     later_runs = blocking(Client.later_runs)
     """The blocking form of `Scheduler.later_runs`."""
     check = blocking(Client.check)

@@ -99,7 +99,7 @@ class Wait:
     key: str = field(default="", repr=False)
     """Identifies its record."""
 
-    def describe(self) -> str:
+    def describe(self, *, with_time: bool = True) -> str:
         """What it waits for, in words such as `the signal 'approved', until ...`."""
         what = {
             "sleep": "the end of a sleep" if self.name == "sleep" else f"the end of {self.name!r}",
@@ -107,7 +107,9 @@ class Wait:
             "join": f"the end of the jobs in {self.name!r}",
             "retry": f"the next attempt of the step {self.name!r}",
         }[self.kind]
-        return f"{what}, until {self.until.isoformat(timespec='seconds')}" if self.until else what
+        if with_time and self.until:
+            return f"{what}, until {self.until.isoformat(timespec='seconds')}"
+        return what
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,6 +176,8 @@ class Job:
     def to_dict(self) -> dict[str, Any]:
         """Return the snapshot as values that `json.dumps` accepts."""
         fields = asdict(self)
+        if self.wait:
+            del fields["wait"]["key"]
         for run, one in zip(self.runs, fields["runs"], strict=True):
             one["duration"] = None if run.duration is None else run.duration.total_seconds()
         return {name: to_json(value) for name, value in fields.items()}

@@ -21,7 +21,7 @@ class Stats(_Report):
     """The counts for one job name, from `app.stats`."""
 
     waiting: int = 0
-    """Jobs that wait for their parents, or behind a limit's key."""
+    """Jobs that wait for their parents, behind a limit's key, or in a wait of their workflow."""
     queued: int = 0
     """Jobs that start when they are due and a worker has room."""
     running: int = 0

@@ -24,7 +24,9 @@ MAX_SCAN = 20_000
 
 _DATA = {"$cond": [{"$eq": [{"$type": "$data"}, "object"]}, "$data", {}]}
 # The projection for a list of jobs: the small fields, and `data` only if it is small.
-_BRIEF = dict.fromkeys(LISTED, 1) | {
+# A join's ids are left out, as `parents` is.
+_WAIT = {f"wait.{field}" for field in ("kind", "name", "key", "until")}
+_BRIEF = dict.fromkeys(LISTED - {"wait"} | _WAIT, 1) | {
     "data": {"$cond": [{"$lt": [{"$bsonSize": _DATA}, 2000]}, "$data", "$$REMOVE"]}
 }
 

@@ -78,7 +78,7 @@ async def begin_pass(store: Store, job: LockedJob) -> bool:
     fields = {"passes": kept, "scheduledAt": at, "awaited": True, "v": FORMAT}
     if dropped:
         oldest = prefix_of(job.id, passes_of(job.document)[-MAX_PASSES])
-        await store.helper(HELPER).delete(_beginning_with(oldest))
+        await store.helper(HELPER).delete(beginning_with(oldest))
     return await edit_own(store, job, lambda _: Change(dict(fields)))
 
 
@@ -110,7 +110,7 @@ async def prove_lock(store: Store, job: LockedJob) -> bool:
 
 
 async def read_pass(store: Store, prefix: str) -> list[Record]:
-    return [_read(row) for row in await store.helper(HELPER).find(_beginning_with(prefix))]
+    return [_read(row) for row in await store.helper(HELPER).find(beginning_with(prefix))]
 
 
 async def put(store: Store, records: Sequence[tuple[str, Record]]) -> list[Record]:
@@ -147,29 +147,35 @@ async def made_progress(store: Store, job: LockedJob) -> bool:
     """Whether a step has succeeded since the job was locked."""
     if job.scheduled_at not in passes_of(job.document) or not job.locked_at:
         return False
-    which = _beginning_with(f"{prefix_of(job.id, job.scheduled_at)}step:")
+    which = beginning_with(f"{prefix_of(job.id, job.scheduled_at)}step:")
     which |= {"finishedAt": {"$gte": job.locked_at}, "error": None}
     return await store.helper(HELPER).find_one(which, {"_id": 1}) is not None
 
 
-async def steps_of(store: Store, job: Document) -> list[Step]:
-    """The steps of the job's current pass. For a schedule between two runs, that is the last."""
+def current_prefix(job: Document) -> str | None:
+    """The prefix of the job's current pass. For a schedule between two runs, that is the last."""
     passes, at = passes_of(job), job.get("scheduledAt")
     if job.get("type") == "single" and not has_been_tried(job) and job.get("state") != "running":
         at = passes[-1] if passes else None
-    if not isinstance(at, datetime) or at not in passes:
-        return []
-    records = await read_pass(store, prefix_of(job["_id"], at))
+    return prefix_of(job["_id"], at) if isinstance(at, datetime) and at in passes else None
+
+
+async def steps_of(store: Store, job: Document) -> list[Step]:
+    records = await read_pass(store, prefix) if (prefix := current_prefix(job)) else []
     return [as_step(record) for record in sorted(records, key=lambda one: one.position)]
+
+
+def read_step(row: Document) -> Step:
+    return as_step(_read(row))
 
 
 async def delete_records(store: Store, jobs: Collection[ObjectId]) -> None:
     if jobs:
-        deletions = [DeleteMany(_beginning_with(f"{job}:")) for job in jobs]
+        deletions = [DeleteMany(beginning_with(f"{job}:")) for job in jobs]
         (await store.helper(HELPER).bulk(deletions)).duplicates()
 
 
-def _beginning_with(prefix: str) -> Document:
+def beginning_with(prefix: str) -> Document:
     """Each prefix ends in a colon, and a semicolon is the next character."""
     return {"_id": {"$gte": prefix, "$lt": f"{prefix[:-1]};"}}
 

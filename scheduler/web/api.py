@@ -13,6 +13,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
 
 from scheduler.app import Scheduler
+from scheduler.client.admin import MAX_TIMELINE
 from scheduler.client.query import MAX_PAGE
 from scheduler.errors import InvalidArguments
 from scheduler.model.checks import check_id
@@ -72,9 +73,19 @@ async def cancel_jobs(target: Target, backend: WithBackend) -> Changed:
 
 
 @manage.post("/jobs/retry")
-async def retry_jobs(target: Target, backend: WithBackend) -> Changed:
+async def retry_jobs(target: schemas.Retrying, backend: WithBackend) -> Changed:
     """Run failed and cancelled jobs, or a schedule's failed tick, with fresh attempts."""
-    return await _apply(backend, backend.app.retry, target.given())
+    given = target.given()
+    call = partial(backend.app.retry, restart=given.pop("restart", False))
+    return await _apply(backend, call, given)
+
+
+@manage.post("/jobs/signal")
+async def signal_jobs(body: schemas.Signalling, backend: WithBackend) -> Changed:
+    """Send a signal to unfinished and failed jobs. Each keeps it until a `wait_for` takes it."""
+    given = body.given()
+    signal, payload, once = (given.pop(word, None) for word in ("signal", "payload", "once"))
+    return await _apply(backend, partial(backend.app.signal, signal, payload, once=once), given)
 
 
 @manage.post("/jobs/disable")
@@ -146,6 +157,18 @@ async def get_job(id: str, backend: WithBackend) -> Response:
 async def explain_job(id: str, backend: WithBackend) -> list[str]:
     """Each reason why a job is not running yet. Empty if it runs or has ended."""
     return await backend.app.explain(await backend.job(id))
+
+
+@query.get("/jobs/{id}/steps", response_model=schemas.Timeline, responses=_MISSING)
+async def list_steps(
+    id: str,
+    backend: WithBackend,
+    limit: Annotated[int, Query(ge=1, le=MAX_TIMELINE)] = 50,
+    offset: Annotated[int | None, Query(ge=0)] = None,
+) -> Response:
+    """A workflow's steps from `offset`, or else its latest. Their values share 1 MB equally."""
+    timeline = await backend.app.timeline(await backend.job(id), limit=limit, offset=offset)
+    return JSONResponse(timeline.to_dict())
 
 
 @query.get("/jobs/{id}/parents", response_model=list[schemas.Job], responses=_MISSING)

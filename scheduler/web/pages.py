@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from scheduler.errors import InvalidArguments
 from scheduler.model.job import Page, State
@@ -80,13 +80,18 @@ async def schedules(
 
 
 @router.get("/jobs/{id}")
-async def job(request: Request, id: str, backend: WithBackend) -> Response:
+async def job(
+    request: Request, id: str, backend: WithBackend, step: Annotated[int | None, Query(ge=1)] = None
+) -> Response:
+    """`step` is the number of the first step to show. By default, the latest are shown."""
     found = await backend.job(id)
     return render(
         request,
         "job.html",
         job=found,
         reasons=await backend.app.explain(found),
+        timeline=await backend.app.timeline(found, limit=ROWS, offset=step and step - 1),
+        rows=ROWS,
         parents=await backend.parents(id, _MAX_PARENTS) if found.parents else [],
         later=(await backend.app.later_runs([found], 4)).get(found.id) if found.every else [],
     )

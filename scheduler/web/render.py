@@ -57,8 +57,8 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
     return HTMLResponse(text.encode(errors="replace"), status)
 
 
-def _pretty(value: Any) -> str:
-    return _cut(json.dumps(to_json(value), indent=2, ensure_ascii=False), MAX_SHOWN)
+def _pretty(value: Any, most: int = MAX_SHOWN) -> str:
+    return _cut(json.dumps(to_json(value), indent=2, ensure_ascii=False), most)
 
 
 def _one_line(data: Any) -> str:
@@ -84,6 +84,7 @@ _templates.filters.update(
     relative=relative,
     pretty=_pretty,
     one_line=_one_line,
+    compact=lambda value: json.dumps(to_json(value), ensure_ascii=False),
     cut=_cut,
     number="{:,}".format,
     utc=lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",

@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from scheduler.client.query import MAX_PAGE
-from scheduler.model.job import State, Wait
+from scheduler.model.job import State, StepKind
+from scheduler.model.timeline import StepStatus
 from scheduler.web import search
 
 MAX_ITEMS = 10_000
@@ -144,6 +145,20 @@ class Move(Target):
     """The IANA zone in which a phrase is read."""
 
 
+class Retrying(Target):
+    restart: bool = False
+    """Begin a new pass, with no recorded steps and no checkpoint."""
+
+
+class Signalling(Target):
+    signal: str = Field(examples=["approved"])
+    """The name in `wait_for`."""
+    payload: Any = None
+    """What `wait_for` returns. At most 1 MB."""
+    once: str | None = None
+    """Skip a job that has had this signal with this value. This makes a request safe to repeat."""
+
+
 class Name(Body):
     name: str
 
@@ -163,7 +178,7 @@ class Listing(_Selectors):
     """The `next_id` of the page before."""
     newest_first: bool = False
     brief: bool = True
-    """Leave out meta, result, runs, logs, parents, and data of over 2 kB."""
+    """Leave out meta, result, runs, logs, parents, a join's jobs, and data of over 2 kB."""
 
 
 class Reply(BaseModel):
@@ -185,6 +200,16 @@ class Run(Reply):
     logs: list[str]
 
 
+class Wait(Reply):
+    kind: Literal["sleep", "signal", "join", "retry"]
+    """`retry` is the next attempt of a step."""
+    name: str
+    until: datetime | None
+    """When it ends at the latest."""
+    jobs: list[str]
+    """For a join, the ids of the jobs that had not ended when the wait began."""
+
+
 class Job(Reply):
     id: str
     name: str
@@ -202,8 +227,9 @@ class Job(Reply):
     every: str | None
     timezone: str | None
     parents: list[str]
-    wait: Wait | None
     """The ids in its `after`."""
+    wait: Wait | None
+    """What its workflow waits for."""
     attempt: int
     """The attempt that is running, or else how many were used."""
     worker: str | None
@@ -220,6 +246,30 @@ class Job(Reply):
     """The latest runs, oldest first."""
     created: bool
     """Whether this request added the job."""
+
+
+class Step(Reply):
+    name: str
+    kind: StepKind
+    status: StepStatus
+    result: Any
+    omitted_bytes: int
+    """The size of the value if `result` leaves it out, and else 0. With `limit=1` it never does."""
+    error: str | None
+    started_at: datetime
+    finished_at: datetime | None
+
+
+class Timeline(Reply):
+    steps: list[Step]
+    """In the order in which they began."""
+    offset: int
+    """How many steps come before these."""
+    total: int
+    signals: dict[str, int]
+    """How many signals of each name the job holds that no wait has taken."""
+    unfinished: list[str]
+    """While it waits in a join, the ids of up to 20 of those jobs that have not ended."""
 
 
 class Page(Reply):

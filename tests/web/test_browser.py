@@ -11,6 +11,7 @@ from fastapi import FastAPI
 from playwright.async_api import async_playwright, expect
 
 from scheduler import current_job
+from tests.support.orders import waiting_order
 from tests.support.waiting import PATIENCE, drain, reaches, until
 
 CHROMIUM = shutil.which("chromium")
@@ -25,7 +26,7 @@ expect.set_options(timeout=PATIENCE * 1000)
 
 @pytest.fixture
 def app(make_app):
-    return make_app(dashboard_token=TOKEN)
+    return make_app(dashboard_token=TOKEN, secret_keys="k" * 32)
 
 
 @pytest.fixture
@@ -152,3 +153,40 @@ async def test_a_jobs_text_stays_text_and_fits_a_phone_in_both_themes(app, page)
     await page.keyboard.press("t")
     await page.reload()
     assert await page.evaluate(background) != light
+
+
+async def test_the_signal_form_sends_one_signal_however_often_it_is_submitted(app, page):
+    job = await waiting_order(app)
+    await page.goto(f"jobs/{job.id}")
+    await click(page, "Send a signal")
+    form = page.locator("#signal")
+    await expect(form.get_by_label("Name")).to_have_value("approved")
+    await form.get_by_label("Payload").fill("no")
+    await click(page, "Send")
+    await expect(form.get_by_role("alert")).to_contain_text("The payload is not JSON")
+
+    async def lose_the_reply(route):
+        await route.fetch()
+        await route.abort()
+
+    await page.route("**/api/jobs/signal", lose_the_reply, times=1)
+    await form.get_by_label("Payload").fill('"no"')
+    await click(page, "Send")
+    await expect(form.get_by_role("alert")).to_contain_text("Failed to fetch")
+    await form.get_by_role("button", name="Send").dblclick()
+    await expect(page.locator("#toast")).to_contain_text("already has the signal")
+    assert (await app.timeline(job)).signals == {"approved": 1}
+
+    await drain(app)
+    await page.reload()
+    await click(page, "Restart")
+    await click(page, "Yes, restart")
+    await expect(page.locator("#steps")).to_have_count(0)
+    await drain(app)
+    await page.reload()
+    await click(page, "Send a signal")
+    await form.get_by_label("Payload").fill("9007199254740993")
+    await click(page, "Send")
+    await expect(page.locator("#toast")).to_contain_text("Sent the signal “approved”")
+    await drain(app)
+    assert await app.result(job) == 9007199254740993

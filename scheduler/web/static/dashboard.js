@@ -28,7 +28,7 @@ function patch(old, fresh) {
     return old.replaceWith(fresh);
   }
   // A focused button must not turn into another action.
-  if (old.dataset.action !== fresh.dataset.action) return old.replaceWith(fresh);
+  if (old.dataset.action !== fresh.dataset.action || old.dataset.open !== fresh.dataset.open) return old.replaceWith(fresh);
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     if (name === "open") continue;
     if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
@@ -120,14 +120,17 @@ const WARNINGS = {
   "jobs/cancel": "A run in progress is interrupted, and a schedule ends.",
 };
 
+const RESTART_WARNING = "Its recorded steps are forgotten, so every step runs again.";
+
 async function act(button) {
   const { action, target: own } = button.dataset;
   const matching = !own && $("#pick-matching:checked")?.dataset.target;
   const target = own || matching ? JSON.parse(own || matching) : { ids: picked() };
-  if (matching || WARNINGS[action]) {
+  const warning = target.restart ? RESTART_WARNING : WARNINGS[action];
+  if (matching || warning) {
     const filter = Object.entries(target).map(([word, value]) => `${word}: ${value}`).join(", ");
     const what = matching ? `every job with ${filter}` : own ? "this job" : jobs(target.ids.length);
-    if (!(await confirmed(button.textContent, what, WARNINGS[action] ?? "This includes those on other pages."))) return;
+    if (!(await confirmed(button.textContent, what, warning ?? "This includes those on other pages."))) return;
   }
   try {
     const { changed } = await api(action, JSON.stringify(target));
@@ -145,7 +148,7 @@ async function act(button) {
 
 function onSubmit(form, send) {
   if (!form) return;
-  form.elements.timezone.value = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  if (form.elements.timezone) form.elements.timezone.value = Intl.DateTimeFormat().resolvedOptions().timeZone;
   form.onsubmit = async (event) => {
     event.preventDefault();
     const [problem, button] = [$("[role=alert]", form), $(".primary", form)];
@@ -160,21 +163,45 @@ function onSubmit(form, send) {
   };
 }
 
-onSubmit($("#create form"), async ({ kind, when, data = "{}", ...fields }) => {
+/** A body with one more field, which goes as typed: JavaScript would round a 64-bit number. */
+function withTyped(fields, name, typed, complaint) {
   try {
-    JSON.parse(data);
+    JSON.parse(typed);
   } catch (error) {
-    throw new Error(`The arguments are not JSON: ${error.message}`);
+    throw new Error(`${complaint}: ${error.message}`);
   }
-  // The arguments go as typed, because JavaScript would round a 64-bit number.
-  const body = `{"data":${data},${JSON.stringify({ name: "", ...fields, [kind]: when }).slice(1)}`;
+  return `{"${name}":${typed},${JSON.stringify(fields).slice(1)}`;
+}
+
+onSubmit($("#create form"), async ({ kind, when, data = "{}", ...fields }) => {
+  const body = withTyped({ name: "", ...fields, [kind]: when }, "data", data, "The arguments are not JSON");
   const job = await api(kind === "every" ? "schedules" : "jobs", body);
   location.assign(`${base}/jobs/${job.id}`);
 });
 
 onSubmit($("#move form"), async (fields) => {
   const { changed } = await api("jobs/reschedule", JSON.stringify({ id: $("#job").dataset.id, ...fields }));
-  if (!changed) throw new Error("The job has ended meanwhile.");
+  if (!changed) throw new Error("The job has ended meanwhile, or waits for a signal or a join.");
+  await refresh(true);
+});
+
+/** Each opening of the form gets its own `once`, so it sends one signal however often it is submitted. */
+function prepareSignal(name) {
+  const form = $("#signal form");
+  form.reset();
+  $("[role=alert]", form).hidden = true;
+  form.elements.signal.value = name;
+  form.elements.once.value = crypto.getRandomValues(new Uint32Array(4)).join("-");
+}
+
+onSubmit($("#signal form"), async ({ signal = "", payload = "null", once }) => {
+  const { id } = $("#job").dataset;
+  const { changed } = await api("jobs/signal", withTyped({ id, signal, once }, "payload", payload, "The payload is not JSON"));
+  if (!changed) {
+    const { state } = await api(`jobs/${id}`);
+    if (state === "succeeded" || state === "cancelled") throw new Error(`Nothing was sent now: the job has ended (${state}).`);
+  }
+  toast(changed ? `Sent the signal “${signal}”.` : `The job already has the signal “${signal}” from this form.`);
   await refresh(true);
 });
 
@@ -201,6 +228,7 @@ document.addEventListener("click", ({ target }) => {
   if (!button) return;
   const { action, open, close } = button.dataset;
   if (action) act(button);
+  if (open === "signal") prepareSignal(button.dataset.signal);
   if (open) document.getElementById(open).showModal();
   if (open === "create") suggestNames().catch((error) => toast(error.message, true));
   if (close !== undefined) button.closest("dialog").close();

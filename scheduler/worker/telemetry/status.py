@@ -19,7 +19,7 @@ from scheduler.worker.service.service import Service
 
 BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21600.0)
 """The histograms' upper bounds, in seconds."""
-OUTCOMES = ("succeeded", "retrying", "failed", "snoozed", "interrupted")
+OUTCOMES = ("succeeded", "retrying", "failed", "snoozed", "suspended", "interrupted")
 """The kinds of outcome that count as a run that ended."""
 
 _CHECK_EVERY = 0.25
