@@ -53,7 +53,8 @@ _ONE_OFF_FLAGS = {
     "debounce_wait": _one_off(str, "DURATION", "The quiet time that ends a burst."),
     "max_wait": _one_off(str, "DURATION", "The longest that a burst may delay the run."),
     "leading": _one_off(bool, None, "Run a burst's first call at once.", "--leading"),
-    "after": _one_off(list[str], "ID,ID", "Run once these jobs have succeeded."),
+    "after": _one_off(list[str], "ID,ID", "Wait for these jobs."),
+    "run_if": _one_off(str, "RULE", "Run if they have: succeeded (default), ended or failed."),
 }
 
 _repeat = partial(flag, "Repeating")
@@ -69,7 +70,7 @@ _REPEAT_FLAGS = {
 }
 
 # The flags whose value goes unchanged to the option of the same name.
-_UNCHANGED = {"timeout", "timezone", "unique", "key", *_REPEAT_FLAGS}
+_UNCHANGED = {"timeout", "timezone", "unique", "key", "run_if", *_REPEAT_FLAGS}
 
 
 @with_flags(_JOB_FLAGS, _ONE_OFF_FLAGS, COMMON_FLAGS)

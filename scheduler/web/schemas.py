@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from scheduler.client.query import MAX_PAGE
 from scheduler.model.job import State, StepKind
+from scheduler.model.options import RunIf
 from scheduler.model.timeline import StepStatus
 from scheduler.web import search
 
@@ -70,7 +71,15 @@ class _New(Body):
     """Context that is stored beside the arguments."""
 
 
-class NewJob(_New):
+class _OneOff(_New):
+    after: list[str] | None = None
+    """Wait for the jobs with these ids."""
+    run_if: RunIf | None = None
+    """Run if all of `after` have `succeeded` (the default) or have `ended`. With `failed`, run if
+    all have ended and one did not succeed."""
+
+
+class NewJob(_OneOff):
     data: Data | None = Field(None, examples=[{"user_id": "u1"}])
     """The handler's arguments, by name."""
     when: str | None = Field(None, examples=["in 20 minutes"])
@@ -82,15 +91,11 @@ class NewJob(_New):
     key: str | None = None
     """Like `unique`, for as long as the job is kept. This makes a request safe to repeat."""
     debounce: Debouncing | None = None
-    after: list[str] | None = None
-    """Run once the jobs with these ids have succeeded."""
 
 
-class NewJobs(_New):
+class NewJobs(_OneOff):
     items: list[Data] = Field(max_length=MAX_ITEMS)
     """The arguments of each job, in order."""
-    after: list[str] | None = None
-    """Run once the jobs with these ids have succeeded."""
 
 
 class NewSchedule(_New):

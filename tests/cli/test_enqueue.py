@@ -112,3 +112,12 @@ def test_repeat_flags_declare_the_schedule_that_the_keywords_do(command, app, db
     )
     assert list(db.jobs.find()) == [before]
     assert command("every 1h b --run-now --json").json["next_run_at"] <= app.clock.now().isoformat()
+
+
+@pytest.mark.parametrize("verb", ["now", "schedule now"])
+def test_run_if_lets_a_job_follow_a_parent_that_did_not_succeed(app, command, verb):
+    parent = app.sync.now("parent")
+    child = command(f"{verb} child --after {parent.id} --run-if ended --json").json
+    app.sync.cancel(id=parent.id)
+    assert app.sync.get(child["id"]).state == "queued"
+    assert "run_if needs after" in command(f"{verb} child --run-if ended").err

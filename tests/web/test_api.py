@@ -264,3 +264,11 @@ async def test_a_null_selector_beside_ids_runs_nothing(app, web):
     response = await web.post("/api/jobs/run-now", json={"ids": [job.id], "recurring": None})
     assert response.status_code == 422
     assert (await app.get(job.id)).next_run_at == job.next_run_at
+
+
+async def test_run_if_lets_jobs_follow_a_parent_that_did_not_succeed(app, web):
+    parent = await app.now("parent")
+    for path, more in [("jobs", {}), ("jobs/batch", {"items": [{}]})]:
+        await post(web, path, name="child", after=[parent.id], run_if="failed", **more)
+    await app.cancel(id=parent.id)
+    assert await app.count(name="child", state="queued") == 2
