@@ -120,6 +120,12 @@ async def in_thread(
     return result
 
 
+def refuse_own_loop(loop: asyncio.AbstractEventLoop) -> None:
+    """Call before blocking until `loop` has done something."""
+    if asyncio._get_running_loop() is loop:
+        raise SchedulerError("This call would block its own event loop. Await its async form.")
+
+
 def on_loop(
     loop: asyncio.AbstractEventLoop | None,
     start: Callable[[], Coroutine[Any, Any, T]],
@@ -128,8 +134,7 @@ def on_loop(
     """From a thread, run a coroutine on `loop` or on a new loop, and wait until it has ended."""
     if loop is None:
         return asyncio.run(start())
-    if asyncio._get_running_loop() is loop:
-        raise SchedulerError("This call would block its own event loop. Await its async form.")
+    refuse_own_loop(loop)
     ended, tasks, values = threading.Event(), list[asyncio.Task[None]](), list[T]()
     raised: list[BaseException] = []
 

@@ -22,7 +22,7 @@ from scheduler.model.recurring import (
     ScheduleOptions,
     read_declaration,
 )
-from scheduler.model.workflow.run import current_step
+from scheduler.model.workflow.ids import current_step
 from scheduler.runtime import Calls
 from scheduler.store import enqueue, parents, query, recurring
 from scheduler.store.documents import read_job

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from scheduler.errors import InvalidArguments, SchedulerError
 from scheduler.model.codec import MAX_CHECKPOINT, as_read, encode
@@ -32,6 +32,8 @@ class JobContext(Workflow):
     `progress`, `log` and `checkpoint` do not wait for the database, so they need no `await`. The
     worker stores their latest values every 0.4 seconds, and at the end of the run.
     """
+
+    ended: Literal["returned", "raised"] | None = None
 
     def __init__(self, job: LockedJob, recorders: Callable[["JobContext"], Recorder]) -> None:
         self.locked = job
@@ -107,22 +109,20 @@ class JobContext(Workflow):
                 self._run = self._run or WorkflowRun(self, self._recorders(self))
         return self._run
 
-    def _start_afresh(self) -> None:
-        """A step has succeeded. A child process tells its worker so through the notes."""
-        self.locked.attempt, self.locked.losses = 1, 0
-        self.notes.set(attempts=None)
 
-    async def _finish_after(self, handler: Awaitable[Any]) -> Any:
-        """Await the handler. If it has steps, they may change how the run ends."""
-        try:
-            value = await handler
-        except BaseException as error:
-            if self._run:
-                await self._run.finish(error)
-            raise
-        if self._run:
-            await self._run.finish(None)
-        return value
+async def finish_after(job: JobContext, handler: Awaitable[Any]) -> Any:
+    """Await a job's handler. If it has steps, they may change how the run ends."""
+    try:
+        value = await handler
+    except BaseException as error:
+        job.ended = "raised"
+        if job._run:
+            await job._run.finish(error)
+        raise
+    job.ended = "returned"
+    if job._run:
+        await job._run.finish(None)
+    return value
 
 
 active: ContextVar[JobContext | None] = ContextVar("scheduler_job", default=None)
@@ -162,6 +162,10 @@ class Notes:
             self._lines = self._lines or deque(maxlen=MAX_LINES)
             self._lines.append(line)
         self.version += 1
+
+    def start_afresh(self) -> None:
+        """It is a note, because notes reach the worker from a child process too."""
+        self.set(attempts=None)
 
     @property
     def started_afresh(self) -> bool:

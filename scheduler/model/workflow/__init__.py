@@ -12,6 +12,7 @@ wait can end, and then runs from the top again.
     calls     `step`, `sleep` and the other methods of `current_job()`
     run       one run's state: what is recorded, what is under way, and why the run must end
     steps     how a step or a transaction is made
+    ids       the ids of the jobs that a step adds
     waits     how each wait ends
     values    a step's value, to its stored form and back
     errors    the same for a step's error

@@ -1,25 +1,24 @@
 """The state of one run of a workflow, and the rules that hold for all of its steps and waits."""
 
 import asyncio
-import hashlib
+import logging
 import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import ContextVar
-from datetime import timedelta
-from typing import Any, NoReturn, Protocol, TypeVar
+from dataclasses import replace
+from typing import Any, Literal, NoReturn, Protocol, TypeVar
 
-from bson import ObjectId
-
-from scheduler.blocking import pause
+from scheduler.blocking import pause, refuse_own_loop
 from scheduler.errors import InvalidArguments
 from scheduler.model.checks import check_name
+from scheduler.model.clock import EPOCH
 from scheduler.model.encryption import Secret
-from scheduler.model.job import StepKind
+from scheduler.model.job import StepKind, Wait
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.retry import Abort, Snooze, make_final
 from scheduler.model.workflow import errors
+from scheduler.model.workflow.ids import current_step
 from scheduler.model.workflow.records import (
     MAX_PASS_BYTES,
     MAX_STEPS,
@@ -32,6 +31,8 @@ from scheduler.model.workflow.records import (
 
 T = TypeVar("T")
 
+_log = logging.getLogger("scheduler.job")
+
 _LOOK_EVERY = 0.002
 """Threads and tasks may both wait for a step, so they look again and again."""
 
@@ -41,31 +42,8 @@ class Running(Protocol):
 
     locked: LockedJob
     cancelled: bool
+    ended: Literal["returned", "raised"] | None
     secrets: list[Secret]
-
-    def _start_afresh(self) -> None: ...
-
-
-class StepIds:
-    """The ids of the jobs that one step adds. They are the same each time that it is made."""
-
-    def __init__(self, job: LockedJob, key: Key) -> None:
-        self.job = job
-        self.key = key
-        self._counts: dict[str, int] = {}
-
-    def take(self, name: str, count: int) -> list[ObjectId]:
-        """The next ids for jobs of this name, in rising order."""
-        job, first = self.job, self._counts.get(name, 0)
-        self._counts[name] = first + count
-        seed = f"{job.id} {job.scheduled_at.timestamp()} {self.key}\0{name}"
-        # The top bit stays clear, so that counting up cannot reach the seconds.
-        start = int.from_bytes(hashlib.blake2b(seed.encode(), digest_size=8).digest()) >> 1
-        start |= int(job.scheduled_at.timestamp()) % 2**32 << 64
-        return [ObjectId((start + n).to_bytes(12)) for n in range(first, first + count)]
-
-
-current_step: ContextVar[StepIds | None] = ContextVar("scheduler_step", default=None)
 
 
 class WorkflowRun:
@@ -76,7 +54,9 @@ class WorkflowRun:
         self.recorder = recorder
         self.records: dict[str, Record] = {}
         """By the text of their keys."""
-        self._opened = self._opening = self._closed = False
+        self._opened = self._opening = False
+        self._preparing: set[Key] = set()
+        self._suspending: set[Key] = set()
         self._positions = self._size = 0
         self._lock = threading.Lock()
         self._numbers: Counter[tuple[str, str]] = Counter()
@@ -100,11 +80,14 @@ class WorkflowRun:
             key = self._enter(blocking, kind, name)
             try:
                 if not self._opened or self._raised:
-                    await self._prepare(blocking)
+                    await self._prepare(blocking, key)
                 record = self.records.get(str(key))
                 if record is None or record.finished_at is None:
-                    self._may_go_on()
+                    self._may_go_on(key)
                     record = await make(key, record)
+            except Suspension as suspension:
+                await self._let_others_go_first(blocking, key, suspension.wait)
+                raise
             finally:
                 del self._under_way[key]
             if record.error is None:
@@ -142,11 +125,11 @@ class WorkflowRun:
     def raised(self, blocking: bool, record: Record, error: BaseException) -> None:
         """A step raises into the handler. That is recorded if the handler goes on."""
         record.finished_at, record.error = self.recorder.now(), errors.pack(error)
-        self._raised.append((record, error, None if blocking else asyncio.current_task()))
+        with self._lock:
+            self._raised.append((record, error, None if blocking else asyncio.current_task()))
 
     async def finish(self, error: BaseException | None) -> None:
         """Let the steps under way end. Raise what the run ends with, if that is not `error`."""
-        self._closed = True
         while self._under_way:
             if self.job.cancelled:
                 for task in list(self._under_way.values()):
@@ -154,15 +137,31 @@ class WorkflowRun:
                         task.cancel()
             with suppress(asyncio.CancelledError):
                 await asyncio.sleep(_LOOK_EVERY)
-        if error is None and self._ending is None and not self.job.cancelled:
+        if self._raised and not isinstance(self._ending, Halt) and not self.job.cancelled:
             try:
-                await self._record_errors(False)
+                await self._settle_errors(error)
             except Halt as halt:
                 self._ending = halt
         if self._ending:
             raise self._ending.error if isinstance(self._ending, Halt) else self._ending
-        if error is not None and self._is_recorded(error):
+        if error is not None and _holds(error, self._final):
             make_final(error)
+
+    async def _settle_errors(self, error: BaseException | None) -> None:
+        """The handler has ended with `error`, and has got steps' errors that are not recorded.
+
+        Such an error goes before a suspension. The step may be the one that asks for the signal,
+        and the job would then wait for ever.
+        """
+        raised = [one for _, one, _ in self._raised]
+        if error is not None and (
+            not self._ending or isinstance(error, Exception) or _holds(error, raised)
+        ):
+            self._ending = None
+            return
+        await self._record_errors(False)
+        if self._ending:  # It has kept the handler from going on after the error. Replay now.
+            raise Halt(Snooze(0))
 
     def _enter(self, blocking: bool, kind: Any, name: str) -> Key:
         name = check_name(name)
@@ -171,11 +170,14 @@ class WorkflowRun:
                 f"The step {outer.key.name!r} calls {name!r}. A step cannot hold a step or a wait: "
                 "call both from the handler."
             )
-        self._may_go_on()
+        if self._ending:
+            raise self._ending
         with self._lock:
-            key = Key(kind, name, self._numbers[kind, name])
-            for other in list(self._under_way):
+            self._may_go_on(key := Key(kind, name, self._numbers[kind, name]))
+            for other, task in list(self._under_way.items()):
                 self._refuse_overlap(key, other)
+                if blocking and task:
+                    refuse_own_loop(task.get_loop())
             self._numbers[kind, name] += 1
             self._under_way[key] = None if blocking else asyncio.current_task()
         return key
@@ -192,19 +194,36 @@ class WorkflowRun:
                 f"The waits {other.name!r} and {key.name!r} overlap. A job has one wait at a time."
             )
 
-    def _may_go_on(self) -> None:
-        if self._ending:
+    def _may_go_on(self, key: Key) -> None:
+        """A suspension does not stop a call that was made before it."""
+        if isinstance(self._ending, Halt):
             raise self._ending
-        if self.job.cancelled or self._closed:
+        if self.job.ended == "returned":
+            _log.warning("%r is skipped: the handler has returned, and did not await it", key.name)
+        if self.job.cancelled or self.job.ended:
             raise asyncio.CancelledError
 
-    async def _prepare(self, blocking: bool) -> None:
+    async def _prepare(self, blocking: bool, key: Key) -> None:
+        """Read the pass's records once, and record the errors that the handler has caught."""
+        self._preparing.add(key)
+        try:
+            await self._open(blocking, key)
+            task = None if blocking else asyncio.current_task()
+            if any(other is not task for _, _, other in self._raised):
+                # Another task's error may be on its way out of `gather`, and so is not caught.
+                await pause(blocking, _LOOK_EVERY)
+                self._may_go_on(key)
+            await self._record_errors(blocking)
+        finally:
+            self._preparing.remove(key)
+
+    async def _open(self, blocking: bool, key: Key) -> None:
         while not self._opened:
             with self._lock:
                 first, self._opening = not self._opening, True
             if not first:
                 await pause(blocking, _LOOK_EVERY)
-                self._may_go_on()
+                self._may_go_on(key)
                 continue
             try:
                 for record in await self.recorder.open(blocking):
@@ -212,44 +231,65 @@ class WorkflowRun:
                 self._opened = True
             finally:
                 self._opening = False
-        task = None if blocking else asyncio.current_task()
-        if any(other is not task for _, _, other in self._raised):
-            # Another task's error may be on its way out of `gather`, and so is not caught at all.
-            await pause(blocking, _LOOK_EVERY)
-            self._may_go_on()
-        await self._record_errors(blocking)
 
     async def _record_errors(self, blocking: bool) -> None:
         for entry in list(self._raised):
             record, error, _ = entry
             if (await self.put(blocking, record)).error is None:
                 # A former holder of the lock has recorded a value. Replay with that.
-                raise Halt(Snooze(timedelta(0)))
+                raise Halt(Snooze(0))
             self._final.append(error)
-            self._raised = [other for other in self._raised if other is not entry]
+            with self._lock:
+                self._raised = [other for other in self._raised if other is not entry]
+
+    async def _let_others_go_first(self, blocking: bool, key: Key, wait: Wait) -> None:
+        """Delay a suspension, because no new step starts after it.
+
+        A replay reaches a wait with no I/O, so other tasks first get to their next steps. A step
+        that only waits for its next attempt lets them go on for as long as they can.
+        """
+        self._suspending.add(key)
+        try:
+            await pause(blocking, 0)
+            while not self.job.cancelled and (
+                self._preparing
+                or (wait.kind == "retry" and len(self._under_way) > len(self._suspending))
+            ):
+                await pause(blocking, _LOOK_EVERY)
+        finally:
+            self._suspending.remove(key)
 
     async def _end(self, blocking: bool, ending: Suspension | Halt) -> NoReturn:
         """Raise only once no step is under way, because a `TaskGroup` would cancel those."""
-        if isinstance(ending, Halt):
-            self._ending = self._ending if isinstance(self._ending, Halt) else ending
-        elif not self._closed:
-            self._ending = _sooner(self._ending, ending)
+        with self._lock:
+            if isinstance(ending, Halt) or not self.job.ended or self._ending:
+                self._ending = _merged(self._ending, ending)
         while self._under_way and not self.job.cancelled:
             await pause(blocking, _LOOK_EVERY)
         raise self._ending or ending
 
-    def _is_recorded(self, error: BaseException) -> bool:
-        inner = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-        return any(error is one for one in self._final) or any(map(self._is_recorded, inner))
+
+def _holds(error: BaseException, among: list[BaseException]) -> bool:
+    """Whether the error is one of these, or is a group with one of these."""
+    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    return any(error is one for one in among) or any(_holds(one, among) for one in inner)
 
 
-def _sooner(known: Suspension | Halt | None, new: Suspension) -> Suspension | Halt:
-    """Steps may wait for their next attempts, also beside a wait. The job waits for one of them.
-
-    That is the soonest attempt. A signal or a joined job is then noticed when that is due.
-    """
-    if known is None:
+def _merged(known: Suspension | Halt | None, new: Suspension | Halt) -> Suspension | Halt:
+    """How a run ends that has two reasons to end. The first `Halt` counts."""
+    if known is None or known is new:
         return new
-    if isinstance(known, Halt):
-        return known
-    return min(known, new, key=lambda one: (one.wait.kind != "retry", one.wait.until))
+    if isinstance(known, Suspension) and isinstance(new, Suspension):
+        return Suspension(_one_wait(known.wait, new.wait))
+    return known if isinstance(known, Halt) else new
+
+
+def _one_wait(*waits: Wait) -> Wait:
+    """Steps may wait for their next attempts, also beside a wait. The job wakes for the soonest.
+
+    A join has no deadline, so beside such a step its end is noticed at that step's next attempt.
+    """
+    timed = [one for one in waits if one.until]
+    soonest = min(timed, key=lambda one: one.until or EPOCH, default=waits[0])
+    signal = next((one for one in waits if one.kind == "signal"), None)
+    return replace(signal, until=soonest.until) if signal else soonest

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Literal
 
@@ -18,8 +18,9 @@ from scheduler.model.job import Wait
 from scheduler.model.outcome import Failed
 from scheduler.model.retry import Abort, Retry, Snooze, judge
 from scheduler.model.workflow import errors, values
+from scheduler.model.workflow.ids import StepIds, current_step
 from scheduler.model.workflow.records import Halt, Key, Record, Suspension
-from scheduler.model.workflow.run import StepIds, WorkflowRun, current_step
+from scheduler.model.workflow.run import WorkflowRun
 
 _LONGEST_PAUSE = timedelta(seconds=1)
 """If a step's next attempt is further away, the job frees its slot and waits."""
@@ -74,7 +75,7 @@ class StepCall:
         record = replace(opened) if opened else run.new_record(key, self._kind)
         while True:
             if record.until:
-                await self._wait_for_attempt(record)
+                await self._wait_for_attempt(key, run.job.locked.end_of(str(key)) or record.until)
             await run.recorder.check_lock(self._blocking)
             try:
                 stored = await self._attempt(record)
@@ -88,7 +89,6 @@ class StepCall:
                     return finished
         if (job := run.job.locked).attempt > 1 or job.losses:
             await run.recorder.start_afresh(self._blocking)
-            run.job._start_afresh()
         if self._interrupted:
             raise asyncio.CancelledError
         return stored
@@ -101,6 +101,8 @@ class StepCall:
                 await run.put(self._blocking, replace(record, attempts=0, until=None))
             run.raised(self._blocking, replace(record, until=None), error)
             raise error
+        if run.job.locked.end_of(str(record.key)):
+            run.job.locked.wait = None  # That wait was for the attempt that has just failed.
         record.attempts += 1
         record.until = later(run.recorder.now(), failed.retry_in)
         if failed.retry_in > _LONGEST_PAUSE:
@@ -108,10 +110,9 @@ class StepCall:
             return stored if stored.finished_at else None
         return None
 
-    async def _wait_for_attempt(self, record: Record) -> None:
-        run, key = self._run, record.key
-        until = run.job.locked.end_of(str(key)) or record.until
-        if (left := (until or record.started_at) - run.recorder.now()) > _LONGEST_PAUSE:
+    async def _wait_for_attempt(self, key: Key, until: datetime) -> None:
+        run = self._run
+        if (left := until - run.recorder.now()) > _LONGEST_PAUSE:
             raise Suspension(Wait("retry", key.name, until, key=str(key)))
         await pause(self._blocking, max(left.total_seconds(), 0))
         if run.job.cancelled:

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 
 from scheduler.heartbeat import Lease
 from scheduler.model.clock import Clock
-from scheduler.model.context import JobContext, active
+from scheduler.model.context import JobContext, active, finish_after
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import (
     Failed,
@@ -135,9 +135,9 @@ class Execution:
     async def _call_in_time(self, runner: Runner) -> object:
         watch, context = self.watch, self.context
         if not self.timeout:
-            return await context._finish_after(runner(self.spec, context, watch))
+            return await finish_after(context, runner(self.spec, context, watch))
         with closing(Timeout(self.timeout, watch, lambda: self.stop(Stop.TIMEOUT))):
-            return await context._finish_after(runner(self.spec, context, watch))
+            return await finish_after(context, runner(self.spec, context, watch))
 
     def stopped_outcome(self, raised: BaseException | None) -> Outcome | None:
         """The outcome, if the run was asked to stop."""

@@ -46,8 +46,14 @@ class Recorders:
 
     async def store(self, blocking: bool) -> Store:
         """For a blocking caller it is async only if the app has nothing but an async client."""
+        connections = self._connections
+        if not blocking and asyncio.get_running_loop() is not self.loop:
+            # A plain handler has called `asyncio.run`, and a client belongs to one loop.
+            await asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(self.store(False), self.loop)
+            )
+            return await connections.store(blocking=False)
         if blocking not in self._stores:
-            connections = self._connections
             if blocking and not connections.can_block:
                 return on_loop(self.loop, partial(self.store, False))
             store = await (
@@ -102,6 +108,8 @@ class MongoRecorder:
 
     async def start_afresh(self, blocking: bool) -> None:
         _require_lock(await self._persist(blocking, steps.start_afresh, self._job.locked))
+        self._job.locked.attempt, self._job.locked.losses = 1, 0
+        self._job.notes.start_afresh()
 
     async def take_signal(
         self, blocking: bool, key: Key, before: datetime | None, used: Callable[[str], object]

@@ -12,7 +12,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from scheduler.logs import configure_logging, log
-from scheduler.model.context import JobContext, Notes, active
+from scheduler.model.context import JobContext, Notes, active, finish_after
 from scheduler.model.outcome import Succeeded, clear_locals
 from scheduler.model.registry import Spec
 from scheduler.store.documents import read_locked
@@ -166,7 +166,7 @@ class _Server:
         middlewares = [
             one for runtime in self._app.runtimes for one in runtime.registry.child_middlewares
         ]
-        value = await job._finish_after(wrapped(runner, middlewares)(spec, job, Stopwatch()))
+        value = await finish_after(job, wrapped(runner, middlewares)(spec, job, Stopwatch()))
         return Succeeded.returning(value, spec.arguments.keyring)
 
     async def _spec(self, handler: HandlerAddress) -> Spec:
