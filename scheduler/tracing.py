@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
-from scheduler.model.context import JobContext
+from scheduler.model.context import JobContext, finish_after
 from scheduler.model.hooks import CallNext, Hooks
 from scheduler.model.outcome import Failed
 from scheduler.model.retry import Snooze
@@ -77,7 +77,7 @@ async def _in_span(job: JobContext, call_next: CallNext) -> Any:
     ):
         job.meta = job.meta | _current_trace()  # Only `meta` reaches a child process.
         # A workflow may end otherwise than its handler, which can catch or wrap a `Suspension`.
-        return await job._finish_after(call_next())
+        return await finish_after(job, call_next())
 
 
 def _in_step_span(job: JobContext, name: str) -> AbstractContextManager[None]:
