@@ -132,21 +132,24 @@ class SchedulerTest:
         Schedules do not run at those stops, so that their ticks still see one jump.
         """
         clock, scheduled = self.app.clock, set[str]()
-        while True:
-            jobs = [job for job in await self.enqueued() if job.name in worker.names]
-            for name in {job.name for job in jobs if job.every}:
-                worker.unprocess(name)
-                scheduled.add(name)
-            now, waits = clock.now(), [job.wait for job in jobs if job.name not in scheduled]
-            hop = min((wait.until - now for wait in waits if wait and wait.until), default=left)
-            if hop >= left:
-                break
-            clock.advance(hop := max(hop, timedelta(0)))
+        while (hop := await self._until_a_wait_ends(worker, left)) < left:
+            if found := {j.name for j in await self.enqueued() if j.every} & set(worker.names):
+                for name in found:
+                    worker.unprocess(name)
+                scheduled |= found
+                continue  # That wait may be a schedule's.
+            clock.advance(hop)
             left -= hop
             await worker.drain(patience=_RATE_WAIT)
         clock.advance(left)
         for name in scheduled:
             worker.process(name)
+
+    async def _until_a_wait_ends(self, worker: "Worker", default: timedelta) -> timedelta:
+        jobs = [job async for job in self.app.jobs(state=State.WAITING) if job.name in worker.names]
+        now = self.app.clock.now()
+        ends = [max(job.wait.until, now) for job in jobs if job.wait and job.wait.until]
+        return min(ends) - now if ends else default
 
 
 class BlockingSchedulerTest:
