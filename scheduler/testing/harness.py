@@ -1,8 +1,10 @@
 """The value of the `scheduler_test` fixture, which runs a real worker on demand."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable
+from collections.abc import AsyncIterator, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -110,7 +112,7 @@ class SchedulerTest:
         # A deployment's `names` and `exclude` settings must not hide jobs from its tests.
         if names is None and self.app._runtime.registry.specs:
             names = ["*"]
-        async with self.app.worker(names, exclude=[]) as worker:
+        async with _keeping_ended_jobs(self.app), self.app.worker(names, exclude=[]) as worker:
             try:
                 async with asyncio.timeout(seconds):
                     await worker.drain(patience=_RATE_WAIT)
@@ -190,6 +192,18 @@ class BlockingSchedulerTest:
     def enqueued(self, name: str | None = None) -> list[Job]:
         """The blocking form of `SchedulerTest.enqueued`."""
         return list(self._inner.app.sync.jobs(name=name, state=_NOT_STARTED))
+
+
+@asynccontextmanager
+async def _keeping_ended_jobs(app: Scheduler) -> AsyncIterator[None]:
+    """Workers delete an ended workflow by the app's clock. A test must still find its result."""
+    specs = app._runtime.registry.specs
+    expiring = {name: spec for name, spec in specs.items() if spec.keep}
+    specs |= {name: replace(spec, keep=None) for name, spec in expiring.items()}
+    try:
+        yield
+    finally:
+        specs |= expiring
 
 
 def _run(work: Coroutine[Any, Any, None]) -> None:

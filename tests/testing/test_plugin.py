@@ -224,6 +224,8 @@ def test_workflows_are_driven_through_their_waits(run):
         assert seen == ["mail 0", "mail 1", "mail 2", "tick"]
         assert (app.sync.steps(job)[-1].finished_at - began).days == 9
         assert (app.clock.now() - began).days == 10
+        scheduler_test.sync.advance("1 year")
+        assert app.sync.get(job.id).result == "no reply"
 
     async def test_a_signal_is_sent_and_drained(scheduler_test):
         first, second = await campaign.now(), await campaign.now()
