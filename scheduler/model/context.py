@@ -34,6 +34,7 @@ class JobContext(Workflow):
     """
 
     ended: Literal["returned", "raised"] | None = None
+    """How the handler has ended, or None while it runs."""
 
     def __init__(self, job: LockedJob, recorders: Callable[["JobContext"], Recorder]) -> None:
         self.locked = job
