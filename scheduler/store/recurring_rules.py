@@ -14,11 +14,12 @@ from scheduler.model.clock import later
 from scheduler.model.codec import as_bytes
 from scheduler.model.job import UNFINISHED, State
 from scheduler.model.recurring import Declaration, Repeat, Timing
-from scheduler.store.change import RUN_FIELDS, Change, end_fields, present
+from scheduler.store.change import Change, end_fields, new_pass_fields, present
 from scheduler.store.documents import (
     has_been_tried,
     new_pass_at,
     newer_format,
+    passes_of,
     read_locked,
     validated,
     wait_of,
@@ -204,8 +205,8 @@ def _set_next_tick(
     if pending:
         return fields | {"extra": True, "scheduledAt": current.scheduled_at}
     if tick is None:
-        return fields | RUN_FIELDS | {"state": "succeeded"}
-    return fields | RUN_FIELDS | {"state": "queued", "nextRunAt": repeat.due_at(tick)}
+        return fields | new_pass_fields(job) | {"state": "succeeded"}
+    return fields | new_pass_fields(job) | {"state": "queued", "nextRunAt": repeat.due_at(tick)}
 
 
 def _in_progress(job: Document) -> bool:
@@ -217,6 +218,10 @@ def retire(job: Document, now: datetime, keep: timedelta | None) -> Change | Non
     """End a schedule that the code does not declare any more. A run in progress finishes first."""
     if not job.get("inCode") or job.get("ending") or job.get("state") not in UNFINISHED:
         return None
+    if job.get("scheduledAt") in passes_of(job):
+        # A workflow may need several more runs. It goes on as an extra run with no tick after it.
+        last = {"retired": True, "extra": True, **dict.fromkeys(("tickAt", "triggeredAt"))}
+        return None if job.get("retired") else Change(last)
     if job["state"] == State.RUNNING:
         return Change({"retired": True, "ending": "retire"})
     ended = end_fields(job | {"retired": True}, State.CANCELLED, now, keep)
@@ -247,14 +252,20 @@ def retry_schedule(job: Document, repeat: Repeat, now: datetime, restart: bool) 
     job = validated(job)[0]
     if job["state"] in (State.CANCELLED, State.FAILED):
         tick = repeat.after(max(now, job.get("lastTickAt", now)), job.get("runCount", 0))
-        resumed = {**RUN_FIELDS, "state": "queued", "tickAt": tick, "retired": None}
+        resumed = {**new_pass_fields(job), "state": "queued", "tickAt": tick, "retired": None}
         return resumed | {"nextRunAt": repeat.due_at(tick)} if tick else None
     if job["state"] == State.QUEUED and job.get("attempts"):  # It already waits for a retry.
-        anew = {"scheduledAt": new_pass_at(job, job.get("scheduledAt", now)), "checkpoint": None}
-        return {"nextRunAt": now, **(anew if restart else {})}
+        anew = {"scheduledAt": new_pass_at(job, job.get("scheduledAt", now))}
+        kept = {"extra": job.get("extra")}
+        return {"nextRunAt": now, **(new_pass_fields(job) | kept | anew if restart else {})}
     if (failed := job.get("failedTickAt")) is None:
         return None
     failed = new_pass_at(job, failed) if restart else failed
     if job["state"] == State.SUCCEEDED:
-        return {**RUN_FIELDS, "state": "queued", "tickAt": None, **_extra_run_now(failed, now)}
+        return {
+            **new_pass_fields(job),
+            "state": "queued",
+            "tickAt": None,
+            **_extra_run_now(failed, now),
+        }
     return extra_run(job, failed, now)
