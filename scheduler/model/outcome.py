@@ -156,10 +156,11 @@ def lookalike(module: str, name: str, bases: Sequence[type], message: str) -> Ba
     """An exception with this name and message, of as many of these classes as allow it."""
     body = {"__module__": module, "__str__": lambda _: message, "_is_lookalike": True}
     for skipped in range(len(bases)):
-        with suppress(Exception):  # Some classes refuse a subclass, or need arguments.
-            kind: Any = type(name, tuple(bases[skipped:]), body)
-            error: BaseException = kind.__new__(kind)
-            return error
+        for arguments in ((), (name, list[object]())):  # The second is for pydantic's errors.
+            with suppress(Exception):  # Some classes refuse a subclass, or need other arguments.
+                kind: Any = type(name, tuple(bases[skipped:]), body)
+                error: BaseException = kind.__new__(kind, *arguments)
+                return error
     return Exception(f"{name}: {message}")
 
 

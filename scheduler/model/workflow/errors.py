@@ -6,14 +6,16 @@ exception classes that are loaded, and its `__init__` is not called.
 
 from collections.abc import Iterator
 from contextlib import suppress
+from enum import Enum
 from types import GetSetDescriptorType, MemberDescriptorType
-from typing import Any
+from typing import Any, TypeVar
 
-from scheduler.errors import InvalidArguments
 from scheduler.model.arguments.records import class_name
 from scheduler.model.codec import as_read, encode
 from scheduler.model.outcome import MAX_ERROR, clip, describe, lookalike
 from scheduler.model.redact import redact
+
+T = TypeVar("T")
 
 _MAX_ATTRIBUTE = 20_000
 _MAX_PARTS = 50
@@ -29,9 +31,11 @@ def pack(error: BaseException, depth: int = 0) -> dict[str, Any]:
     with suppress(Exception):
         packed["message"] = clip(str(error), MAX_ERROR)
     for name in ["args", *_attribute_names(error)][:_MAX_PARTS]:
-        with suppress(InvalidArguments, AttributeError):  # It is not plain, or is not set.
-            stored = encode(getattr(error, name), name, _MAX_ATTRIBUTE)
-            packed["attributes"][name] = _masked(stored)
+        with suppress(Exception):  # It is not plain, or is not set.
+            value = getattr(error, name)
+            packed["attributes"][name] = _masked(encode(value, name, _MAX_ATTRIBUTE), name)
+            if isinstance(value, Enum | tuple) and name != "args":
+                packed.setdefault("types", {})[name] = class_name(type(value))
     if isinstance(error, BaseExceptionGroup) and depth < 3:
         packed["group"] = [pack(one, depth + 1) for one in error.exceptions[:_MAX_PARTS]]
     return as_read(packed)
@@ -44,14 +48,14 @@ def restore(packed: dict[str, Any]) -> BaseException:
         kind = loaded[names[0]]
         parts = [restore(one) for one in packed.get("group", ())]
         new = (packed["attributes"].get("message", ""), parts) if parts else ()
-        error = _with_attributes(kind.__new__(kind, *new), packed["attributes"])
+        error = _with_attributes(kind.__new__(kind, *new), packed)
         if clip(str(error), MAX_ERROR) == message:
             return error
     # The class is gone, or makes its message from an attribute that was not stored.
     module, _, name = names[0].partition(":")
     bases = [loaded[one] for one in names if one in loaded]
     similar = lookalike(module, name.rpartition(".")[2], bases, message)
-    return _with_attributes(similar, packed["attributes"])
+    return _with_attributes(similar, packed)
 
 
 def _attribute_names(error: BaseException) -> Iterator[str]:
@@ -65,23 +69,38 @@ def _attribute_names(error: BaseException) -> Iterator[str]:
                 yield name
 
 
-def _masked(value: Any) -> Any:
+def _masked(value: Any, name: str) -> Any:
+    """`name` is that of the attribute or key, which may say that the value is a secret."""
     if isinstance(value, dict):
-        return {key: _masked(one) for key, one in value.items()}
+        return {key: _masked(one, key) for key, one in value.items()}
     if isinstance(value, list):
-        return [_masked(one) for one in value]
-    return redact(value) if isinstance(value, str) else value
+        return [_masked(one, name) for one in value]
+    if isinstance(value, bytes):
+        text = value.decode(errors="surrogateescape")
+        return value if (masked := _masked(text, name)) == text else masked.encode(errors="replace")
+    if isinstance(value, str):
+        return redact(value) if redact(f"{name}=x") == f"{name}=x" else "***"
+    return value
 
 
-def _with_attributes(error: BaseException, attributes: dict[str, Any]) -> BaseException:
-    for name, value in attributes.items():
+def _with_attributes(error: BaseException, packed: dict[str, Any]) -> BaseException:
+    for name, value in packed["attributes"].items():
         if not name.startswith("__"):
             with suppress(Exception):  # It is read-only.
-                BaseException.__setattr__(error, name, value)
+                typed = _as_type(value, packed.get("types", {}).get(name))
+                BaseException.__setattr__(error, name, typed)
     return error
 
 
-def _subclasses(kind: type[BaseException]) -> Iterator[type[BaseException]]:
+def _as_type(stored: Any, name: str | None) -> Any:
+    """A handler may choose its way by `error.code is Code.DECLINED`, so that must stay true."""
+    if name and (enum := {class_name(one): one for one in _subclasses(Enum)}.get(name)):
+        with suppress(ValueError):
+            return enum(stored)
+    return tuple(stored) if name and isinstance(stored, list) else stored
+
+
+def _subclasses(kind: type[T]) -> Iterator[type[T]]:
     """Later classes come later, so the newest of several with one name wins."""
     if not vars(kind).get("_is_lookalike"):
         yield kind

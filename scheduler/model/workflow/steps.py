@@ -66,7 +66,7 @@ class StepCall:
         try:
             keyring, secrets = run.recorder.keyring, run.job.secrets
             return values.restore(record.value or {}, self._function, keyring, secrets)
-        except InvalidArguments as error:
+        except Exception as error:  # The step has succeeded, so the handler must not catch this.
             why = f"The recorded value of the step {record.key.name!r} cannot be restored. {error}"
             raise Halt(Abort(why)) from None
 
@@ -133,7 +133,7 @@ class StepCall:
         run = self._run
         try:
             packed = values.pack(value, self._function, run.recorder.keyring)
-        except InvalidArguments as error:
+        except Exception as error:
             why = f"The value of the step {record.key.name!r} cannot be recorded. {error}"
             raise Halt(Abort(why)) from None
         done = Record(record.key, self._kind, record.position, record.started_at)

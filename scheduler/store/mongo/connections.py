@@ -64,6 +64,11 @@ class Connections:
         """New connections to the same database, which can be closed separately from these."""
         return Connections(self._settings, self._clock, self._database)
 
+    def with_settings(self, settings: Settings) -> "Connections":
+        """New connections by other settings. Unless those have a URL, the given database stays."""
+        has_url = "mongo_url" in settings.model_fields_set
+        return Connections(settings, self._clock, None if has_url else self._database)
+
     async def store(self, *, blocking: bool) -> Store:
         if self._pid != os.getpid():  # A client cannot be used after a fork.
             self._reset()

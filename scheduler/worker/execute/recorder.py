@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from bson import ObjectId
-from pymongo.errors import PyMongoError
+from pymongo.errors import OperationFailure, PyMongoError
 
 from scheduler.blocking import on_loop, pause
 from scheduler.errors import InvalidArguments, InvalidSettings, SchedulerError, Unavailable
@@ -23,18 +23,27 @@ from scheduler.model.workflow.records import Halt, Key, Record, Signal
 from scheduler.runtime import Runtime
 from scheduler.store import parents, signals, step_writer, steps
 from scheduler.store.mongo.connections import Connections
+from scheduler.store.mongo.errors import Slow, translate
 from scheduler.store.store import Store
 
 T = TypeVar("T")
 
 _MAX_THREADS = 1000
 _RETRY_AFTER = 0.25
+_NO_SUCH_TRANSACTION = 251
+_MAX_ABORTS = 5
+"""A failover aborts a transaction once. After this many in a row, its function is the cause."""
+_ABORTED = (
+    "MongoDB aborts the transaction {!r} again and again. Its function must not catch an error of "
+    "its session, and must end within the server's time limit, which is 60 seconds by default."
+)
 
 
 class Recorders:
     """Makes the `Recorder` of each run, and holds what they share."""
 
-    def __init__(self, runtime: Runtime, connections: Connections) -> None:
+    def __init__(self, runtime: Runtime, connections: Connections | None) -> None:
+        """`connections` is None in a child process that cannot reach the worker's database."""
         self.runtime = runtime
         self.loop = asyncio.get_running_loop()
         self.threads = ThreadPoolExecutor(_MAX_THREADS, "scheduler-step")
@@ -46,7 +55,11 @@ class Recorders:
 
     async def store(self, blocking: bool) -> Store:
         """For a blocking caller it is async only if the app has nothing but an async client."""
-        connections = self._connections
+        if (connections := self._connections) is None:
+            raise InvalidSettings(
+                "A child process cannot record steps, because it cannot import the database that "
+                "Scheduler was given. Create the app at a module's top level, or set mongo_url."
+            )
         if not blocking and asyncio.get_running_loop() is not self.loop:
             # A plain handler has called `asyncio.run`, and a client belongs to one loop.
             await asyncio.wrap_future(
@@ -139,11 +152,13 @@ class MongoRecorder:
                 )
             )
         if store.driver.blocking != blocking:
-            raise InvalidSettings(
-                f"The function of the transaction {key.name!r} is plain, and this scheduler was "
-                "given an async database. Make it an async def, or also set mongo_url."
+            raise Halt(
+                InvalidSettings(
+                    f"The function of the transaction {key.name!r} is plain, and this scheduler "
+                    "was given an async database. Make it an async def, or also set mongo_url."
+                )
             )
-        began, tries = time.monotonic(), 0
+        began, tries, aborts = time.monotonic(), 0, 0
         while True:
             try:
                 if record := await self._try(store, work, lock_first=tries > 0):
@@ -157,6 +172,10 @@ class MongoRecorder:
             if error and not _may_pass(error):
                 raise error
             tries += 1
+            aborts = aborts + 1 if getattr(error, "code", None) == _NO_SUCH_TRANSACTION else 0
+            if aborts == _MAX_ABORTS:
+                raise Halt(SchedulerError(_ABORTED.format(key.name)))
+            began = time.monotonic() if aborts else began
             await self._before_next_try(
                 blocking, began, error, random.uniform(0, 0.002 * 2 ** min(tries, 7))
             )
@@ -171,13 +190,13 @@ class MongoRecorder:
         """
         async with store.transaction() as inside:
             if lock_first:
-                _require_lock(await steps.prove_lock(inside, self._job.locked))
+                _require_lock(await _own(steps.prove_lock(inside, self._job.locked)))
             record = await work(inside.driver.session)
             if not lock_first:
-                _require_lock(await steps.prove_lock(inside, self._job.locked))
-            if not await steps.put_in_transaction(inside, self._prefix, record):
+                _require_lock(await _own(steps.prove_lock(inside, self._job.locked)))
+            if not await _own(steps.put_in_transaction(inside, self._prefix, record)):
                 return None
-            await inside.driver.commit()
+            await _own(inside.driver.commit())
             return record
 
     async def _persist(
@@ -195,7 +214,7 @@ class MongoRecorder:
                 await self._before_next_try(blocking, began, error, _RETRY_AFTER)
             except InvalidArguments:
                 raise
-            except SchedulerError as error:
+            except Exception as error:
                 raise Halt(error) from None
 
     async def _before_next_try(
@@ -214,6 +233,16 @@ async def _itself(store: Store) -> Store:
     return store
 
 
+async def _own(write: Awaitable[T]) -> T:
+    """A refusal of the scheduler's own write in a transaction is not an error of the step."""
+    try:
+        return await write
+    except Exception as error:
+        if _may_pass(error):
+            raise
+        raise Halt(error) from None
+
+
 def _require_lock(holds: bool) -> None:
     """If the lock is only in doubt, the release queues the job. Otherwise it writes nothing."""
     if not holds:
@@ -221,7 +250,11 @@ def _require_lock(holds: bool) -> None:
 
 
 def _may_pass(error: Exception) -> bool:
-    """Whether MongoDB has aborted the transaction for a conflict or an outage."""
-    if isinstance(error, PyMongoError):
-        return error.has_error_label("TransientTransactionError")
+    """Whether MongoDB has aborted the transaction for a conflict, an outage or a write block."""
+    if isinstance(error, PyMongoError) and error.has_error_label("TransientTransactionError"):
+        return True
+    if isinstance(error, OperationFailure):
+        translated = translate(error, "")
+        # `Slow` is here a time limit that the function has set.
+        return isinstance(translated, Unavailable) and not isinstance(translated, Slow)
     return isinstance(error, Unavailable)

@@ -35,6 +35,8 @@ class Setup:
     loggers: Loggers
     app: AppAddress
     first: HandlerAddress
+    borrowed: bool
+    """Whether the worker reaches MongoDB only through a database that its app was given."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Carries a handler's exception to the worker, whether or not it pickles."""
 
 import pickle
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
@@ -42,6 +43,8 @@ class Raised:
         # Unpickling calls __init__ with the finished message, which some classes format again.
         if not isinstance(error, BaseException) or describe(error) != self.description:
             error = self._substitute()
+        else:  # A class with its own `__reduce__` may leave some out.
+            self._set(error, self.attributes.keys() - {"args", *vars(error)})
         cause = ChildTraceback(f"\n{self.traceback.rstrip()}")
         BaseException.__setattr__(error, "__cause__", cause)  # Works on a frozen dataclass too.
         return error
@@ -51,10 +54,13 @@ class Raised:
         message = self.description[len(self.name) + 2 :]
         bases = [base for base in map(_load, self.classes) if isinstance(base, type)]
         error = lookalike(self.module, self.name, bases, message)
-        for name, value in self.attributes.items():
-            with suppress(Exception):
-                BaseException.__setattr__(error, name, pickle.loads(value))
+        self._set(error, self.attributes)
         return error
+
+    def _set(self, error: BaseException, names: Iterable[str]) -> None:
+        for name in names:
+            with suppress(Exception):
+                BaseException.__setattr__(error, name, pickle.loads(self.attributes[name]))
 
 
 def _dump(value: object) -> bytes:

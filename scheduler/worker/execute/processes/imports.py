@@ -23,7 +23,6 @@ from scheduler.model.outcome import describe
 from scheduler.model.registry import Registry, Spec
 from scheduler.runtime import Runtime
 from scheduler.settings import Settings
-from scheduler.store.mongo.connections import Connections
 
 _SCRIPT = "__mp_main__"
 """The main script's name in a child. Libraries know it from multiprocessing."""
@@ -173,7 +172,7 @@ class Imported:
             if runtime.settings != self._settings:
                 runtime.settings = self._settings
                 runtime.registry.keyring.keys = self._settings.secret_keys
-                runtime.connections = Connections(self._settings, runtime.clock)
+                runtime.connections = runtime.connections.with_settings(self._settings)
             runtime.indexed = True
         return runtime
 

@@ -112,7 +112,8 @@ class _Server:
 
     async def _serve_jobs(self) -> None:
         runtime = self._app.runtimes[0]
-        self._recorders = Recorders(runtime, runtime.connections)
+        cut_off = self._setup.borrowed and not runtime.connections.borrowed
+        self._recorders = Recorders(runtime, None if cut_off else runtime.connections)
         try:
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(self._disconnect)

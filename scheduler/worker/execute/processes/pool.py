@@ -134,9 +134,9 @@ class Processes:
     def _start(self, first: imports.HandlerAddress) -> Child:
         if os.name != "posix":
             raise SchedulerError('run_in="process" needs Linux or macOS. On Windows, use WSL.')
-        child = Child(
-            Setup(self._runtime.settings, sys.argv, log_records.logger_settings(), self._app, first)
-        )
+        settings, borrowed = self._runtime.settings, self._runtime.connections.borrowed
+        loggers = log_records.logger_settings()
+        child = Child(Setup(settings, sys.argv, loggers, self._app, first, borrowed))
         self._children.add(child)
         child.dead.add_done_callback(lambda _: self._forget(child))
         return child
