@@ -14,10 +14,12 @@ from datetime import datetime, timedelta
 from bson import ObjectId
 from pymongo import DeleteMany, IndexModel, ReplaceOne
 
+from scheduler.errors import InvalidArguments
 from scheduler.model.arguments import FORMAT
 from scheduler.model.clock import EPOCH
 from scheduler.model.job import Step
 from scheduler.model.locked_job import LockedJob
+from scheduler.model.options import MAX_PARENTS
 from scheduler.model.workflow.records import MAX_PASSES, Key, Record
 from scheduler.store.change import Change, present
 from scheduler.store.documents import has_been_tried, passes_of, unused_signals
@@ -92,7 +94,12 @@ async def keep_joined(store: Store, job: LockedJob, ids: Sequence[ObjectId]) -> 
     def decide(document: Document) -> Change:
         parents = document.get("parents", [])
         after = document.get("after", parents)
-        return Change({"after": after, "parents": list(dict.fromkeys([*parents, *ids]))})
+        if len(parents := list(dict.fromkeys([*parents, *ids]))) > MAX_PARENTS:
+            raise InvalidArguments(
+                f"A pass joins at most {MAX_PARENTS:,} jobs, counting those in its after. "
+                "Gather them in groups, with a job for each."
+            )
+        return Change({"after": after, "parents": parents})
 
     return await edit_own(store, job, decide)
 

@@ -239,7 +239,8 @@ async def nothing():
 MISUSES = {
     "overlap": lambda job: asyncio.gather(job.step("a", nothing), job.step("a", nothing)),
     "one wait at a time": lambda job: asyncio.gather(job.wait_for("a"), job.sleep(1)),
-    "cannot hold a step": lambda job: job.step("outer", job.step, "inner", nothing),
+    "cannot hold a step": lambda job: job.step("outer", lambda: job.sync.step("inner", int)),
+    "must be awaited": lambda job: asyncio.to_thread(job.step, "a", nothing),
     "takes a function": lambda job: job.step("a", nothing()),
     "cannot be recorded. Cannot store result": lambda job: job.step("a", object),
     "too large": lambda job: job.step("a", lambda: "x" * 4_100_000),

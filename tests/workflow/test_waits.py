@@ -199,3 +199,30 @@ async def test_join_gives_the_final_states_in_order_and_keeps_the_jobs(app, run)
     await app.signal("go", id=job.id)
     await run()
     assert await app.result(job) == [["succeeded", 0], ["failed", None], ["succeeded", 2]]
+
+
+async def test_a_join_of_jobs_that_each_replay_adds_again_fails(app, run):
+    part = app.job("part")(lambda: None)
+
+    @app.job
+    async def whole():
+        await current_job().join(await part.schedule("in 1 hour"))
+
+    job = await whole.now()
+    await run()
+    await run(hours=1)
+    assert "Add its jobs in a step" in (await app.get(job)).error
+
+
+async def test_a_pass_joins_only_so_many_jobs(app, run, monkeypatch):
+    monkeypatch.setattr("scheduler.store.steps.MAX_PARENTS", 3)
+    part = app.job("part")(lambda: None)
+
+    @app.job
+    async def whole():
+        for _ in range(2):
+            await current_job().join(await current_job().step("parts", part.push, [{}] * 2))
+
+    job = await whole.now()
+    await run()
+    assert "joins at most 3 jobs" in (await app.get(job)).error

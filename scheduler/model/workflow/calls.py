@@ -1,9 +1,12 @@
 """The methods of `current_job()` for workflows. Each is written once, for `sync` too."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Concatenate, ParamSpec, TypeVar, overload
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast, overload
 
 from scheduler.blocking import run_blocking
+from scheduler.errors import InvalidArguments
 from scheduler.model.checks import JobId
 from scheduler.model.job import Job
 from scheduler.model.options import check_ids, check_span
@@ -15,6 +18,23 @@ from scheduler.when import Duration, parse_duration
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _must_be_awaited(method: Method) -> Method:
+    """Refuse the async form in a plain `def` handler, where it would silently do nothing."""
+
+    @wraps(method)
+    def call(self: "Steps", /, *args: Any, **kwargs: Any) -> Any:
+        if not self._blocking and asyncio._get_running_loop() is None:
+            name = method.__name__
+            raise InvalidArguments(
+                f"{name}() must be awaited, and this thread has no event loop. "
+                f"In a plain def, write current_job().sync.{name}(...)."
+            )
+        return method(self, *args, **kwargs)
+
+    return cast(Method, call)
 
 
 class Steps:
@@ -44,6 +64,7 @@ class Steps:
     async def step(
         self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T: ...
+    @_must_be_awaited
     async def step(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call `fn(*args, **kwargs)` and record its value, unless this pass has recorded it before.
 
@@ -78,6 +99,7 @@ class Steps:
     async def transaction(
         self, name: str, fn: Callable[Concatenate[Any, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T: ...
+    @_must_be_awaited
     async def transaction(
         self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Any:
@@ -116,6 +138,7 @@ class Workflow(Steps):
         )
         return Steps(self, rules, self._blocking)
 
+    @_must_be_awaited
     async def sleep(self, duration: Duration, name: str = "sleep") -> None:
         """Wait for a time, with no slot and no lock. `reschedule` moves the end of the wait.
 
@@ -125,6 +148,7 @@ class Workflow(Steps):
         """
         await waits.sleep(self._workflow_run(), self._blocking, name, parse_duration(duration))
 
+    @_must_be_awaited
     async def wait_for(self, signal: str, timeout: Duration | None = None) -> Any:
         """Wait for `app.signal`, with no slot and no lock. A signal that came earlier counts.
 
@@ -141,6 +165,7 @@ class Workflow(Steps):
         limit = None if timeout is None else parse_duration(timeout)
         return await waits.wait_for(self._workflow_run(), self._blocking, signal, limit)
 
+    @_must_be_awaited
     async def join(self, jobs: Iterable[JobId] | JobId, name: str = "join") -> list[Job]:
         """Wait until other jobs have ended in any state, with no slot and no lock.
 

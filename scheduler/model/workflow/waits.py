@@ -4,7 +4,7 @@ A wait that has to suspend first stores an open record, which fixes its deadline
 the wait end then finishes that record.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -14,8 +14,9 @@ from bson import ObjectId
 from scheduler.errors import InvalidArguments
 from scheduler.model.clock import later
 from scheduler.model.job import Job, State, Wait
+from scheduler.model.retry import Abort
 from scheduler.model.workflow import errors, values
-from scheduler.model.workflow.records import Key, Record, Suspension
+from scheduler.model.workflow.records import Halt, Key, Record, Suspension
 from scheduler.model.workflow.run import WorkflowRun
 
 
@@ -57,8 +58,19 @@ async def join(run: WorkflowRun, blocking: bool, name: str, ids: Sequence[Object
     if run.job.locked.id in distinct:
         raise InvalidArguments("A job cannot join itself: it would wait for ever.")
 
+    def require_among_them(earlier: Iterable[ObjectId]) -> None:
+        if not set(earlier) <= set(distinct):
+            raise Halt(
+                Abort(
+                    f"The join {name!r} has other jobs than in the run before. Add its jobs in a "
+                    "step. Otherwise each replay adds new ones, and the job never ends."
+                )
+            )
+
     async def make(key: Key, opened: Record | None) -> Record:
         record = opened or _begin(run, key, None)
+        if (last := run.job.locked.wait) and last.key == str(key):
+            require_among_them(map(ObjectId, last.jobs))
         if not opened:
             await run.recorder.keep_joined(blocking, distinct)
         jobs = await run.recorder.jobs(blocking, distinct, whole=False)
@@ -75,8 +87,9 @@ async def join(run: WorkflowRun, blocking: bool, name: str, ids: Sequence[Object
         found = await run.recorder.jobs(blocking, distinct, whole=True)
         jobs = dict(zip(distinct, found, strict=True))
         for state, some in (await _result(record)).items():
+            require_among_them(some)
             for id in some:
-                if id in jobs and jobs[id].state != state:
+                if jobs[id].state != state:
                     jobs[id] = replace(jobs[id], state=State(state))
         return [jobs[id] for id in ids]
 
