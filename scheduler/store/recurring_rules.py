@@ -137,8 +137,8 @@ def _restart_ticks(job: Document, schedule: Declaration, now: datetime, in_code:
     fields = {**repeat_fields(schedule, repeat), "runCount": None}
     if job.get("ending") in ("cancel", "remove"):
         fields["stop"] = True  # The schedule continues, but the cancelled run must still stop.
-    if job.get("ending") == "remove":
-        fields["disabled"] = None
+    if job.get("ending") == "remove" or job.get("removing"):
+        fields |= {"disabled": None, "removing": None}
     return fields | _set_next_tick(job, replace(repeat, offset=schedule.offset), tick, now)
 
 
@@ -169,6 +169,10 @@ def _change_bounds(job: Document, schedule: Declaration, now: datetime) -> Docum
         return fields | {"nextRunAt": repeat.due_at(tick)} if on_its_tick else fields
     last_tick = job.get("lastTickAt")
     just_retired = job.get("retired") and now - job.get("lastFinishedAt", now) < _LONGEST_DEPLOY
+    mid_tick = current.has_records and not current.extra and current.scheduled_at != last_tick
+    if just_retired and mid_tick:
+        # Its workflow was in the middle of a tick. A new pass would repeat the steps.
+        return fields | {"state": "queued", "nextRunAt": now, "retired": None, "expiresAt": None}
     if just_retired and tick and allowed:
         following = repeat.after(last_tick, runs) if last_tick and last_tick >= tick else tick
     else:

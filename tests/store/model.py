@@ -238,6 +238,7 @@ class Child(ModelJob):
 
     state: str = "waiting"
     parents: list = field(default_factory=list)
+    run_if: str = "succeeded"
     depends: bool = True
     """Whether its parents still decide its state. Once it has been queued, they never do."""
 
@@ -245,9 +246,12 @@ class Child(ModelJob):
         if not self.depends or self.state not in ("waiting", "failed"):
             return
         remaining = [parent for parent in self.parents if not parent.has_succeeded]
-        self.failing = not all(parent.unfinished for parent in remaining)
-        if remaining:
+        unfinished = [parent for parent in remaining if parent.unfinished]
+        self.failing = self.run_if == "succeeded" and len(unfinished) < len(remaining)
+        if self.failing or unfinished:
             self.state = "failed" if self.failing else "waiting"
+        elif self.run_if == "failed" and not remaining:
+            self.state = "cancelled"
         else:
             self.state, self.due, self.depends = "queued", max(self.due, now), False
 

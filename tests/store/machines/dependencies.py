@@ -37,13 +37,13 @@ stories = st.sampled_from(
 )
 # For each change in a story, whether a `resolve` follows it at once.
 resolves = st.sampled_from([(True, True), (True, False), (False, True), (False, False)])
+conditions = st.sampled_from(["succeeded", "ended", "failed"])
 
 
 class DependencyMachine(Machine):
     def __init__(self, app, store, collection, seen):
         super().__init__(app, store, collection, seen)
         self.client = collection.database.client
-        self.reported = []
         self.parents = set()
         """The ids of stored jobs that have had a child."""
 
@@ -61,8 +61,13 @@ class DependencyMachine(Machine):
     def begin_with_a_chain(self, story, resolved):
         self.add_chain(story, resolved)
 
-    @rule(numbers=st.lists(picks, min_size=1, max_size=3), delay=delays, attempts=attempts)
-    def add_child(self, numbers, delay, attempts):
+    @rule(
+        numbers=st.lists(picks, min_size=1, max_size=3),
+        delay=delays,
+        attempts=attempts,
+        run_if=conditions,
+    )
+    def add_child(self, numbers, delay, attempts, run_if="succeeded"):
         ids, at = [pick(self.jobs, number) for number in numbers], self.now + delay
         parents = [self.jobs[id] for id in ids]
         if any(parent.state == "gone" for parent in parents):
@@ -70,8 +75,12 @@ class DependencyMachine(Machine):
                 self.app.schedule(moment(at), "b", after=ids)
             self.seen["child of a removed job refused"] += 1
             return
-        job = self.app.schedule(moment(at), "b", after=ids, retry=retry_of(attempts))
-        child = self.jobs[job.id] = Child("b", at, max_attempts=attempts, parents=parents)
+        if any(isinstance(parent, Child) and parent.depends for parent in parents):
+            # Such a parent may be about to leave `failed`, and either order would be right.
+            run_if = "succeeded"
+        job = self.app.schedule(moment(at), "b", after=ids, run_if=run_if, retry=retry_of(attempts))
+        child = Child("b", at, max_attempts=attempts, parents=parents, run_if=run_if)
+        self.jobs[job.id] = child
         child.resolve(self.now)
         assert job.state == child.state
         self.parents.update(ids)
@@ -79,12 +88,12 @@ class DependencyMachine(Machine):
 
     @rule()
     def resolve(self):
-        woken, queued = set(), set()
+        woken, queued, reported, ended = set(), set(), [], set()
         keep = partial(definitions.keep_of, self.store, {}, None)
-        resolver = dependencies.Resolver(lambda *due: woken.add(due), keep, self.reported.append)
+        resolver = dependencies.Resolver(lambda *due: woken.add(due), keep, reported.append)
         step(dependencies.resolve(self.store, resolver))
         # A parent is older than its children, so one pass reaches all descendants.
-        for child in self.jobs.values():
+        for id, child in self.jobs.items():
             if isinstance(child, Child):
                 before = child.state
                 child.resolve(self.now)
@@ -92,7 +101,10 @@ class DependencyMachine(Machine):
                     self.count_change(child, before)
                     if child.state == "queued":
                         queued.add((child.name, moment(child.due)))
+                    elif not child.unfinished:
+                        ended.add(id)
         assert woken == queued
+        assert ended <= {str(job["_id"]) for job in reported}
         self.parents = {id for id in self.parents if self.jobs[id].state != "gone"}
 
     @rule()
@@ -105,7 +117,7 @@ class DependencyMachine(Machine):
             if isinstance(child, Child) and child.state == "waiting":
                 # A parent that succeeded and is gone may still be in the stored list, or not.
                 states = [parent.state for parent in child.parents]
-                if states == ["succeeded"] or id in reported:
+                if (states == ["succeeded"] and child.run_if != "failed") or id in reported:
                     child.resolve(self.now)
                     assert (child.state, id in reported) == ("queued", True)
                     self.seen["child queued by the shortcut"] += 1
@@ -113,6 +125,7 @@ class DependencyMachine(Machine):
     def count_change(self, child, before):
         change = f"child {before} -> {child.state}"
         self.seen[change] += 1
+        self.seen[f"{change}: run_if {child.run_if}"] += 1
         for parent in child.parents:
             if child.state == "queued" or not parent.has_succeeded:
                 self.seen[f"{change}: parent is {parent.state}"] += 1
@@ -126,6 +139,14 @@ class DependencyMachine(Machine):
         self.add_child([0], 15, 3)
         self.change_a_job(2, story, resolved)
         self.add_child([2], 0, 1)
+
+    @rule(story=stories, resolved=resolves)
+    def add_callbacks(self, story, resolved):
+        """A parent with a child for each `run_if` that outlasts a failure."""
+        self.add("b", 0, 0, 1)
+        self.add_child([0], 0, 1, "ended")
+        self.add_child([1], 0, 1, "failed")
+        self.change_a_job(2, story, resolved)
 
     @rule(number=picks, story=stories, resolved=resolves)
     def change_a_job(self, number, story, resolved):
