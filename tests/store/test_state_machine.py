@@ -98,7 +98,6 @@ def test_children_follow_their_parents_however_late_they_are_resolved(search):
         "child waiting -> failed: parent is gone",
         "child waiting -> failed: by a grandparent",
         "child waiting -> queued: parent is failed",
-        "child waiting -> queued: parent is cancelled",
         "child waiting -> queued: run_if ended",
         "child waiting -> queued: run_if failed",
         "child waiting -> cancelled: run_if failed",

@@ -148,6 +148,13 @@ class DependencyMachine(Machine):
         self.add_child([1], 0, 1, "failed")
         self.change_a_job(2, story, resolved)
 
+    @rule(run_if=conditions)
+    def take_the_shortcut(self, run_if):
+        self.add("b", 0, 0, 1)
+        self.add_child([0], 0, 1, run_if)
+        self.run_when_due(1, [(None, "succeeded")])
+        self.queue_children()
+
     @rule(number=picks, story=stories, resolved=resolves)
     def change_a_job(self, number, story, resolved):
         """Several changes to one job, with or without a `resolve` after each."""
