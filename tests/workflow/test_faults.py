@@ -45,6 +45,23 @@ async def test_a_handler_cannot_catch_a_refused_record(
         await app.result(job)
 
 
+@pytest.mark.parametrize(("kind", "command"), [("step", "insert"), ("transaction", "update")])
+async def test_an_internal_error_of_the_server_fails_a_run_only_if_it_lasts(
+    make_app, replica_set, mongo, db, guarded, kind, command
+):
+    app = make_app(f"mongodb://127.0.0.1:{replica_set.port}/?appName=faulty", lock_lifetime=2)
+    internal = {"errorCode": 1, "namespace": db.jobs_steps.full_name}
+    job = await guarded(lambda job: getattr(job, kind)("charge", lambda *_: 1), app)
+    with failing(mongo, [command], {"times": 2}, **internal):
+        await drain(app)
+    assert await app.result(job) == 1
+    job = await app.now(job.name)
+    with failing(mongo, [command], "alwaysOn", **internal):
+        await drain(app)
+    with pytest.raises(JobFailed, match="MongoDB refused"):
+        await app.result(job)
+
+
 async def test_a_secret_is_stored_encrypted_and_a_missing_key_cannot_be_caught(
     make_app, db, guarded
 ):

@@ -27,12 +27,12 @@ from pymongo import errors
 from pymongo.read_concern import ReadConcern
 
 from scheduler.blocking import pause, run_blocking
-from scheduler.errors import Refused
 from scheduler.model.codec import BSON, as_read
 from scheduler.store.mongo.errors import (
     DOCUMENT_CODES,
     MissingIndex,
     no_answer,
+    refusal,
     transient_in,
     translate,
 )
@@ -90,7 +90,7 @@ class Written(NamedTuple):
         """Raise for any refusal that may pass, which is one that its document did not cause."""
         for fault in self.refused.values():
             if fault["code"] not in allowed:
-                raise Refused(f"MongoDB refused: {fault['errmsg']}")
+                raise refusal(fault["code"], fault["errmsg"])
 
 
 class Driver:

@@ -12,6 +12,7 @@ DUPLICATE_KEY = 11000
 DOCUMENT_CODES = {121, 10334, 17419, 17420, DUPLICATE_KEY}
 """A document fails validation, is too large, or breaks a unique index."""
 
+_INTERNAL_ERROR = 1
 _TIME_LIMIT = 50
 # The server is shutting down, is stepping down or cannot be reached.
 _TRANSIENT_CODES = {6, 7, 89, 91, 133, 134, 189, 202, 262, 9001, 10107, 11600, 11602, 13435, 13436}
@@ -26,6 +27,10 @@ _TRANSIENT_LABELS = ("SystemOverloadedError", "RetryableError", "RetryableWriteE
 
 class Duplicate(Refused):
     """A unique index refused a write."""
+
+
+class InternalError(Refused):
+    """The server failed at a request that may be good, so another try may work."""
 
 
 class Slow(Unavailable):
@@ -62,7 +67,12 @@ def translate(error: errors.PyMongoError, server: str) -> Exception:
         return no_answer(server, cause)
     if code in _TRANSIENT_CODES or any(map(error.has_error_label, _TRANSIENT_LABELS)):
         return Unavailable(f"MongoDB at {server} cannot serve this now (error {code}): {cause}")
-    return Refused(f"MongoDB refused: {cause}")
+    return refusal(code, cause)
+
+
+def refusal(code: int | None, cause: str) -> Refused:
+    kind = InternalError if code == _INTERNAL_ERROR else Refused
+    return kind(f"MongoDB refused: {cause}")
 
 
 def no_answer(server: str, cause: str, kind: type[Unavailable] = Unavailable) -> Unavailable:

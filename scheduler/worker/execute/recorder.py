@@ -23,7 +23,7 @@ from scheduler.model.workflow.records import Halt, Key, Record, Signal
 from scheduler.runtime import Runtime
 from scheduler.store import parents, signals, step_writer, steps
 from scheduler.store.mongo.connections import Connections
-from scheduler.store.mongo.errors import Slow, translate
+from scheduler.store.mongo.errors import InternalError, Slow, translate
 from scheduler.store.store import Store
 
 T = TypeVar("T")
@@ -210,7 +210,7 @@ class MongoRecorder:
                 if blocking and not store.driver.blocking:
                     return on_loop(self.loop, partial(call, store, *args))
                 return await call(store, *args)
-            except Unavailable as error:
+            except (Unavailable, InternalError) as error:
                 await self._before_next_try(blocking, began, error, _RETRY_AFTER)
             except InvalidArguments:
                 raise
@@ -221,6 +221,8 @@ class MongoRecorder:
         self, blocking: bool, began: float, error: Exception | None, seconds: float
     ) -> None:
         if time.monotonic() - began > self._lifetime:
+            if isinstance(error, InternalError):
+                raise Halt(error)
             message = "A step cannot be recorded, so the job is queued again. %s"
             log.warning(message, error, extra=self._job.locked.log_fields)
             raise Halt(Snooze(_RETRY_AFTER))
@@ -257,4 +259,4 @@ def _may_pass(error: Exception) -> bool:
         translated = translate(error, "")
         # `Slow` is here a time limit that the function has set.
         return isinstance(translated, Unavailable) and not isinstance(translated, Slow)
-    return isinstance(error, Unavailable)
+    return isinstance(error, Unavailable | InternalError)
