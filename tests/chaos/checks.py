@@ -4,10 +4,10 @@ import math
 from itertools import combinations, pairwise, zip_longest
 
 from scheduler.worker.service.service import LOCK_LOST
-from tests.chaos.trace import LOCK_LIFETIME, STALL, STANDSTILL
+from tests.chaos import workflow_checks
+from tests.chaos.trace import FREEZES, LOCK_LIFETIME, STALL, STANDSTILL
 from tests.chaos.workloads import LIMITS, MIX, RATE, READY
 
-_FREEZES = ("SIGSTOP", "unplanned stall")
 # None is for a command that goes on, with a new process for its handlers.
 _EXITS = {"SIGKILL": (-9, None), "SIGTERM": (0,)}
 _SLOWNESS = ("latency", "narrow links", "slow writes")
@@ -32,7 +32,7 @@ def each_accepted_job_ended(history):
 def no_runs_overlapped_unless_one_was_frozen(history):
     for first, second in overlaps(history):
         if not any(
-            fault.kind in _FREEZES
+            fault.kind in FREEZES
             and fault.pid == first.pid
             and fault.during(first.locked, second.locked)
             for fault in history.faults
@@ -115,7 +115,7 @@ def workers_exited_only_when_told(history):
         # A worker ends itself when a handler is too slow to stop for a lock that it cannot renew.
         cut_off = code in (LOCK_LOST, None) and any(
             fault.pid in (pid, None)
-            and fault.kind in _FREEZES
+            and fault.kind in FREEZES
             and fault.during(history.last_seen[pid] - LOCK_LIFETIME, history.last_seen[pid])
             for fault in history.faults
         )
@@ -131,7 +131,7 @@ def limits_held_unless_a_run_was_frozen(history):
             active = []
             for run in sorted(runs, key=lambda run: run.start):
                 active = [one for one in active if history.end_of(one) > run.start] + [run]
-                if sum(not _frozen(history, one) for one in active) > LIMITS[name].n:
+                if sum(not history.frozen(one) for one in active) > LIMITS[name].n:
                     yield f"{run} started beside {active[:-1]}"
 
 
@@ -139,7 +139,7 @@ def each_key_ran_in_order(history):
     for runs in history.grouped(lambda run: (run.name, run.data.get("key"))).values():
         # From its second lost lock on, a job is put off, and so loses its place.
         kept = [run for run in runs if run.name == "keyed" and _losses(history.jobs[run.job]) < 2]
-        kept = sorted((run for run in kept if not _frozen(history, run)), key=lambda r: r.start)
+        kept = sorted((run for run in kept if not history.frozen(run)), key=lambda r: r.start)
         for earlier, later in pairwise(kept):
             if _place(history, later) < _place(history, earlier):
                 yield f"{earlier} went ahead of {later}"
@@ -147,7 +147,7 @@ def each_key_ran_in_order(history):
 
 def the_rate_held(history):
     rated = (run for run in history.runs if run.name == "rated")
-    starts = sorted(run.start for run in rated if not _frozen(history, run))
+    starts = sorted(run.start for run in rated if not history.frozen(run))
     for first, last in zip(starts, starts[RATE.n :], strict=False):
         if last - first <= RATE.period.total_seconds():
             yield f"{RATE.n + 1} starts within {last - first:.3f} s from {first}"
@@ -182,6 +182,7 @@ CHECKS = [
     the_rate_held,
     children_ran_after_their_parents,
     nothing_ran_while_paused,
+    *workflow_checks.CHECKS,
 ]
 
 
@@ -197,13 +198,15 @@ def overlaps(history):
 
 
 def extra_runs(history):
-    """Each run that no retry or snooze asked for, the run before it, and the fault to blame."""
+    """Each run that no retry, snooze or wait asked for, the run before, and the fault to blame."""
     for runs in history.by_tick.values():
         for earlier, later in pairwise(runs):
             # After a snooze whose checkpoint was lost, the next run snoozes again.
             woke = earlier.how == "snoozed" and (
                 later.how != "snoozed" or _dropped_by_released_code(history, earlier)
             )
+            # A run that stops at the same wait again was not needed.
+            woke |= bool(earlier.wait) and (not later.wait or later.wait.name != earlier.wait.name)
             failed = earlier.how == "raised" or _hung(earlier)
             retried = failed and later.attempt == earlier.attempt + 1
             if not retried and not (woke and later.attempt == earlier.attempt):
@@ -217,7 +220,11 @@ def _explains(history, fault, earlier, later):
     """Whether this fault hit the earlier run while it held the lock with its outcome unwritten."""
     if earlier.stored or later.attempt != earlier.attempt:
         return False
-    let_go = earlier.end if earlier.how == "stopped" else later.locked
+    gave_up = earlier.how in ("stopped", "halted")
+    let_go = earlier.end if gave_up else later.locked
+    if _waited_for_accounts(earlier) and fault.kind in (*FREEZES, *_EXITS):
+        # The open transaction of another worker blocked them.
+        return fault.during(earlier.calls[-1].at - 2 * LOCK_LIFETIME, let_go)
     if not fault.during(earlier.locked, min(let_go, later.locked)):
         return False
     if fault.pid is not None:
@@ -227,9 +234,16 @@ def _explains(history, fault, earlier, later):
         return False
     # The database can cost a lock only by keeping it from being renewed until it ran out.
     return let_go - earlier.locked >= _EARLIEST_LOSS and fault.during(
-        let_go - LOCK_LIFETIME if earlier.how == "stopped" else earlier.locked,
+        let_go - LOCK_LIFETIME if gave_up else earlier.locked,
         (earlier.end or let_go) + LOCK_LIFETIME,
     )
+
+
+def _waited_for_accounts(run):
+    """A transaction that meets conflicts for a whole lock lifetime gives its job back."""
+    reached = [call for call in run.calls if call.event == "reached"]
+    in_transfer = run.how == "halted" and reached and reached[-1].name in ("pay", "refund")
+    return in_transfer and run.end - reached[-1].at >= LOCK_LIFETIME
 
 
 def excused_runs(history):
@@ -263,9 +277,10 @@ def _ran_anything(history, pid):
 
 
 def _waits(history):
-    """The spans in which a name started nothing, though one of its jobs waited for a first run."""
+    """The spans in which a name started nothing, though a job was new or its wait was over."""
     runs_of = history.by_job
     due = {runs_of[job.id][0].nonce: job.due for job in history.accepted if job.id in runs_of}
+    due |= {run.nonce: at for run, at in workflow_checks.resumptions(history)}
     for name, runs in history.grouped(lambda run: run.name).items():
         if name in READY:
             # Go back in time, and keep the earliest due time of the jobs that are yet to start.
@@ -281,7 +296,7 @@ def _longest_calm(history, begin, end):
         return 0
     longest = 0
     for fault in sorted(history.faults, key=lambda fault: fault.begin):
-        if fault.kind in (*_FREEZES, "SIGKILL") and fault.during(begin, end):
+        if fault.kind in (*FREEZES, "SIGKILL") and fault.during(begin, end):
             longest, begin = max(longest, fault.begin - begin), max(begin, fault.end)
     return max(longest, end - begin)
 
@@ -297,15 +312,6 @@ def _doomed(job):
 
 def _losses(job):
     return sum(run.outcome == "lost" for run in job.runs)
-
-
-def _frozen(history, run):
-    return any(
-        fault.kind in _FREEZES
-        and fault.pid == run.pid
-        and fault.during(run.locked, history.end_of(run))
-        for fault in history.faults
-    )
 
 
 def _place(history, run):

@@ -9,14 +9,19 @@ from pymongo.errors import PyMongoError
 
 from scheduler.local import initiate
 from tests.chaos.threads import repeating, wait_for
-from tests.chaos.trace import STALL, Fault
+from tests.chaos.trace import LOCK_LIFETIME, STALL, Fault
 from tests.support.proxy import HOST, proxy_to
 from tests.support.servers import throwaway_mongod
+
+# A dead worker's transaction blocks its documents this long. It is shortened, as the locks are.
+_TRANSACTIONS = f"--setParameter=transactionLifetimeLimitSeconds={LOCK_LIFETIME:.0f}"
 
 
 class Cluster:
     def __init__(self, stack):
-        self.members = [stack.enter_context(throwaway_mongod("chaos")) for _ in range(3)]
+        self.members = [
+            stack.enter_context(throwaway_mongod("chaos", _TRANSACTIONS)) for _ in range(3)
+        ]
         self._proxies = [stack.enter_context(proxy_to(member.url)) for member in self.members]
         # A member advertises its proxy's address, so clients and the other members go through it.
         for member, proxy in zip(self.members, self._proxies, strict=True):

@@ -8,14 +8,15 @@ from random import Random
 from pymongo.errors import ConnectionFailure
 
 from scheduler import Scheduler, Unavailable
-from tests.chaos import checks
+from tests.chaos import checks, workflow_checks
 from tests.chaos.cluster import cluster
 from tests.chaos.faults import KINDS, Saboteur, plan
-from tests.chaos.fleet import DATABASE, fleet
+from tests.chaos.fleet import fleet
 from tests.chaos.producer import Producer
+from tests.chaos.signaller import signalling
 from tests.chaos.threads import repeating, wait_for
-from tests.chaos.trace import History, Trace
-from tests.chaos.workloads import SCHEDULES
+from tests.chaos.trace import DATABASE, History, Trace
+from tests.chaos.workloads import ACCOUNTS, MIX, ORDERS, SCHEDULES
 
 _SECONDS_PER_FAULT = 3
 _STUCK_AFTER = 60
@@ -27,7 +28,8 @@ def run(folder, *, seed, jobs, faults, workers, released=0, kinds=tuple(KINDS), 
     `released` is how many of the workers run the released code.
     """
     random, trace, began = Random(seed), Trace(folder), time.monotonic()
-    # Only today's code frees a job whose thread hangs.
+    # Only today's code frees a job whose thread hangs, and runs workflows.
+    names = [name for name in MIX if name not in ORDERS or released < workers]
     kinds = [kind for kind in kinds if kind != "hung thread" or released < workers]
     kinds, inflicted = plan(random, faults, kinds), []
     with ExitStack() as stack:
@@ -37,7 +39,10 @@ def run(folder, *, seed, jobs, faults, workers, released=0, kinds=tuple(KINDS), 
         stack.callback(app.sync.close)
         wait_for(lambda: _retried(lambda: _started(servers, processes)), "the workers to start")
         rate = jobs / (_SECONDS_PER_FAULT * max(faults, 1))
-        producer = Producer(app, Random(random.random()), rate)
+        producer = Producer(app, Random(random.random()), rate, names)
+        accounts = servers.client[DATABASE].accounts
+        accounts.insert_many({"_id": n, "cents": 0, "entries": []} for n in range(ACCOUNTS))
+        signaller = stack.enter_context(signalling(app, folder))
         wait_for(lambda: _retried(lambda: producer.declare() or True), "the schedules")
         saboteur = Saboteur(servers, processes, producer, trace, random)
         with repeating(producer.produce, 0.2):
@@ -52,6 +57,8 @@ def run(folder, *, seed, jobs, faults, workers, released=0, kinds=tuple(KINDS), 
         wait_for(lambda: _retried(lambda: app.sync.resume("paused") or True), "the resuming")
         _settle(app, trace, calm)
         snapshots = wait_for(lambda: _retried(lambda: list(app.sync.jobs())), "the jobs")
+        steps = {job.id: _steps(app, job) for job in snapshots if job.name in ORDERS}
+        balances = wait_for(lambda: _retried(lambda: list(accounts.find())), "the accounts")
         trace.read()
         exits = processes.exits()
     trace.read()
@@ -66,6 +73,9 @@ def run(folder, *, seed, jobs, faults, workers, released=0, kinds=tuple(KINDS), 
         released=processes.released(),
         writes=servers.writes,
         calm=calm,
+        signals=signaller.sent,
+        steps=steps,
+        accounts=balances,
     )
     blamed = Counter(fault.kind if fault else "nothing" for *_, fault in checks.extra_runs(history))
     return history, {
@@ -81,6 +91,11 @@ def run(folder, *, seed, jobs, faults, workers, released=0, kinds=tuple(KINDS), 
         "runs on the released code": sum(run.pid in history.released for run in history.runs),
         "outcomes or results that it dropped": len(checks.excused_runs(history)),
         "overlaps": len(list(checks.overlaps(history))),
+        "workflows": len(steps),
+        "unrecorded steps that ran again": workflow_checks.repeated_steps(history),
+        "transfers": sum(len(account["entries"]) for account in balances) // 2,
+        "signals, by their wait's start": dict(workflow_checks.signal_timings(history)),
+        "signals sent again after an error": signaller.repeats,
     }
 
 
@@ -88,6 +103,11 @@ def _started(servers, processes):
     if processes.exits():
         raise RuntimeError("A worker could not start. Its log says why.")
     return servers.client[DATABASE].jobs_workers.count_documents({}) >= len(processes.commands)
+
+
+def _steps(app, job):
+    (steps,) = wait_for(lambda: _retried(lambda: [app.sync.steps(job)]), "the steps")
+    return {step.name: step for step in steps if step.finished_at}
 
 
 def _retried(call):

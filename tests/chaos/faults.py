@@ -91,8 +91,7 @@ class Saboteur:
     def fail_replies(self):
         """The server applies a write, and then answers that it may not have."""
         data = {
-            "failCommands": ["findAndModify", "update", "insert"],
-            "namespace": "chaos.jobs",
+            "failCommands": ["findAndModify", "update", "insert", "commitTransaction"],
             "writeConcernError": {"code": 64, "errmsg": "The reply was lost"},
         }
         return self._lose_replies("failCommand", data)
@@ -163,9 +162,11 @@ class Saboteur:
         while time.monotonic() < begin + STANDSTILL + 4:
             self._trace.read()
             runs = self._trace.runs.values()
-            done = {run.job for run in runs if run.stored or run.start < begin}
+            # A workflow is at work once it has recorded a step.
+            worked = [r for r in runs if r.stored or any(c.event == "got" for c in r.calls)]
+            done = {run.job for run in worked} | {run.job for run in runs if run.start < begin}
             waiting = {job.name for job in accepted if job.id not in done} & READY
-            moving = {run.name for run in runs if run.stored and run.locked > begin}
+            moving = {run.name for run in worked if run.locked > begin}
             if moving and waiting <= moving:
                 return
             time.sleep(0.25)

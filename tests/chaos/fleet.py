@@ -8,11 +8,9 @@ import os
 from contextlib import contextmanager
 
 from tests.chaos.threads import repeating
-from tests.chaos.trace import LOCK_LIFETIME, STALL
+from tests.chaos.trace import DATABASE, LOCK_LIFETIME, STALL
 from tests.support.processes import Deployment
 from tests.upgrade.releases import PYTHON, RELEASES, ROOT, export
-
-DATABASE = "chaos"
 
 
 class Fleet:
@@ -30,7 +28,7 @@ class Fleet:
         # The released code never frees a job whose thread hangs.
         command = (self._released if released else self._deployment).worker(
             *(["--exclude=hanging"] if released else []),
-            app="tests.chaos.workloads:app",
+            app=f"tests.chaos.{'workloads' if released else 'workflows'}:app",
             lock_lifetime=LOCK_LIFETIME,
             shutdown_timeout=0.3,
             process_every=0.2,
@@ -54,7 +52,8 @@ class Fleet:
 
     def exits(self):
         """The processes whose traces have ended, with the exit code if the command ended too."""
-        seen = self._trace.last_seen
+        trace = self._trace
+        seen = {pid: at for pid, at in trace.last_seen.items() if pid not in trace.children}
         exits = {pid: None for pid in seen if seen[pid] < max(seen.values()) - STALL}
         last = {self.command_of(pid): pid for pid in sorted(seen, key=seen.get)}
         for command in list(self._started.values()):

@@ -10,10 +10,11 @@ from tests.chaos.workloads import MIX, SCHEDULES
 
 
 class Producer:
-    def __init__(self, app, random, rate):
+    def __init__(self, app, random, rate, names):
         self._app = app
         self._random = random
         self._rate = rate
+        self._names = names
         self._allowed = (0, 0, time.monotonic())
         self.produced = 0
         self.accepted = []
@@ -38,8 +39,9 @@ class Producer:
     def produce(self):
         before, total, since = self._allowed
         due = min(total, before + int((time.monotonic() - since) * self._rate))
-        weights = [workload.weight for workload in MIX.values()]
-        sizes = Counter(self._random.choices(list(MIX), weights, k=min(due - self.produced, 1000)))
+        weights = [MIX[name].weight for name in self._names]
+        count = min(due - self.produced, 1000)
+        sizes = Counter(self._random.choices(self._names, weights, k=count))
         batches = [[MIX[name].data(self._random) for _ in range(n)] for name, n in sizes.items()]
         # Side by side, so that a slow server still gets jobs of every name.
         with ThreadPoolExecutor(len(MIX)) as pool:

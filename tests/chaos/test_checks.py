@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler import Job, State
+from scheduler import Job, State, Step
 from tests.chaos import checks
-from tests.chaos.trace import Accepted, Fault, History, Run
+from tests.chaos.trace import Accepted, Call, Fault, History, Run, Sent
 
 JOB = Job(id="job", name="on_loop", state=State.SUCCEEDED, result="second")
 FIRST = Run("first", "job", "on_loop", pid=1, locked=10, start=10, end=11, how="returned")
@@ -169,3 +169,112 @@ def test_breaches_of_limits_order_rates_parents_and_pauses_are_found():
     early = {checks.children_ran_after_their_parents}
     assert breaches_of("child", beside, parents=("000",)) == early
     assert breaches_of("paused", beside) == {checks.nothing_ran_while_paused}
+
+
+ORDER = replace(JOB, name="order_on_loop", data={"payer": 0, "payee": 1, "cents": 5})
+RECORD = Step("step", "step", None, None, None, None)
+
+
+def workflow_breaches(first=(), second=(), *, parcels=(0, 1), steps=None, ledger=None, **more):
+    """Of an order with these calls in its two runs. The first is killed, unless it is suspended."""
+    first, second = ([Call(*call) for call in calls] for calls in (first, second))
+    runs = [
+        replace(run, name=ORDER.name, calls=calls)
+        for run, calls in ((FIRST, first), (SECOND, second))
+    ]
+    runs[0].how = "halted"
+    for run in runs:
+        if run.calls and run.calls[-1].event == "suspended":
+            run.how = "suspended"
+    jobs = {"job": more.pop("order", ORDER)}
+    for n, key in enumerate(parcels):
+        runs.append(Run(f"{n}", f"{n}", "parcel", 2, locked=12, start=12, end=13, how="returned"))
+        data = {"order": "job", "key": key}
+        jobs[f"{n}"] = replace(JOB, id=f"{n}", name="parcel", data=data, result=f"{n}")
+    cents, entries = ledger or (5, ["job pay"])
+    history = History(
+        runs,
+        jobs,
+        steps={"job": dict.fromkeys(("pay", "book", "parcels"), RECORD) | (steps or {})},
+        accounts=[
+            {"_id": n, "cents": c, "entries": entries} for n, c in enumerate((-cents, cents))
+        ],
+        **{"faults": [KILL], **more},
+    )
+    return set(checks.breaches(history))
+
+
+def test_a_step_may_run_again_only_if_it_was_not_recorded():
+    began, again = ("began", "charge", 10.1), ("began", "charge", 16.1)
+    got, found = ("got", "charge", 10.2, "a"), {"no_recorded_step_ran_again"}
+    assert workflow_breaches([began], [again, ("got", "charge", 16.2, "b")]) == set()
+    assert workflow_breaches([began, got], [("got", "charge", 16.2, "a")]) == set()
+    assert workflow_breaches([began, got], [again]) == found
+    assert workflow_breaches([began, got], [("got", "charge", 16.2, "b")]) == found
+
+
+@pytest.mark.parametrize(
+    "call",
+    [("got", "signal 1", 16, 0), ("got", "signal 1", 16, 2), ("got", "spare signal", 16, 2)],
+    ids=["used twice", "skipped", "stored twice"],
+)
+def test_a_wait_that_got_the_wrong_signal_is_found(call):
+    assert workflow_breaches(second=[("got", "signal 1", 16, 1)]) == set()
+    assert workflow_breaches(second=[call]) == {"each_signal_ended_one_wait"}
+
+
+def test_a_wait_that_missed_a_stored_signal_is_found():
+    waits = [("suspended", "signal 1", 11)]
+    assert workflow_breaches(waits, signals=[Sent("job", 1, 9, 10.5)]) == set()
+    assert workflow_breaches(waits, signals=[Sent("job", 1, 9, 9.5)]) == {
+        "each_signal_ended_one_wait"
+    }
+
+
+def test_a_job_that_waits_for_ever_is_found():
+    stranded = replace(ORDER, state=State.WAITING)
+    assert workflow_breaches(order=stranded) == {"no_waiting_job_was_stranded"}
+
+
+@pytest.mark.parametrize(("sent", "late"), [(12, True), (25, False)])
+def test_a_job_that_goes_on_long_after_its_wait_is_found(sent, late):
+    waits = replace(FIRST, how="suspended", calls=[Call("suspended", "signal 0", 11)])
+    woken = replace(SECOND, locked=30, start=30, end=31, stored=31)
+    found = broken(waits, woken, signals=[Sent("job", 0, sent, sent)])
+    assert found == ({checks.work_never_stood_still} if late else set())
+
+
+def test_a_run_that_stops_at_the_same_wait_again_needs_a_fault():
+    sleeps, extra = [("suspended", "sleep", 11, 15)], "each_extra_run_traces_to_a_fault"
+    assert extra not in workflow_breaches(sleeps, [("suspended", "signal 0", 17)], faults=[])
+    assert extra not in workflow_breaches(sleeps, sleeps)
+    assert extra in workflow_breaches(sleeps, sleeps, faults=[])
+
+
+def test_another_workers_death_explains_only_a_transaction_that_waited_a_lock_lifetime():
+    faults = [replace(KILL, begin=5, end=5.1, pid=3)]
+    assert workflow_breaches([("reached", "pay", 5.5)], faults=faults) == set()
+    for call in (("reached", "pay", 10), ("reached", "charge", 5.5)):
+        assert workflow_breaches([call], faults=faults) == {"each_extra_run_traces_to_a_fault"}
+
+
+def test_a_sleep_or_a_join_that_ended_early_is_found():
+    woke, found = [("got", "sleep", 16), ("got", "join", 16)], {"no_wait_ended_early"}
+    assert workflow_breaches([("suspended", "sleep", 11, 15)], woke) == set()
+    assert workflow_breaches([("suspended", "sleep", 11, 20)], woke) == found
+    assert workflow_breaches([("got", "join", 10.5)]) == found
+
+
+@pytest.mark.parametrize("parcels", [(), (0,), (0, 1, 0, 1)])
+def test_missing_and_doubled_jobs_of_a_step_are_found(parcels):
+    assert workflow_breaches(parcels=parcels) == {"jobs_added_in_a_step_exist_once"}
+
+
+def test_a_transfer_that_is_lost_doubled_or_wrong_by_a_cent_is_found():
+    found, declined = {"each_transfer_was_applied_once"}, {"book": replace(RECORD, error="No")}
+    for ledger in ((0, []), (10, ["job pay"] * 2), (4, ["job pay"]), (5, ["job pay", "other pay"])):
+        assert workflow_breaches(ledger=ledger) == found
+    refund, refunded = {"refund": RECORD}, (0, ["job pay", "job refund"])
+    assert workflow_breaches(steps=declined | refund, ledger=refunded) == set()
+    assert workflow_breaches(steps=refund, ledger=refunded) == found
+    assert workflow_breaches(steps=declined) == found

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
+DATABASE = "chaos"
 LOCK_LIFETIME = 5.0
 STALL = LOCK_LIFETIME / 2
 """A process or database that is silent this long has suffered a fault, planned or not."""
 STANDSTILL = 2 * LOCK_LIFETIME
 """Work that waits this long while the server answers is stuck, not slow."""
+FREEZES = ("SIGSTOP", "unplanned stall")
 
 
 @cache
@@ -26,12 +28,24 @@ def mark(what, **facts):
     os.write(_file(os.getpid()), f"{line}\n".encode())
 
 
+class Call(NamedTuple):
+    """An event of a workflow's step or wait."""
+
+    event: str
+    """`reached`, `began` (a step's function), `got` (its value) or `suspended`."""
+    name: str
+    at: float
+    value: object = None
+    """What the handler got, or when the wait ends at the latest."""
+
+
 @dataclass(slots=True)
 class Run:
     nonce: str
     job: str
     name: str
     pid: int
+    """Its worker's."""
     locked: float
     start: float
     attempt: int = 1
@@ -39,9 +53,26 @@ class Run:
     data: dict = field(default_factory=dict)
     end: float | None = None
     how: str | None = None
-    """`returned`, `raised`, `snoozed` or `stopped`. None if its process died first."""
+    """`returned`, `raised`, `snoozed`, `suspended`, `halted` or `stopped`. None if it died."""
     stored: float | None = None
     """When its worker announced that the outcome was written."""
+    child: int | None = None
+    """The worker's child process that made the run, if any."""
+    calls: list = field(default_factory=list, repr=False)
+
+    @property
+    def wait(self):
+        """The call that suspended the run, if any."""
+        return self.calls[-1] if self.how == "suspended" else None
+
+
+class Sent(NamedTuple):
+    """A signal, from its first sending until a call returned."""
+
+    job: str
+    number: int
+    begin: float
+    end: float
 
 
 class Accepted(NamedTuple):
@@ -74,7 +105,11 @@ class Trace:
         self.open = {}
         self.last_seen = {}
         self.parents = {}
+        self.children = set()
+        """The processes that run handlers for a worker, with `run_in="process"`."""
+        self.calls = []
         self.stalls = []
+        self._stored = {}
 
     def read(self):
         for path in self._folder.glob("*.trace"):
@@ -92,14 +127,25 @@ class Trace:
         self.last_seen[pid] = max(at, seen)
         if what == "up":
             self.parents[pid] = facts["parent"]
+            if facts["child"]:
+                self.children.add(pid)
         elif what == "start":
-            run = Run(pid=pid, start=at, **facts)
+            # A child's file may be read after its worker's, which says when an outcome is stored.
+            run = Run(pid=pid, start=at, stored=self._stored.pop(facts["nonce"], None), **facts)
+            if pid in self.children:
+                run.pid, run.child = self.parents[pid], pid
             self.runs[run.nonce] = self.open[run.nonce] = run
         elif what == "end":
             run = self.open.pop(facts["nonce"])
             run.end, run.how = at, facts["how"]
-        elif what == "stored":
+        elif what == "call":
+            run, call = self.runs[facts.pop("nonce")], Call(at=at, **facts)
+            run.calls.append(call)
+            self.calls.append((run.job, call))
+        elif what == "stored" and facts["nonce"] in self.runs:
             self.runs[facts["nonce"]].stored = at
+        elif what == "stored":
+            self._stored[facts["nonce"]] = at
 
 
 @dataclass
@@ -120,6 +166,10 @@ class History:
     """When each write of the probe that succeeded was sent, and when it was answered."""
     calm: float = 0.0
     """When the last fault was over."""
+    signals: list = field(default_factory=list)
+    steps: dict = field(default_factory=dict)
+    """The finished records of each order, by its id and their names."""
+    accounts: list = field(default_factory=list)
 
     def grouped(self, key):
         """Runs that share `key(run)`, in the order of their locks."""
@@ -137,6 +187,28 @@ class History:
         """A one-off job has one tick."""
         return self.grouped(lambda run: (run.job, run.tick))
 
+    @cached_property
+    def parcels(self):
+        """The jobs that each order has added, by its id."""
+        parcels = defaultdict(list)
+        for job in self.jobs.values():
+            if job.name == "parcel":
+                parcels[job.data["order"]].append(job)
+        return parcels
+
+    def ended(self, job):
+        """When the job's last run returned, or None if it did not."""
+        runs = self.by_job.get(job)
+        return runs[-1].end if runs and runs[-1].how == "returned" else None
+
+    def frozen(self, run):
+        return any(
+            fault.kind in FREEZES
+            and fault.pid == run.pid
+            and fault.during(run.locked, self.end_of(run))
+            for fault in self.faults
+        )
+
     def end_of(self, run):
         """The last moment at which the run is known to have been alive."""
-        return self.last_seen[run.pid] if run.end is None else run.end
+        return self.last_seen[run.child or run.pid] if run.end is None else run.end

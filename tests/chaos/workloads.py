@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -19,6 +20,15 @@ class Planned(Exception):
     """A failure that the workload asks for. Its message is the run's nonce."""
 
 
+# By name, because the released code lacks the last two classes.
+_ENDINGS = {"Snooze": "snoozed", "Suspension": "suspended", "Halt": "halted"}
+
+
+def monotonic(moment):
+    """Not from two readings of the time, between which the process could be frozen."""
+    return moment.timestamp() - app.clock._offset
+
+
 @contextmanager
 def traced():
     """Log a run's start and end, and give the nonce that it returns."""
@@ -28,8 +38,7 @@ def traced():
         nonce=nonce,
         job=job.id,
         name=job.name,
-        # Not from two readings of the time, between which the process could be frozen.
-        locked=job.locked.document["lockedAt"].timestamp() - app.clock._offset,
+        locked=monotonic(job.locked.document["lockedAt"]),
         attempt=job.attempt,
         tick=job.scheduled_at.isoformat() if job.locked.repeat else "",
         data={name: value for name, value in job.data.items() if name != "padding"},
@@ -38,7 +47,7 @@ def traced():
     try:
         yield nonce
     except BaseException as error:
-        how = "snoozed" if isinstance(error, Snooze) else "raised"
+        how = _ENDINGS.get(type(error).__name__, "raised")
         raise
     finally:
         mark("end", nonce=nonce, how="stopped" if job.cancelled else how)
@@ -54,7 +63,7 @@ async def pulse():
             mark("alive")
             time.sleep(0.1)
 
-    mark("up", parent=os.getppid())
+    mark("up", parent=os.getppid(), child="processes.main" in " ".join(sys.orig_argv))
     threading.Thread(target=beat, daemon=True).start()
     yield
 
@@ -116,7 +125,7 @@ LIMITS = {"capped": Limit(5), "keyed": Limit(1, per="key")}
 RATE = Rate(30, 1)
 
 
-async def brief(key: int = 0, seconds: float = 0.02, padding: str = ""):
+async def brief(key: int = 0, seconds: float = 0.02, padding: str = "", order: str = ""):
     with traced() as nonce:
         await asyncio.sleep(seconds)
         return nonce
@@ -129,6 +138,20 @@ app.job("child")(brief)
 app.job("batched", batch_lock=True)(brief)
 app.job("paused")(brief)
 app.job("large")(brief)
+app.job("parcel")(brief)
+
+# The handlers of these are in `workflows.py`.
+ORDERS = ("order_on_loop", "order_on_thread", "order_in_process")
+ACCOUNTS = 40
+SIGNALS = 3
+PARCELS = 2
+
+
+def _order(random, slow=0.2):
+    payer, payee = random.sample(range(ACCOUNTS), 2)
+    # Two of its steps take this long, so that faults come inside steps.
+    delay = random.uniform(0.5, 1) if random.random() < slow else 0
+    return {"payer": payer, "payee": payee, "cents": random.randint(1, 9999), "delay": delay}
 
 
 def _duration(random):
@@ -158,6 +181,9 @@ MIX = {
     "rated": Workload(4, lambda random: {}),
     "child": Workload(4, lambda random: {}),
     "paused": Workload(1, lambda random: {}),
+    "order_on_loop": Workload(5, _order),
+    "order_on_thread": Workload(4, _order),
+    "order_in_process": Workload(1, lambda random: _order(random, slow=0)),
     # Only their faults add these.
     "large": Workload(0, lambda random: {}),
     "hanging": Workload(0, lambda random: {}),

@@ -25,10 +25,10 @@ def data_directory():
 
 
 @contextmanager
-def throwaway_mongod(replica_set=None):
+def throwaway_mongod(replica_set=None, *args):
     """A running server whose data goes with it."""
     with data_directory() as directory:
-        server = Mongod(directory, replica_set=replica_set, args=TEST_ARGS)
+        server = Mongod(directory, replica_set=replica_set, args=(*TEST_ARGS, *args))
         server.start()
         try:
             yield server
