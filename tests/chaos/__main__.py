@@ -19,7 +19,7 @@ def main(
     released: Annotated[
         int, typer.Option(min=0, help="How many of the workers run the released code.")
     ] = 0,
-    excuse: Annotated[bool, typer.Option(help="Excuse the released code's known faults.")] = True,
+    excuse: Annotated[bool, typer.Option(help="Excuse the known faults.")] = True,
     only: Annotated[
         list[str] | None, typer.Option(help=f"Only these faults, of: {', '.join(KINDS)}.")
     ] = None,
@@ -39,10 +39,9 @@ def main(
         workers=workers,
         released=released,
         kinds=only or KINDS,
+        excuse=excuse,
         tell=typer.echo,
     )
-    if not excuse:
-        history.released.clear()
     for name, value in figures.items():
         typer.echo(f"{name}: {value}")
     found = checks.breaches(history)

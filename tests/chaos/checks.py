@@ -5,14 +5,14 @@ from itertools import combinations, pairwise, zip_longest
 
 from scheduler.worker.service.service import LOCK_LOST
 from tests.chaos import workflow_checks
-from tests.chaos.trace import FREEZES, LOCK_LIFETIME, STALL, STANDSTILL
+from tests.chaos.trace import FREEZES, LOCK_LIFETIME, SLOWNESS, STALL, STANDSTILL
 from tests.chaos.workloads import LIMITS, MIX, RATE, READY
 
 # None is for a command that goes on, with a new process for its handlers.
 _EXITS = {"SIGKILL": (-9, None), "SIGTERM": (0,)}
-_SLOWNESS = ("latency", "narrow links", "slow writes")
 # The released code takes these errors for final ones.
 _REFUSALS = ("write block", "failed operations", "overload")
+_TRANSFERS = ("pay", "refund")
 _MAX_LOSSES = 5
 # A holder that cannot renew stops at 80% of the lifetime, counted from just before its lock.
 _EARLIEST_LOSS = 0.75 * LOCK_LIFETIME
@@ -205,14 +205,15 @@ def extra_runs(history):
             woke = earlier.how == "snoozed" and (
                 later.how != "snoozed" or _dropped_by_released_code(history, earlier)
             )
-            # A run that stops at the same wait again was not needed.
-            woke |= bool(earlier.wait) and (not later.wait or later.wait.name != earlier.wait.name)
+            if wait := earlier.wait:
+                # A run that stops at the same wait was not needed, unless it tried a transfer.
+                woke = not later.wait or later.wait.name != wait.name or wait.name in _TRANSFERS
             failed = earlier.how == "raised" or _hung(earlier)
             retried = failed and later.attempt == earlier.attempt + 1
             if not retried and not (woke and later.attempt == earlier.attempt):
                 causes = [one for one in history.faults if _explains(history, one, earlier, later)]
                 # A fault of the run's own process is the likeliest cause, and slowness the least.
-                causes.sort(key=lambda one: (one.pid is None, one.kind in _SLOWNESS))
+                causes.sort(key=lambda one: (one.pid is None, one.kind in SLOWNESS))
                 yield earlier, later, next(iter(causes), None)
 
 
@@ -230,7 +231,7 @@ def _explains(history, fault, earlier, later):
     if fault.pid is not None:
         # A process with a hung thread finishes its healthy runs.
         return fault.pid == earlier.pid and fault.kind != "hung thread"
-    if fault.kind in _SLOWNESS and earlier.pid not in history.released:
+    if fault.kind in SLOWNESS and earlier.pid not in history.released:
         return False
     # The database can cost a lock only by keeping it from being renewed until it ran out.
     return let_go - earlier.locked >= _EARLIEST_LOSS and fault.during(
@@ -242,7 +243,7 @@ def _explains(history, fault, earlier, later):
 def _waited_for_accounts(run):
     """A transaction that meets conflicts for a whole lock lifetime gives its job back."""
     reached = [call for call in run.calls if call.event == "reached"]
-    in_transfer = run.how == "halted" and reached and reached[-1].name in ("pay", "refund")
+    in_transfer = run.how == "halted" and reached and reached[-1].name in _TRANSFERS
     return in_transfer and run.end - reached[-1].at >= LOCK_LIFETIME
 
 

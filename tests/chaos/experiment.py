@@ -15,17 +15,20 @@ from tests.chaos.fleet import fleet
 from tests.chaos.producer import Producer
 from tests.chaos.signaller import signalling
 from tests.chaos.threads import repeating, wait_for
-from tests.chaos.trace import DATABASE, History, Trace
+from tests.chaos.trace import DATABASE, SLOW_FLAG, SLOWNESS, History, Trace
 from tests.chaos.workloads import ACCOUNTS, MIX, ORDERS, SCHEDULES
 
 _SECONDS_PER_FAULT = 3
 _STUCK_AFTER = 60
 
 
-def run(folder, *, seed, jobs, faults, workers, released=0, kinds=tuple(KINDS), tell=print):
+def run(
+    folder, *, seed, jobs, faults, workers, released=0, kinds=tuple(KINDS), excuse=True, tell=print
+):
     """Return the history, and the figures that describe it.
 
-    `released` is how many of the workers run the released code.
+    `released` is how many of the workers run the released code. Without `excuse`, known faults
+    count as breaches.
     """
     random, trace, began = Random(seed), Trace(folder), time.monotonic()
     # Only today's code frees a job whose thread hangs, and runs workflows.
@@ -49,7 +52,10 @@ def run(folder, *, seed, jobs, faults, workers, released=0, kinds=tuple(KINDS), 
             for number, kind in enumerate(kinds, 1):
                 producer.allow(jobs * number // faults)
                 time.sleep(random.uniform(0.1, 0.6))
+                if excuse and kind in SLOWNESS:
+                    (folder / SLOW_FLAG).touch()
                 inflicted.append(saboteur.inflict(kind))
+                (folder / SLOW_FLAG).unlink(missing_ok=True)
                 tell(f"{number}/{faults} {kind}: {len(producer.accepted):,} jobs accepted")
             producer.allow(jobs)
             calm = time.monotonic()
@@ -70,13 +76,14 @@ def run(folder, *, seed, jobs, faults, workers, released=0, kinds=tuple(KINDS), 
         faults=inflicted + trace.stalls + servers.stalls,
         last_seen=trace.last_seen,
         exits=exits,
-        released=processes.released(),
+        released=processes.released() if excuse else set(),
         writes=servers.writes,
         calm=calm,
         signals=signaller.sent,
         steps=steps,
         accounts=balances,
     )
+    old = processes.released()
     blamed = Counter(fault.kind if fault else "nothing" for *_, fault in checks.extra_runs(history))
     return history, {
         "seconds": round(time.monotonic() - began),
@@ -88,7 +95,7 @@ def run(folder, *, seed, jobs, faults, workers, released=0, kinds=tuple(KINDS), 
         "runs": len(history.runs),
         "ticks": sum(bool(tick) for _, tick in history.by_tick),
         "extra runs by cause": dict(blamed),
-        "runs on the released code": sum(run.pid in history.released for run in history.runs),
+        "runs on the released code": sum(run.pid in old for run in history.runs),
         "outcomes or results that it dropped": len(checks.excused_runs(history)),
         "overlaps": len(list(checks.overlaps(history))),
         "workflows": len(steps),

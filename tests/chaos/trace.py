@@ -15,11 +15,18 @@ STALL = LOCK_LIFETIME / 2
 STANDSTILL = 2 * LOCK_LIFETIME
 """Work that waits this long while the server answers is stuck, not slow."""
 FREEZES = ("SIGSTOP", "unplanned stall")
+SLOWNESS = ("latency", "narrow links", "slow writes")
+SLOW_FLAG = "slow"
+"""While a file of this name exists, transfers are put off. chaos.md says why."""
 
 
 @cache
 def _file(pid):
     return os.open(f"{pid}.trace", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+def has_trace():
+    return os.path.exists(f"{os.getpid()}.trace")
 
 
 def mark(what, **facts):

@@ -124,10 +124,12 @@ def signal_timings(history):
 
 def repeated_steps(history):
     """How often a step began in a further run, because the one before had not recorded it."""
-    return sum(
-        max(len({run.nonce for run, call in calls if call.event == "began"}) - 1, 0)
-        for *_, calls in _calls(history)
-    )
+    count = 0
+    for _, name, calls in _calls(history):
+        began = {run.nonce: run for run, call in calls if call.event == "began"}
+        # A run that waits for the step's next attempt has not failed to record it.
+        count += len([run for run in began.values() if not run.wait or run.wait.name != name][1:])
+    return count
 
 
 def _orders(history):

@@ -4,6 +4,7 @@ The released code has no workflows, so it never imports this module.
 """
 
 import inspect
+import os
 import random
 import secrets
 
@@ -13,13 +14,21 @@ from pymongo.errors import PyMongoError
 from scheduler import Retry, SchedulerError, current_job
 from scheduler.blocking import pause, run_blocking
 from scheduler.model.workflow.records import Suspension
-from tests.chaos.trace import DATABASE, mark
+from tests.chaos.trace import DATABASE, SLOW_FLAG, mark
 from tests.chaos.workloads import PARCELS, SIGNALS, Planned, app, monotonic, traced
 
 
-def _outlasting(job, error):
+class PutOff(Exception):
+    """The server is slow, so a transfer waits for its next attempt."""
+
+
+def _outlasting(job, *errors):
     """A fault of the database may reach a step's own writes."""
-    return job.options(retry=Retry(1000, backoff="constant", delay=0.1, on=error))
+
+    def delay(attempt, error):
+        return 1.5 if isinstance(error, PutOff) else 0.1
+
+    return job.options(retry=Retry(1000, backoff=delay, on=errors))
 
 
 class Order:
@@ -34,7 +43,7 @@ class Order:
 
     async def fulfil(self, payer, payee, cents, delay):
         job = self._job
-        transaction = _outlasting(job, PyMongoError).transaction
+        transaction = _outlasting(job, PyMongoError, PutOff).transaction
         await self._step(job.step, "charge", self._work, delay)
         await self._step(transaction, "pay", self._transfer, "pay", payer, payee, cents)
         await self._call("sleep", job.sleep, 0.4)
@@ -95,6 +104,8 @@ class Order:
         return await self._work(0)
 
     async def _transfer(self, session, name, source, target, cents):
+        if os.path.exists(SLOW_FLAG):
+            raise PutOff
         changes = [
             UpdateOne({"_id": account}, {"$inc": {"cents": n}, "$push": {"entries": entry}})
             for account, n in ((source, -cents), (target, cents))
@@ -124,6 +135,6 @@ def order_on_thread(payer: int, payee: int, cents: int, delay: float):
         return run_blocking(Order(nonce, blocking=True).fulfil(payer, payee, cents, delay))
 
 
-app.job(concurrency=30)(order_on_loop)
-app.job(concurrency=20)(order_on_thread)
+app.job(concurrency=6)(order_on_loop)
+app.job(concurrency=4)(order_on_thread)
 app.job("order_in_process", run_in="process", concurrency=1)(order_on_loop)

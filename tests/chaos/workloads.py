@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import NamedTuple
 
 from scheduler import Limit, Rate, Retry, Scheduler, Snooze, current_job
-from tests.chaos.trace import mark
+from tests.chaos.trace import has_trace, mark
 
 app = Scheduler()
 
@@ -63,8 +63,10 @@ async def pulse():
             mark("alive")
             time.sleep(0.1)
 
-    mark("up", parent=os.getppid(), child="processes.main" in " ".join(sys.orig_argv))
-    threading.Thread(target=beat, daemon=True).start()
+    # A replaced worker's process enters the lifespans again, only to call the listeners.
+    if not has_trace():
+        mark("up", parent=os.getppid(), child="processes.main" in " ".join(sys.orig_argv))
+        threading.Thread(target=beat, daemon=True).start()
     yield
 
 
