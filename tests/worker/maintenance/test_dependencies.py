@@ -172,6 +172,14 @@ async def test_a_chain_needs_one_write_and_no_resolve_for_each_link(app, db, mon
     assert profile.count_documents({"op": "update", "command.q.parents": {"$exists": True}}) == 10
 
 
+async def test_a_fan_in_pays_nothing_for_the_shortcut_of_a_chain(app, db, step):
+    child = await step.options(after=await step.push([{}] * 2)).now()
+    with profiled(db) as profile:
+        await drain(app)
+    assert await app.result(child, timeout=1) == 3
+    assert profile.count_documents({"op": "update", "command.q.parents": {"$exists": True}}) == 0
+
+
 async def test_a_parent_and_child_added_in_a_transaction_run_after_the_commit(app, mongo, step):
     outside = await step.now()
     async with app.worker():
