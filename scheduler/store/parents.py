@@ -8,7 +8,7 @@ from scheduler.errors import InvalidArguments
 from scheduler.model.job import UNFINISHED, Job, State
 from scheduler.store import query
 from scheduler.store.dependency_rules import awaited_by
-from scheduler.store.documents import read_job
+from scheduler.store.documents import read_job, wait_of
 from scheduler.store.mongo.driver import Document, Filter
 from scheduler.store.store import Store
 
@@ -80,6 +80,12 @@ def is_waiting(job: Document) -> bool:
     return job.get("state") == State.WAITING and "awaits" in job
 
 
+def _lacks_ids(job: Document) -> bool:
+    """Whether it waits for other jobs, but was read without their ids, as in a brief page."""
+    wait = wait_of(job)
+    return "parents" not in job and (wait is None or wait.kind == "join")
+
+
 async def snapshots(store: Store, jobs: Sequence[Document], *, created: bool = False) -> list[Job]:
     """The jobs as users see them. If one waits for others, `progress` is the share that has ended.
 
@@ -87,8 +93,8 @@ async def snapshots(store: Store, jobs: Sequence[Document], *, created: bool = F
     the child, whose size also grows with the number of parents.
     """
     waiting = {job["_id"]: job for job in jobs if is_waiting(job)}
-    if brief := [id for id, job in waiting.items() if not job.keys() & {"parents", "wait"}]:
-        for id, row in (await read_parents(store, brief, {"parents": 1})).items():
+    if brief := [id for id, job in waiting.items() if _lacks_ids(job)]:
+        for id, row in (await read_parents(store, brief, {"parents": 1, "wait": 1})).items():
             waiting[id] = waiting[id] | row
     awaited = {id: ids for id, job in waiting.items() if (ids := awaited_by(job))}
     unfinished: set[ObjectId] = set()

@@ -169,10 +169,6 @@ def _change_bounds(job: Document, schedule: Declaration, now: datetime) -> Docum
         return fields | {"nextRunAt": repeat.due_at(tick)} if on_its_tick else fields
     last_tick = job.get("lastTickAt")
     just_retired = job.get("retired") and now - job.get("lastFinishedAt", now) < _LONGEST_DEPLOY
-    mid_tick = current.has_records and not current.extra and current.scheduled_at != last_tick
-    if just_retired and mid_tick:
-        # Its workflow was in the middle of a tick. A new pass would repeat the steps.
-        return fields | {"state": "queued", "nextRunAt": now, "retired": None, "expiresAt": None}
     if just_retired and tick and allowed:
         following = repeat.after(last_tick, runs) if last_tick and last_tick >= tick else tick
     else:

@@ -77,18 +77,19 @@ async def test_a_workflow_that_joins_can_be_a_child_and_a_parent(app, joiner):
     assert (await app.get(child)).state == "succeeded"
 
 
-async def test_a_replay_that_joins_other_jobs_is_woken_by_those(app):
-    ids = await app.push("elsewhere", [{}] * 2)
+async def test_a_replay_that_joins_more_jobs_is_woken_by_those(app):
+    ids = await app.push("elsewhere", [{}])
 
     @app.job
     async def changed():
-        await current_job().join(ids[:1])
+        await current_job().join(ids)
 
     job = await changed.now()
     await drain(app)
-    await app.cancel(id=ids.pop(0))
-    await drain(app)
+    ids += await app.push("elsewhere", [{}])
     await app.cancel(id=ids[0])
+    await drain(app)
+    await app.cancel(id=ids[1])
     await drain(app)
     assert (await app.get(job)).state == "succeeded"
 
@@ -136,6 +137,7 @@ async def test_a_waiting_schedule_that_a_deploy_retires_repeats_no_step(make_app
     await drain(app)
     await advance(app, hours=1)
     await advance(without, hours=1, minutes=10)
-    assert (await app.get(name="tick")).state == "cancelled"
     await advance(app, minutes=20)
-    assert ((await app.get(name="tick")).state, len(charges)) == ("waiting", 1)
+    await app.signal("go", name="tick")
+    await drain(app)
+    assert ((await app.get(name="tick")).state, len(charges)) == ("queued", 1)
