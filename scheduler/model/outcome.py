@@ -17,6 +17,7 @@ from scheduler.model.redact import redact
 
 MAX_ERROR = 2_000
 MAX_TRACEBACK = 10_000
+_MAX_MASKED = 100_000
 
 Kind = Literal["succeeded", "retrying", "failed", "snoozed", "suspended", "interrupted", "lost"]
 """Every outcome has a `kind`. Stored runs, events, logs, run stats and metrics all go by it."""
@@ -166,6 +167,8 @@ def lookalike(module: str, name: str, bases: Sequence[type], message: str) -> Ba
 
 def clip(text: str, limit: int) -> str:
     """Mask passwords, and shorten the text in the middle: a traceback's cause is at its end."""
+    if len(text) > 2 * _MAX_MASKED:  # Masking megabytes would block the event loop for seconds.
+        text = f"{text[:_MAX_MASKED]} {text[-_MAX_MASKED:]}"
     text = redact(text)
     if len(text) > limit:
         text = f"{text[: limit // 2 - 2]} … {text[-(limit // 2 - 1) :]}"

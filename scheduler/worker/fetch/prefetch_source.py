@@ -48,6 +48,9 @@ class PrefetchSource(Source):
         The count of quick runs lags by several round trips, so alone it would grow slowly.
         """
         self._edit_check = renew.EditCheck(self._latency)
+        self._returning: list[tuple[ObjectId, ObjectId]] = []
+        """The locks of the jobs that have waited too long, while they are being given back."""
+        self._returning_until = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._prefetching = self._stopped = False
         # What happened while a prefetch was under way, to be dealt with when it ends.
@@ -67,10 +70,11 @@ class PrefetchSource(Source):
             self._queue.invalidate(only)
 
     def peek(self) -> Offer:
+        waiting = self._prefetching or self._going_back()
         unlocked = self._queue.peek()
-        if not (self._jobs or self._prefetching):
+        if not (self._jobs or waiting):
             return unlocked
-        more = self._prefetching or unlocked.jobs or unlocked.more_from
+        more = waiting or unlocked.jobs or unlocked.more_from
         return Offer(self._jobs, self._queue.cursor.position if more else None, locked=True)
 
     def refill(self, demand: Demand) -> Awaitable[None]:
@@ -113,7 +117,7 @@ class PrefetchSource(Source):
     async def _then_prefetch(self, lock: Awaitable[Claimed]) -> Claimed:
         claimed = await lock
         unlocked = self._queue.peek()
-        may_begin = not (self._prefetching or self._stopped)
+        may_begin = not (self._prefetching or self._stopped or self._returning)
         if may_begin and (unlocked.jobs or unlocked.more_from) and (count := self._wanted()):
             self._prefetching, self._gave_back = True, False
             self._parts.loops.once(partial(self._prefetch, count, len(self._jobs) + len(claimed)))
@@ -177,7 +181,19 @@ class PrefetchSource(Source):
 
     def _give_back_all(self) -> None:
         self._gave_back = True
+        self._returning += [(one.job.id, one.job.token) for one in self._executions.values()]
+        self._returning_until = time.monotonic() + self._parts.store.driver.timeout
         self._give_back(list(self._executions))
+
+    def _going_back(self) -> bool:
+        """Whether jobs that were given back are not queued yet, so that no later job may start."""
+        if self._returning and (
+            self._parts.executor.held.keys().isdisjoint(self._returning)
+            or time.monotonic() > self._returning_until  # A transaction may hold one of them.
+        ):
+            self._returning = []
+            self.invalidate()
+        return bool(self._returning)
 
     def _give_back(self, ids: Iterable[ObjectId]) -> None:
         if executions := [self._executions.pop(id) for id in ids if id in self._executions]:

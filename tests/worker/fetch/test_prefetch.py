@@ -6,6 +6,7 @@ import pytest
 
 from scheduler import InvalidArguments, Rate, Retry, current_job
 from scheduler.store.mongo.driver import Collection
+from scheduler.worker.execute.completer import Completer
 from tests.support.profiler import profiled
 from tests.support.waiting import drain, reaches, until
 
@@ -203,3 +204,20 @@ async def test_a_cancel_between_a_batchs_lock_and_its_reading_prevents_the_run(a
     monkeypatch.setattr(Collection, "update_many", then_cancel)
     await drain(app)
     assert (sorted(ran), (await app.get(ids[1])).state) == ([0, 2], "cancelled")
+
+
+async def test_no_later_job_starts_while_prefetched_jobs_are_being_given_back(stalled, monkeypatch):
+    _, worker, ran, gate, _ = stalled
+    may_store, release = asyncio.Event(), Completer._release
+
+    async def held_back(*args):
+        await may_store.wait()
+        return await release(*args)
+
+    monkeypatch.setattr(Completer, "_release", held_back)
+    await until(lambda: not prefetched(worker) and not worker._launcher.dispatcher.locking)
+    gate.set()
+    await until(lambda: not worker.runs and not worker._launcher.dispatcher.locking)
+    may_store.set()
+    await worker.drain()
+    assert ran == list(range(1500))
