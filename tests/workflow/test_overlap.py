@@ -1,6 +1,8 @@
 """Steps that run beside a wait, on other threads, or after their handler."""
 
 import asyncio
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -177,3 +179,46 @@ async def test_a_blocking_call_on_the_loop_beside_an_async_step_is_refused(app):
     job = await work.now()
     async with app.worker():
         assert "Await its async form" in (await reaches(app, job, "failed")).error
+
+
+@pytest.mark.parametrize("wait", ["sleep", "wait_for"])
+async def test_a_task_group_ends_its_wait_when_a_step_fails(app, run, db, wait):
+    async def book():
+        await until(lambda: db.jobs_steps.count_documents({"finishedAt": None}))
+        await asyncio.sleep(0.02)
+        raise LookupError
+
+    @app.job
+    async def work():
+        job = current_job()
+        await job.step("charge", int)
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(getattr(job, wait)("1 day"))
+                group.create_task(job.step("book", book))
+        except ExceptionGroup:
+            return await job.step("refund", str, "refunded")
+
+    job = await work.now()
+    await run()
+    assert await app.result(job, timeout=0) == "refunded"
+
+
+async def test_a_finished_run_leaves_nothing_of_its_steps_functions_in_memory(app, run):
+    held = weakref.WeakSet()
+
+    @app.job
+    async def work():
+        held.add(large := asyncio.Event())
+        await current_job().step("bare", lambda: large.is_set())
+
+        def annotated() -> bool:
+            return large.is_set()
+
+        await current_job().step("annotated", annotated)
+        await current_job().step("last", int)
+
+    await work.now()
+    await run()
+    gc.collect()
+    assert not held

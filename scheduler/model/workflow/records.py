@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, Protocol
 
 from bson import ObjectId
 
+from scheduler.model.clock import EPOCH
 from scheduler.model.encryption import Keyring
 from scheduler.model.job import Job, StepKind, Wait
 
@@ -73,6 +74,26 @@ class Halt(BaseException):
     def __init__(self, error: BaseException) -> None:
         super().__init__(error)
         self.error = error
+
+
+def merge_endings(known: Suspension | Halt | None, new: Suspension | Halt) -> Suspension | Halt:
+    """How a run ends that has two reasons to end. The first `Halt` counts."""
+    if known is None or known is new:
+        return new
+    if isinstance(known, Suspension) and isinstance(new, Suspension):
+        return Suspension(_one_wait(known.wait, new.wait))
+    return known if isinstance(known, Halt) else new
+
+
+def _one_wait(*waits: Wait) -> Wait:
+    """Steps may wait for their next attempts, also beside a wait. The job wakes for the soonest.
+
+    A join has no deadline, so beside such a step its end is noticed at that step's next attempt.
+    """
+    timed = [one for one in waits if one.until]
+    soonest = min(timed, key=lambda one: one.until or EPOCH, default=waits[0])
+    signal = next((one for one in waits if one.kind == "signal"), None)
+    return replace(signal, until=soonest.until) if signal else soonest
 
 
 class Recorder(Protocol):

@@ -6,13 +6,11 @@ import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, Literal, NoReturn, Protocol, TypeVar
 
 from scheduler.blocking import pause, refuse_own_loop
 from scheduler.errors import InvalidArguments
 from scheduler.model.checks import check_name
-from scheduler.model.clock import EPOCH
 from scheduler.model.encryption import Secret
 from scheduler.model.job import StepKind, Wait
 from scheduler.model.locked_job import LockedJob
@@ -27,6 +25,7 @@ from scheduler.model.workflow.records import (
     Record,
     Recorder,
     Suspension,
+    merge_endings,
 )
 
 T = TypeVar("T")
@@ -78,6 +77,8 @@ class WorkflowRun:
         """Give what is recorded. If nothing is, `make` gets the key and any open record."""
         try:
             key = self._enter(blocking, kind, name)
+            waiter = None if kind == "step" else self._under_way[key]
+            cancels = waiter.cancelling() if waiter else 0
             try:
                 if not self._opened or self._raised:
                     await self._prepare(blocking, key)
@@ -87,6 +88,9 @@ class WorkflowRun:
                     record = await make(key, record)
             except Suspension as suspension:
                 await self._let_others_go_first(blocking, key, suspension.wait)
+                if waiter and waiter.cancelling() > cancels:
+                    # On Python 3.11, the driver loses a cancellation that comes with its reply.
+                    raise asyncio.CancelledError from None
                 raise
             finally:
                 del self._under_way[key]
@@ -174,22 +178,24 @@ class WorkflowRun:
             raise self._ending
         with self._lock:
             self._may_go_on(key := Key(kind, name, self._numbers[kind, name]))
-            for other, task in list(self._under_way.items()):
-                self._refuse_overlap(key, other)
-                if blocking and task:
-                    refuse_own_loop(task.get_loop())
+            if self._under_way:
+                self._refuse_overlap(blocking, key)
             self._numbers[kind, name] += 1
             self._under_way[key] = None if blocking else asyncio.current_task()
         return key
 
-    def _refuse_overlap(self, key: Key, other: Key) -> None:
-        if key.kind == other.kind == "step" and key.name == other.name:
+    def _refuse_overlap(self, blocking: bool, key: Key) -> None:
+        if blocking:
+            for task in filter(None, list(self._under_way.values())):
+                refuse_own_loop(task.get_loop())
+        if key.kind == "step" and Key("step", key.name, key.number - 1) in self._under_way:
             raise InvalidArguments(
                 f"Two steps named {key.name!r} overlap, so a replay could mix up their values. "
                 'Give each its own name, such as f"fetch-{item}".'
             )
-        finished = (record := self.records.get(str(key))) and record.finished_at
-        if "step" not in (key.kind, other.kind) and not finished:
+        if key.kind == "step" or ((record := self.records.get(str(key))) and record.finished_at):
+            return
+        if other := next((one for one in list(self._under_way) if one.kind != "step"), None):
             raise InvalidArguments(
                 f"The waits {other.name!r} and {key.name!r} overlap. A job has one wait at a time."
             )
@@ -211,7 +217,7 @@ class WorkflowRun:
             task = None if blocking else asyncio.current_task()
             if any(other is not task for _, _, other in self._raised):
                 # Another task's error may be on its way out of `gather`, and so is not caught.
-                await pause(blocking, _LOOK_EVERY)
+                await _let_error_arrive(blocking)
                 self._may_go_on(key)
             await self._record_errors(blocking)
         finally:
@@ -256,6 +262,8 @@ class WorkflowRun:
                 or (wait.kind == "retry" and len(self._under_way) > len(self._suspending))
             ):
                 await pause(blocking, _LOOK_EVERY)
+            if self._final:
+                await _let_error_arrive(blocking)
         finally:
             self._suspending.remove(key)
 
@@ -263,33 +271,21 @@ class WorkflowRun:
         """Raise only once no step is under way, because a `TaskGroup` would cancel those."""
         with self._lock:
             if isinstance(ending, Halt) or not self.job.ended or self._ending:
-                self._ending = _merged(self._ending, ending)
+                self._ending = merge_endings(self._ending, ending)
         while self._under_way and not self.job.cancelled:
             await pause(blocking, _LOOK_EVERY)
+        if self._raised:
+            await _let_error_arrive(blocking)
         raise self._ending or ending
+
+
+async def _let_error_arrive(blocking: bool) -> None:
+    """Another task's error takes a few turns of the loop to end its `gather` or `TaskGroup`."""
+    await pause(blocking, _LOOK_EVERY)
+    await pause(blocking, 0)
 
 
 def _holds(error: BaseException, among: list[BaseException]) -> bool:
     """Whether the error is one of these, or is a group with one of these."""
     inner = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
     return any(error is one for one in among) or any(_holds(one, among) for one in inner)
-
-
-def _merged(known: Suspension | Halt | None, new: Suspension | Halt) -> Suspension | Halt:
-    """How a run ends that has two reasons to end. The first `Halt` counts."""
-    if known is None or known is new:
-        return new
-    if isinstance(known, Suspension) and isinstance(new, Suspension):
-        return Suspension(_one_wait(known.wait, new.wait))
-    return known if isinstance(known, Halt) else new
-
-
-def _one_wait(*waits: Wait) -> Wait:
-    """Steps may wait for their next attempts, also beside a wait. The job wakes for the soonest.
-
-    A join has no deadline, so beside such a step its end is noticed at that step's next attempt.
-    """
-    timed = [one for one in waits if one.until]
-    soonest = min(timed, key=lambda one: one.until or EPOCH, default=waits[0])
-    signal = next((one for one in waits if one.kind == "signal"), None)
-    return replace(signal, until=soonest.until) if signal else soonest

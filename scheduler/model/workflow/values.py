@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from scheduler.errors import InvalidArguments
 from scheduler.model.arguments import Arguments
@@ -19,6 +20,8 @@ from scheduler.model.job import Job
 
 _SCALARS = (type(None), bool, int, float, str)
 _KEY = "result"
+_hints: WeakKeyDictionary[Callable[..., Any], Any] = WeakKeyDictionary()
+"""Weak, because a function that is defined in a handler holds that run's variables."""
 
 
 def pack(value: object, function: Callable[..., Any], keyring: Keyring) -> dict[str, Any]:
@@ -61,14 +64,18 @@ def return_hint(function: Callable[..., Any]) -> Any:
     """What the function says that it returns, or `Any` if that is not stated or cannot be read."""
     while isinstance(function, partial):
         function = function.func
+    function = getattr(function, "__func__", function)
     try:
-        return _return_hint(getattr(function, "__func__", function))
-    except TypeError:  # A callable object need not be hashable.
-        return _return_hint(type(function).__call__)
+        return _hints[function]
+    except KeyError:
+        return _hints.setdefault(function, _read_hint(function))
+    except TypeError:  # A callable object need not be hashable, or allow a weak reference.
+        return _read_hint(function)
 
 
-@lru_cache(maxsize=1000)
-def _return_hint(function: Callable[..., Any]) -> Any:
+def _read_hint(function: Callable[..., Any]) -> Any:
+    if inspect.isbuiltin(function) or getattr(function, "__name__", "") == "<lambda>":
+        return Any  # These have no annotations, and are often new objects at each call.
     with suppress(Exception):
         stated = read_signature(function).return_annotation
         if stated is not inspect.Signature.empty and not inspect.isclass(function):
