@@ -119,7 +119,7 @@ class FakeJob(JobContext):
 
     def _finish(self, error: BaseException | None) -> None:
         """End the run as a worker does. Steps that are still under way cannot be awaited here."""
-        if self._run and not self._run._under_way:
+        if self._run and not self._run.busy:
             run_blocking(self._run.finish(error))
 
 

@@ -1,4 +1,3 @@
-import asyncio
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
@@ -45,7 +44,7 @@ async def test_a_steps_value_is_stored_and_restored_as_in_a_worker():
 
 def test_a_value_that_cannot_be_stored_raises_what_would_fail_the_job():
     with pytest.raises(Abort, match="'open' cannot be recorded"), fake_job() as job:
-        asyncio.run(job.step("open", object))
+        job.sync.step("open", object)
 
 
 def test_sleeps_and_the_delays_between_attempts_pass_at_once():

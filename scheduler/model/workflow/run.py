@@ -66,6 +66,11 @@ class WorkflowRun:
         """The recorded errors that the handler has got."""
         self._ending: Suspension | Halt | None = None
 
+    @property
+    def busy(self) -> bool:
+        """Whether a step or a wait is under way."""
+        return bool(self._under_way)
+
     async def call(
         self,
         blocking: bool,
