@@ -21,6 +21,7 @@ CONFIG_SHARD = "--setParameter=featureFlagTransitionToCatalogShard=true"
 
 # The starts of the names of tests that `--sharded` cannot run, and what each needs.
 NEEDS = {
+    "test_another_process_s_signal_and_a_short_sleep_need_no_poll": "a change stream",
     "test_jobs_share_the_fate_of_the_callers_transaction": "no collection yet",
     "test_check_names_orphans_and_missing_indexes": "no collection yet",
     "test_a_caller_cancelled_during_its_write": "one server's currentOp",
