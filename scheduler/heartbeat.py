@@ -137,6 +137,8 @@ class Heartbeat:
 
     def _enforce_deadlines(self) -> None:
         for lease in list(self._leases):
+            if lease.notes.renewed > lease.renewed:
+                lease.renewed = lease.notes.renewed
             if self.in_doubt(lease):
                 self._give_up(lease)
         for watcher in self.watchers:
@@ -164,9 +166,13 @@ class Heartbeat:
 
         await self._skip_locked.write(leases, attrgetter("id"), write)
 
+    def _renew_after(self, lease: Lease) -> float:
+        """A workflow's transactions renew its lock, and would make the shared write wait."""
+        return self._seconds / (6 if lease.notes.transactions is None else 2)
+
     async def _renew(self, leases: list[Lease], limit: float) -> None:
         sent = time.monotonic()
-        aging = [one for one in leases if sent - one.renewed > self._seconds / 6]
+        aging = [one for one in leases if sent - one.renewed > self._renew_after(one)]
         if aging:
             with self._store.driver.within(limit):
                 await renew.renew(self._collection, aging, self._store.clock.now() + self._lifetime)
@@ -184,7 +190,8 @@ class Heartbeat:
 
     async def _save_notes(self, leases: list[Lease], limit: float) -> None:
         """Save as many changed notes as the link carries in time. The others wait for a beat."""
-        changed = [(one, one.notes.version) for one in leases if one.notes.version != one.saved]
+        free = (one for one in leases if not one.notes.transactions)
+        changed = [(one, one.notes.version) for one in free if one.notes.version != one.saved]
         if not changed:
             return
         random.shuffle(changed)

@@ -147,12 +147,16 @@ class Notes:
     changed.
     """
 
-    __slots__ = ("_fields", "_lines", "version")
+    __slots__ = ("_fields", "_lines", "renewed", "transactions", "version")
 
     def __init__(self) -> None:
         self._fields: dict[str, Any] = {}
         self._lines: deque[str] | None = None  # Most runs log nothing, and a deque is large.
         self.version = 0
+        self.transactions: set[object] | None = None
+        """The run's open transactions, which may hold its job. None until it has had one."""
+        self.renewed = 0.0
+        """When the last transaction that committed renewed the lock, on the monotonic clock."""
 
     def set(self, **fields: Any) -> None:
         self._fields.update(fields)

@@ -110,10 +110,12 @@ async def lock_expiry(store: Store, job: LockedJob) -> datetime | None:
     return row.get("lockExpiresAt") if row else None
 
 
-async def prove_lock(store: Store, job: LockedJob) -> bool:
-    """Write to the job in a transaction, which then conflicts with any end of this lock."""
+async def prove_lock(store: Store, job: LockedJob, until: datetime) -> bool:
+    """Renew the lock in a transaction, which then conflicts with any end of this lock."""
     mine = {"_id": job.id, "name": job.name, "lockToken": job.token}
-    return bool(await store.jobs.update_many(mine, {"$inc": {"commits": 1}}, hint="_id_"))
+    # The count makes sure that the write changes the document.
+    change = {"$max": {"lockExpiresAt": until}, "$inc": {"commits": 1}}
+    return bool(await store.jobs.update_many(mine, change, hint="_id_"))
 
 
 async def read_pass(store: Store, prefix: str) -> list[Record]:

@@ -138,3 +138,20 @@ async def test_a_standalone_server_runs_steps_and_refuses_a_transaction(
     with pytest.raises(JobFailed, match="needs a replica set"):
         await app.result(job)
     assert len(await app.steps(job)) == 1
+
+
+async def test_a_transaction_renews_its_job_s_lock_so_the_heartbeat_need_not(app, db, reserve):
+    seen = []
+
+    @app.job
+    async def work():
+        lease, expiry = worker.runs[0].lease, db.jobs.find_one()["lockExpiresAt"]
+        renewed = lease.renewed
+        await current_job().transaction("reserve", reserve["async"])
+        seen.append(db.jobs.find_one()["lockExpiresAt"] > expiry)
+        await until(lambda: lease.renewed == lease.notes.renewed > renewed)
+
+    async with app.worker() as worker:
+        await work.now()
+        await worker.drain()
+    assert (seen, db.jobs.find_one()["commits"]) == ([True], 1)

@@ -95,7 +95,8 @@ class MongoRecorder:
         self._job = job
         self._clock = runtime.clock
         self._prefix = steps.prefix_of(job.locked.id, job.locked.scheduled_at)
-        self._lifetime = runtime.settings.lock_lifetime.total_seconds()
+        self._lock_span = runtime.settings.lock_lifetime
+        self._lifetime = self._lock_span.total_seconds()
         self._safe_until = job.locked.lock_sent_at + self._lifetime - margin_of(self._lifetime)
 
     def now(self) -> datetime:
@@ -188,16 +189,24 @@ class MongoRecorder:
         The write to the job comes last, so that edits and renewals wait only for the commit. But
         one of those during a long transaction is a conflict. So after a conflict it comes first.
         """
-        async with store.transaction() as inside:
-            if lock_first:
-                _require_lock(await _own(steps.prove_lock(inside, self._job.locked)))
-            record = await work(inside.driver.session)
-            if not lock_first:
-                _require_lock(await _own(steps.prove_lock(inside, self._job.locked)))
-            if not await _own(steps.put_in_transaction(inside, self._prefix, record)):
-                return None
-            await _own(inside.driver.commit())
-            return record
+        notes, began = self._job.notes, time.monotonic()
+        prove = partial(steps.prove_lock, job=self._job.locked, until=self.now() + self._lock_span)
+        notes.transactions = open_ones = notes.transactions or set()
+        open_ones.add(this := object())
+        try:
+            async with store.transaction() as inside:
+                if lock_first:
+                    _require_lock(await _own(prove(inside)))
+                record = await work(inside.driver.session)
+                if not lock_first:
+                    _require_lock(await _own(prove(inside)))
+                if not await _own(steps.put_in_transaction(inside, self._prefix, record)):
+                    return None
+                await _own(inside.driver.commit())
+        finally:
+            open_ones.discard(this)
+        notes.renewed = max(notes.renewed, began)
+        return record
 
     async def _persist(
         self, blocking: bool, call: Callable[..., Coroutine[Any, Any, T]], *args: Any
