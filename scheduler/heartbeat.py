@@ -5,6 +5,7 @@ writes go through the event loop only if the app has nothing but an async client
 """
 
 import asyncio
+import math
 import random
 import threading
 import time
@@ -167,8 +168,10 @@ class Heartbeat:
         await self._skip_locked.write(leases, attrgetter("id"), write)
 
     def _renew_after(self, lease: Lease) -> float:
-        """A workflow's transactions renew its lock, and would make the shared write wait."""
-        return self._seconds / (6 if lease.notes.transactions is None else 2)
+        """Later if transactions are renewing the lock: they would make the shared write wait."""
+        if lease.notes.holds:
+            return math.inf
+        return self._seconds / (2 if lease.notes.renewed == lease.renewed else 6)
 
     async def _renew(self, leases: list[Lease], limit: float) -> None:
         sent = time.monotonic()
@@ -190,7 +193,7 @@ class Heartbeat:
 
     async def _save_notes(self, leases: list[Lease], limit: float) -> None:
         """Save as many changed notes as the link carries in time. The others wait for a beat."""
-        free = (one for one in leases if not one.notes.transactions)
+        free = (one for one in leases if not one.notes.holds)
         changed = [(one, one.notes.version) for one in free if one.notes.version != one.saved]
         if not changed:
             return

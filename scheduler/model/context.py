@@ -147,14 +147,14 @@ class Notes:
     changed.
     """
 
-    __slots__ = ("_fields", "_lines", "renewed", "transactions", "version")
+    __slots__ = ("_fields", "_lines", "holds", "renewed", "version")
 
     def __init__(self) -> None:
         self._fields: dict[str, Any] = {}
         self._lines: deque[str] | None = None  # Most runs log nothing, and a deque is large.
         self.version = 0
-        self.transactions: set[object] | None = None
-        """The run's open transactions, which may hold its job. None until it has had one."""
+        self.holds: set[object] | None = None
+        """The run's open transactions that hold its job. Most runs never have one."""
         self.renewed = 0.0
         """When the last transaction that committed renewed the lock, on the monotonic clock."""
 

@@ -231,13 +231,18 @@ def _explains(history, fault, earlier, later):
     if fault.pid is not None:
         # A process with a hung thread finishes its healthy runs.
         return fault.pid == earlier.pid and fault.kind != "hung thread"
-    if fault.kind in SLOWNESS and earlier.pid not in history.released:
+    # A job's lock cannot be renewed while its own transaction holds it.
+    if fault.kind in SLOWNESS and not (earlier.pid in history.released or _transferred(earlier)):
         return False
     # The database can cost a lock only by keeping it from being renewed until it ran out.
     return let_go - earlier.locked >= _EARLIEST_LOSS and fault.during(
         let_go - LOCK_LIFETIME if gave_up else earlier.locked,
         (earlier.end or let_go) + LOCK_LIFETIME,
     )
+
+
+def _transferred(run):
+    return run.how == "stopped" and any(call.name in _TRANSFERS for call in run.calls)
 
 
 def _waited_for_accounts(run):

@@ -160,9 +160,10 @@ class MongoRecorder:
                 )
             )
         began, tries, aborts = time.monotonic(), 0, 0
+        tried_lock: list[bool] = []
         while True:
             try:
-                if record := await self._try(store, work, lock_first=tries > 0):
+                if record := await self._try(store, work, tried_lock):
                     return record
                 error: Exception | None = None
             except Exception as raised:
@@ -182,29 +183,36 @@ class MongoRecorder:
             )
 
     async def _try(
-        self, store: Store, work: Callable[[Any], Awaitable[Record]], *, lock_first: bool
+        self, store: Store, work: Callable[[Any], Awaitable[Record]], tried_lock: list[bool]
     ) -> Record | None:
         """One transaction. It returns None if the step is recorded already.
 
         The write to the job comes last, so that edits and renewals wait only for the commit. But
-        one of those during a long transaction is a conflict. So after a conflict it comes first.
+        one of those during a long transaction is a conflict. So if the last try got as far as
+        that write, and has left an entry in `tried_lock`, it comes first.
         """
-        notes, began = self._job.notes, time.monotonic()
-        prove = partial(steps.prove_lock, job=self._job.locked, until=self.now() + self._lock_span)
-        notes.transactions = open_ones = notes.transactions or set()
-        open_ones.add(this := object())
+        notes, began, this = self._job.notes, time.monotonic(), object()
+        holds = notes.holds = set() if notes.holds is None else notes.holds
+        lock_first, until = bool(tried_lock), self.now() + self._lock_span
+        tried_lock.clear()
+
+        async def prove_lock() -> None:
+            holds.add(this)
+            _require_lock(await _own(steps.prove_lock(inside, self._job.locked, until)))
+
         try:
             async with store.transaction() as inside:
                 if lock_first:
-                    _require_lock(await _own(prove(inside)))
+                    await prove_lock()
                 record = await work(inside.driver.session)
-                if not lock_first:
-                    _require_lock(await _own(prove(inside)))
                 if not await _own(steps.put_in_transaction(inside, self._prefix, record)):
                     return None
+                if not lock_first:
+                    tried_lock.append(True)
+                    await prove_lock()
                 await _own(inside.driver.commit())
         finally:
-            open_ones.discard(this)
+            holds.discard(this)
         notes.renewed = max(notes.renewed, began)
         return record
 
