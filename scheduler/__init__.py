@@ -1,6 +1,7 @@
 """A job scheduler that keeps its jobs in MongoDB."""
 
 from scheduler.app import Scheduler
+from scheduler.client.group import JobGroup
 from scheduler.errors import (
     InvalidArguments,
     InvalidSchedule,
@@ -38,6 +39,7 @@ __all__ = [
     "JobCancelled",
     "JobContext",
     "JobFailed",
+    "JobGroup",
     "Limit",
     "LockBusy",
     "LockLost",

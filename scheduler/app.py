@@ -1,20 +1,29 @@
 """`Scheduler`: the object that an application holds."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from pydantic import SecretStr
 
 from scheduler.client import Client
 from scheduler.client.definition import Definition
+from scheduler.client.group import Definer, JobGroup
 from scheduler.client.sync import BlockingClient
 from scheduler.errors import InvalidArguments, InvalidSettings
 from scheduler.model.checks import check_keywords, check_name
 from scheduler.model.clock import Clock
-from scheduler.model.handlers import default_name
-from scheduler.model.hooks import EVENT_TYPES, Event, EventType, Lifespan, Listener, Middleware
+from scheduler.model.context import JobContext
+from scheduler.model.hooks import (
+    EVENT_TYPES,
+    Event,
+    EventType,
+    Lifespan,
+    Listener,
+    Middleware,
+    Wrapper,
+)
 from scheduler.model.registry import DefinitionOptions
 from scheduler.runtime import Runtime
 from scheduler.settings import Settings, load_settings
@@ -30,22 +39,11 @@ P = ParamSpec("P")
 R = TypeVar("R")
 AnyListener = TypeVar("AnyListener", bound=Callable[[Event], object])
 AnyMiddleware = TypeVar("AnyMiddleware", bound=Middleware)
+AnyWrapper = TypeVar("AnyWrapper", bound=Wrapper | Callable[[JobContext], Iterator[Any]])
 AnyLifespan = TypeVar("AnyLifespan", bound=Lifespan | Callable[[], AsyncIterator[Any]])
 
 
-class Define(Protocol):
-    """The decorator that `app.job(...)` returns. It keeps the handler's signature."""
-
-    def __call__(self, function: Callable[P, R], /) -> Definition[P, R]: ...
-
-
-class DefineWithAnyArguments(Protocol):
-    """The decorator with `exclude_args`. A type checker cannot express that signature."""
-
-    def __call__(self, function: Callable[..., R], /) -> Definition[..., R]: ...
-
-
-class Scheduler(Client):
+class Scheduler(Client, Definer):
     """Defines, schedules and manages jobs. It connects to MongoDB on first use.
 
     Any call that reaches MongoDB raises `Unavailable` if there is no answer within
@@ -87,61 +85,28 @@ class Scheduler(Client):
         """The app's source of time, which follows the database's clock."""
         return self._runtime.clock
 
-    @overload
-    def job(self, name: Callable[P, R], /) -> Definition[P, R]: ...
-    @overload
-    def job(
+    def _define(
         self,
-        name: str | None = None,
-        *,
+        name: str,
+        function: Callable[P, R],
+        options: DefinitionOptions,
         exclude_args: Collection[str],
-        **options: Unpack[DefinitionOptions],
-    ) -> DefineWithAnyArguments: ...
-    @overload
-    def job(self, name: str | None = None, **options: Unpack[DefinitionOptions]) -> Define: ...
-    def job(
-        self,
-        name: Any = None,
-        *,
-        exclude_args: Collection[str] = (),
-        **options: Unpack[DefinitionOptions],
-    ) -> Any:
-        """Define a job. Use it as `@app.job`, or as `@app.job("name", ...)` with options.
+    ) -> Definition[P, R]:
+        self._runtime.registry.define(name, function, options, exclude_args)
+        return Definition(self, name, function)
 
-        An `async def` runs on the worker's event loop, and a plain `def` on a thread.
+    def include(self, *groups: JobGroup) -> None:
+        """Add the jobs of groups to this app, also those that a group defines later.
 
-        Args:
-            name: The job's name. The default is the function's name.
-            exclude_args: Parameters that a decorator of the handler supplies, such as
-                `["session"]`. Callers do not pass them.
-            **options: `concurrency`, `lock_limit`, `batch_lock`, `priority`, `retry`, `timeout`,
-                `run_in`, `keep`, `global_limit` and `rate_limit`. For a schedule, `every` with
-                `timezone`, `run_now`, `missed`, `spread`, `start`, `end`, `times` and `skip_days`.
-                See `DefinitionOptions`.
-
-        Returns:
-            A `Definition`. It is still callable, and has `now`, `schedule`, `every` and `push`.
+        If several apps include a group, its definitions add their jobs through the last one.
 
         Raises:
-            InvalidArguments: The name is taken, an option is wrong, or the function cannot be a
-                handler, as with a generator or `*args`.
-            InvalidSchedule: A duration or the schedule cannot be read.
+            InvalidArguments: A job's name is taken, or an argument is not a `JobGroup`.
         """
-
-        def define(function: Callable[P, R], job_name: str | None = name) -> Definition[P, R]:
-            if isinstance(function, Definition):
-                if function._runtime is not self._runtime:
-                    raise InvalidArguments(
-                        f'The job "{function.name}" belongs to another app, with its own name and '
-                        "options. Import that app here, or define this job on the plain "
-                        f"function: app.job(...)({function.__name__}.__wrapped__)."
-                    )
-                function = function.__wrapped__
-            job_name = default_name(function) if job_name is None else job_name
-            spec = self._runtime.registry.define(job_name, function, options, exclude_args)
-            return Definition(self._runtime, spec)
-
-        return define if name is None or isinstance(name, str) else define(name, None)
+        for group in groups:
+            if not isinstance(group, JobGroup):
+                raise InvalidArguments(f"include takes a JobGroup, not a {type(group).__name__}.")
+            group._include_in(self._runtime)
 
     def on(
         self, type: EventType, *, name: str | None = None
@@ -181,8 +146,25 @@ class Scheduler(Client):
         self._runtime.registry.middlewares.append(function)
         return function
 
+    def wrap(self, function: AnyWrapper) -> AnyWrapper:
+        """Register a context manager that is entered around each handler, where the handler runs.
+
+        That is its thread, its child process or the event loop. So unlike middleware, it can set
+        up what belongs to a thread, such as a database connection. The first is the outermost.
+
+        Args:
+            function: It takes the job, and returns a plain context manager or yields once.
+
+        Raises:
+            InvalidArguments: The function is async.
+        """
+        self._runtime.registry.wrap(function)
+        return function
+
     def lifespan(self, function: AnyLifespan) -> AnyLifespan:
         """Register set-up and clean-up code for each worker and child process.
+
+        If it yields a mapping, handlers find the items in `current_job().resources`.
 
         Args:
             function: An `async def` with one `yield`, or a function that returns an async context

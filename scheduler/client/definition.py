@@ -1,22 +1,25 @@
 """A definition: a function under `@app.job`, which stays callable and can add its own jobs."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from functools import cached_property, update_wrapper
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from scheduler.client import Client
+from scheduler.errors import InvalidArguments, JobFailed
 from scheduler.model.batches import Items
-from scheduler.model.checks import check_keywords
+from scheduler.model.checks import JobId, check_keywords
 from scheduler.model.job import Job
 from scheduler.model.options import JobOptions
 from scheduler.model.recurring import Every, EveryOptions
 from scheduler.model.registry import Spec
+from scheduler.model.workflow import values
 from scheduler.runtime import Runtime
 from scheduler.store.mongo.driver import step
-from scheduler.when import Moment
+from scheduler.when import Duration, Moment
 
 P = ParamSpec("P")
-R = TypeVar("R")
+R = TypeVar("R", covariant=True)
+T = TypeVar("T")
 
 
 class AnyOptions(JobOptions, EveryOptions, total=False):
@@ -26,6 +29,13 @@ class AnyOptions(JobOptions, EveryOptions, total=False):
 _OPTIONS = AnyOptions.__optional_keys__
 
 
+class Owner(Protocol):
+    """The app or the group that a job is defined on."""
+
+    @property
+    def _runtime(self) -> Runtime: ...
+
+
 class Scheduled(Generic[P]):
     """A definition together with the options for the jobs that it adds.
 
@@ -33,15 +43,25 @@ class Scheduled(Generic[P]):
     its signature.
     """
 
-    def __init__(
-        self, runtime: Runtime, spec: Spec, options: Any, *, blocking: bool = False
-    ) -> None:
-        self._runtime = runtime
-        self._spec = spec
+    def __init__(self, owner: Owner, name: str, options: Any, *, blocking: bool = False) -> None:
+        self._owner = owner
         self._options = options
-        self._client = Client(runtime, blocking=blocking)
-        self.name = spec.name
+        self._blocking = blocking
+        self.name = name
         """The job's name."""
+
+    @property
+    def _runtime(self) -> Runtime:
+        """Looked up at each call, because a group gets its app later."""
+        return self._owner._runtime
+
+    @property
+    def _spec(self) -> Spec:
+        return self._runtime.registry.specs[self.name]
+
+    @property
+    def _client(self) -> Client:
+        return Client(self._runtime, blocking=self._blocking)
 
     def options(self, **options: Unpack[AnyOptions]) -> "Scheduled[P]":
         """Return a copy that adds jobs with these options, as in `send.options(priority=5).now()`.
@@ -58,12 +78,12 @@ class Scheduled(Generic[P]):
         check_keywords(options, _OPTIONS)
         if isinstance(after := options.get("after"), Iterator):  # Several calls may read it.
             options["after"] = list(after)
-        return Scheduled(self._runtime, self._spec, self._options | options)
+        return Scheduled(self._owner, self.name, self._options | options)
 
     @cached_property
     def sync(self) -> "BlockingScheduled[P]":
         """The same calls for code that has no event loop, as in `send.sync.now()`."""
-        return BlockingScheduled(Scheduled(self._runtime, self._spec, self._options, blocking=True))
+        return BlockingScheduled(Scheduled(self._owner, self.name, self._options, blocking=True))
 
     async def now(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
         """Add a job that is due at once, with these arguments for the handler.
@@ -116,6 +136,15 @@ class Scheduled(Generic[P]):
         """
         return await self._client.push(self.name, items, **self._options)
 
+    async def _result(self, job: JobId, timeout: Duration | None) -> Any:
+        stored = await self._client._result(job, timeout, self.name)
+        try:
+            return values.restore(
+                {"result": stored}, self._spec.function, self._runtime.registry.keyring, []
+            )
+        except InvalidArguments as error:
+            raise JobFailed(f'The result of "{self.name}" cannot be restored. {error}') from None
+
     def _data(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         arguments = self._spec.arguments
         if not _OPTIONS.isdisjoint(kwargs):
@@ -156,6 +185,22 @@ class BlockingScheduled(Generic[P]):
         return step(self._inner.push(items))
 
 
+class BlockingDefinition(BlockingScheduled[P], Generic[P, R]):
+    """What a definition's `sync` is."""
+
+    @overload
+    def result(
+        self: "BlockingDefinition[P, Coroutine[Any, Any, T]]",
+        job: JobId,
+        timeout: Duration | None = None,
+    ) -> T: ...
+    @overload
+    def result(self, job: JobId, timeout: Duration | None = None) -> R: ...
+    def result(self, job: JobId, timeout: Duration | None = None) -> Any:
+        """The blocking form of `Definition.result`."""
+        return step(self._inner._result(job, timeout))
+
+
 class Definition(Scheduled[P], Generic[P, R]):
     """What `@app.job` returns: the handler, with methods that add its jobs.
 
@@ -166,10 +211,29 @@ class Definition(Scheduled[P], Generic[P, R]):
     __qualname__: str
     __wrapped__: Callable[P, R]
 
-    def __init__(self, runtime: Runtime, spec: Spec) -> None:
-        super().__init__(runtime, spec, {})
-        self._function: Callable[P, R] = spec.function
-        update_wrapper(self, spec.function, updated=())
+    def __init__(self, owner: Owner, name: str, function: Callable[P, R]) -> None:
+        super().__init__(owner, name, {})
+        self._function = function
+        update_wrapper(self, function, updated=())
+
+    @cached_property
+    def sync(self) -> "BlockingDefinition[P, R]":
+        """The same calls for code that has no event loop, as in `send.sync.now()`."""
+        return BlockingDefinition(Scheduled(self._owner, self.name, {}, blocking=True))
+
+    @overload
+    async def result(
+        self: "Definition[P, Coroutine[Any, Any, T]]", job: JobId, timeout: Duration | None = None
+    ) -> T: ...
+    @overload
+    async def result(self, job: JobId, timeout: Duration | None = None) -> R: ...
+    async def result(self, job: JobId, timeout: Duration | None = None) -> Any:
+        """Wait for a job of this name, and return its result as the handler's return type.
+
+        The arguments and the errors are as for `Scheduler.result`. A result that does not fit the
+        return annotation raises `JobFailed`, and a job of another name `InvalidArguments`.
+        """
+        return await self._result(job, timeout)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)

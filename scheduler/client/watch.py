@@ -61,8 +61,11 @@ class WatchCalls(Calls):
             Unavailable: MongoDB has not answered within `timeout`, or the operation timeout.
             InvalidArguments: The job does not exist.
         """
+        return await self._result(id, timeout)
+
+    async def _result(self, id: JobId, timeout: Duration | None, name: str | None = None) -> Any:
         seconds = math.inf if timeout is None else parse_duration(timeout).total_seconds()
-        job = await self._last_reading(id, seconds)
+        job = await self._last_reading(id, seconds, name)
         if job.state is State.SUCCEEDED:
             if job.error:
                 raise JobFailed(f'The job "{job.name}" has no result. {job.error}')
@@ -72,7 +75,7 @@ class WatchCalls(Calls):
         how = "cancelled" if job.state.ended else "removed"
         raise JobCancelled(f'The job "{job.name}" was {how}.')
 
-    async def _last_reading(self, id: JobId, seconds: float) -> Job:
+    async def _last_reading(self, id: JobId, seconds: float, name: str | None) -> Job:
         """The job when it has ended, or just before it was removed."""
         driver, began = (await self._unchecked_store()).driver, time.monotonic()
         limit, job = answer_limit(seconds), None
@@ -80,6 +83,10 @@ class WatchCalls(Calls):
             with driver.within(limit):
                 async with aclosing(self._readings(id, began + (limit or math.inf))) as readings:
                     async for job in readings:
+                        if name not in (None, job.name):
+                            raise InvalidArguments(
+                                f'Job {job.id} is a "{job.name}", not a "{name}".'
+                            )
                         if not job.state.ended and time.monotonic() >= began + seconds:
                             break
                     else:

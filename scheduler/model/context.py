@@ -3,9 +3,10 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from datetime import datetime
+from types import MappingProxyType
 from typing import Any, Literal
 
 from scheduler.errors import InvalidArguments, SchedulerError
@@ -35,6 +36,8 @@ class JobContext(Workflow):
 
     ended: Literal["returned", "raised"] | None = None
     """How the handler has ended, or None while it runs."""
+    resources: Mapping[str, Any] = MappingProxyType({})
+    """The mappings that the app's lifespans have yielded in this process, merged."""
 
     def __init__(self, job: LockedJob, recorders: Callable[["JobContext"], Recorder]) -> None:
         self.locked = job

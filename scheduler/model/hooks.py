@@ -1,9 +1,16 @@
-"""An app's hooks: event listeners, middleware and lifespans."""
+"""An app's hooks: event listeners, middleware, wrappers and lifespans."""
 
 import inspect
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, get_args
 
 from scheduler.errors import InvalidArguments
@@ -34,6 +41,7 @@ class Listener(NamedTuple):
 
 CallNext = Callable[..., Awaitable[Any]]
 Middleware = Callable[[JobContext, CallNext], Awaitable[Any]]
+Wrapper = Callable[[JobContext], AbstractContextManager[Any]]
 Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
 
 
@@ -43,6 +51,7 @@ class Hooks:
     def __init__(self) -> None:
         self.listeners: list[Listener] = []
         self.middlewares: list[Middleware] = []
+        self.wrappers: list[Wrapper] = []
         self.lifespans: list[Lifespan] = []
         self.child_middlewares: list[Middleware] = []
         """These wrap each run inside a child process. `middlewares` run only in the worker."""
@@ -51,6 +60,17 @@ class Hooks:
         self.around_step: Callable[[JobContext, str], AbstractContextManager[object]] | None = None
         """Wraps each attempt of a step, as in a tracing span. It also gets the step's name."""
 
+    def wrap(self, function: Any) -> None:
+        """Register a wrapper. A generator becomes a context manager."""
+        inner = inspect.unwrap(function)
+        if inspect.isasyncgenfunction(inner) or inspect.iscoroutinefunction(inner):
+            raise InvalidArguments(
+                "A wrapper is also entered on threads, so write it as a plain def with one yield. "
+                "For async code around each run, use @app.middleware."
+            )
+        plain = inspect.isgeneratorfunction(function)
+        self.wrappers.append(contextmanager(function) if plain else function)
+
     def lifespan(self, function: Any) -> None:
         """Register a lifespan. An async generator becomes a context manager."""
         if inspect.isasyncgenfunction(function):
@@ -58,3 +78,14 @@ class Hooks:
         elif inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
             raise InvalidArguments("Write a lifespan as an async def with one yield.")
         self.lifespans.append(function)
+
+
+async def enter_lifespans(
+    stack: AsyncExitStack, lifespans: Iterable[Lifespan]
+) -> Mapping[str, Any]:
+    """Enter each, and return the resources: the mappings that they yield, merged."""
+    resources: dict[str, Any] = {}
+    for lifespan in lifespans:
+        if isinstance(yielded := await stack.enter_async_context(lifespan()), Mapping):
+            resources.update(yielded)
+    return MappingProxyType(resources)

@@ -63,6 +63,10 @@ class DefinitionOptions(RepeatOptions, total=False):
     """A schedule, such as "day at 9am". Each worker that runs this name declares it."""
 
 
+SCHEDULE_OPTIONS = (*RepeatOptions.__optional_keys__, "timezone")
+"""The options that only a definition with `every` takes."""
+
+
 @dataclass(frozen=True, slots=True)
 class Spec:
     """A validated definition, with the defaults from the settings filled in."""
@@ -107,11 +111,7 @@ class Registry(Hooks):
     ) -> Spec:
         name = check_name(name)
         check_handler(name, function)
-        if taken := self.specs.get(name):
-            raise InvalidArguments(
-                f'The job "{name}" is defined twice, in {taken.function.__module__} and in '
-                f'{function.__module__}. Give one its own name: @app.job("another-name").'
-            )
+        self.check_free(name, function)
         check_keywords(options, {*DefinitionOptions.__optional_keys__, "exclude_args"})
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
         settings = self._settings
@@ -151,6 +151,13 @@ class Registry(Hooks):
         )
         return self.specs[name]
 
+    def check_free(self, name: str, function: Callable[..., Any]) -> None:
+        if taken := self.specs.get(name):
+            raise InvalidArguments(
+                f'The job "{name}" is defined twice, in {taken.function.__module__} and in '
+                f'{function.__module__}. Give one its own name: @app.job("another-name").'
+            )
+
     def select(self, names: Iterable[str], exclude: Iterable[str]) -> dict[str, Spec]:
         """The definitions that match `names` (all, if it is empty) and not `exclude`."""
         chosen = {} if names else dict(self.specs)
@@ -174,9 +181,7 @@ class Registry(Hooks):
     def _schedule(
         self, name: str, arguments: Arguments, given: dict[str, Any]
     ) -> Declaration | None:
-        options = {
-            k: given[k] for k in (*RepeatOptions.__optional_keys__, "timezone") if k in given
-        }
+        options = {k: given[k] for k in SCHEDULE_OPTIONS if k in given}
         if "every" in given:
             data = arguments.pack({})
             return read_declaration(given["every"], name, data, options, self._settings.timezone)

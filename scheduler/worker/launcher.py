@@ -64,11 +64,11 @@ class Launcher:
         self.slots = Slots(specs, settings.max_concurrency, self._pauses, self.wakeups)
 
         # Execute
-        self._threads = Threads(settings.max_concurrency)
+        self._threads = Threads(settings.max_concurrency, runtime.registry.wrappers)
         self._heartbeat = Heartbeat(blocking, blocking.jobs, settings.lock_lifetime)
         self._processes = Processes(runtime, self._heartbeat)
         places: dict[str, Runner] = {
-            "loop": on_loop,
+            "loop": partial(on_loop, runtime.registry.wrappers),
             "thread": self._threads,
             "process": self._processes,
         }

@@ -12,6 +12,7 @@ from scheduler.client.admin import capped_concurrency
 from scheduler.errors import InvalidArguments, SchedulerError, Unavailable
 from scheduler.logs import log
 from scheduler.model.checks import check_name
+from scheduler.model.hooks import enter_lifespans
 from scheduler.model.locked_job import LockedJob
 from scheduler.runtime import Runtime, process_name
 from scheduler.store import fetch
@@ -222,13 +223,13 @@ class Worker:
     async def _run(self) -> None:
         try:
             async with AsyncExitStack() as stack:
-                for lifespan in self.runtime.registry.lifespans:
-                    await stack.enter_async_context(lifespan())
+                resources = await enter_lifespans(stack, self.runtime.registry.lifespans)
                 stack.push_async_callback(self._publisher.close, shutdown.STOP_GRACE)
                 # Its own connections, so it can close them and never uses up the application's.
                 connections = self.runtime.connections.fresh()
                 stack.push_async_callback(connections.close, blocking=False)
                 launcher = self._built = await self._build(connections)
+                launcher.executor.resources = resources
                 if await self._connect(launcher):
                     stack.push_async_callback(self._close, launcher)
                     await connections.check_one_cluster()

@@ -7,6 +7,7 @@ from bson import ObjectId
 
 from scheduler.heartbeat import Heartbeat
 from scheduler.logs import log
+from scheduler.model.context import JobContext
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Failed, Interrupted, Outcome, Report, Stop, clear_locals
 from scheduler.model.registry import Spec
@@ -50,6 +51,7 @@ class Executor:
         self.held: dict[tuple[ObjectId, ObjectId], Execution] = {}
         """The execution of every job that is locked, by job id and lock token."""
         self.running: dict[Execution, asyncio.Task[None]] = {}
+        self.resources = JobContext.resources
         self.gates: list[Gate] = []
         self.on_started: list[Callable[[LockedJob], None]] = []
         self.on_released: list[Callable[[Released], None]] = []
@@ -58,6 +60,7 @@ class Executor:
     def hold(self, job: LockedJob, spec: Spec) -> Execution:
         """Keep a job locked. The caller must then call `start` or `give_back`."""
         execution = self.held[job.id, job.token] = Execution(job, spec, self._recorders)
+        execution.context.resources = self.resources
         self._slots.lock(job.name)
         self._heartbeat.hold(execution.lease)
         return execution

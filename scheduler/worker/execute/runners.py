@@ -5,13 +5,16 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 from scheduler.blocking import in_thread
 from scheduler.model.context import JobContext
 from scheduler.model.handlers import await_result, refuse_generator
-from scheduler.model.hooks import Middleware
+from scheduler.model.hooks import Middleware, Wrapper
 from scheduler.model.registry import Spec
+
+_NOTHING = nullcontext()
 
 
 class Stopwatch:
@@ -54,20 +57,32 @@ def wrapped(runner: Runner, middlewares: Sequence[Middleware]) -> Runner:
     )
 
 
-async def on_loop(spec: Spec, job: JobContext, watch: Stopwatch) -> Any:
-    with watch:
+async def on_loop(
+    wrappers: Sequence[Wrapper], spec: Spec, job: JobContext, watch: Stopwatch
+) -> Any:
+    with watch, _entered(wrappers, job):
         return await await_result(spec.call(job))
+
+
+def _entered(wrappers: Sequence[Wrapper], job: JobContext) -> AbstractContextManager[object]:
+    if not wrappers:
+        return _NOTHING
+    with ExitStack() as stack:
+        for wrapper in wrappers:
+            stack.enter_context(wrapper(job))
+        return stack.pop_all()
 
 
 class Threads:
     """The runner that calls handlers on a pool of threads."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, wrappers: Sequence[Wrapper]) -> None:
         self._pool = ThreadPoolExecutor(size, thread_name_prefix="scheduler-job")
+        self._wrappers = wrappers
 
     async def __call__(self, spec: Spec, job: JobContext, watch: Stopwatch) -> Any:
         def call() -> Any:
-            with watch:
+            with watch, _entered(self._wrappers, job):
                 return spec.call(job)
 
         value = await in_thread(self._pool, call, lambda: setattr(job, "cancelled", True))
@@ -78,7 +93,7 @@ class Threads:
             if inspect.iscoroutine(value):
                 value.close()
             raise asyncio.CancelledError
-        with watch:
+        with watch, _entered(self._wrappers, job):
             return await await_result(value)
 
     def close(self) -> None:

@@ -24,6 +24,7 @@ from scheduler.discovery import import_app
 from scheduler.errors import SchedulerError
 from scheduler.logs import configure_logging, log
 from scheduler.model.clock import Clock
+from scheduler.model.hooks import enter_lifespans
 from scheduler.model.outcome import Failed, Interrupted, Report, Stop
 from scheduler.runtime import Runtime
 from scheduler.settings import Settings
@@ -213,8 +214,8 @@ async def _count(store: Store, released: list[Released]) -> None:
 
 async def _tell_listeners(runtime: Runtime, released: list[Released]) -> None:
     async with AsyncExitStack() as stack:
-        for lifespan in runtime.registry.lifespans:  # A listener may use what they open.
-            await stack.enter_async_context(lifespan())
+        # A listener may use what they open.
+        await enter_lifespans(stack, runtime.registry.lifespans)
         publisher = EventPublisher(runtime.registry.listeners)
         for one in released:
             publisher.released(one)

@@ -14,11 +14,12 @@ from typing import Any
 
 from scheduler.client import Client
 from scheduler.client.definition import Definition
+from scheduler.client.group import JobGroup
 from scheduler.discovery import import_order
 from scheduler.errors import SchedulerError
 from scheduler.logs import log
 from scheduler.model.clock import Clock
-from scheduler.model.hooks import Hooks, Lifespan
+from scheduler.model.hooks import Hooks
 from scheduler.model.outcome import describe
 from scheduler.model.registry import Registry, Spec
 from scheduler.runtime import Runtime
@@ -44,6 +45,7 @@ class Address:
 class AppAddress:
     app: Address | None
     lifespans: list[Address]
+    wrappers: list[Address]
     order: list[str]
     """The modules that the worker imported to find the app and its jobs."""
 
@@ -62,7 +64,8 @@ def locate_app(runtime: Runtime) -> AppAddress:
     # A module that only imports the app may be in an import cycle with the one that makes it.
     app = next(filter(_is_assigned, holders), holders[0] if holders else None)
     lifespans = [_defined_at(one) for one in runtime.registry.lifespans]
-    return AppAddress(app, lifespans, import_order(lambda value: is_app(value, runtime)))
+    wrappers = [_defined_at(one) for one in runtime.registry.wrappers]
+    return AppAddress(app, lifespans, wrappers, import_order(lambda value: is_app(value, runtime)))
 
 
 def is_app(value: Any, runtime: Runtime) -> bool:
@@ -97,7 +100,7 @@ def _is_assigned(address: Address) -> bool:
 
 
 def _is_definition_of(value: Any, spec: Spec) -> bool:
-    return type(value) is Definition and value._spec.name == spec.name
+    return type(value) is Definition and value.name == spec.name
 
 
 def _globals(wanted: Callable[[Any], bool]) -> Iterator[Address]:
@@ -144,7 +147,19 @@ class Imported:
         )
         found = [(address, _import(address, self._order)) for address in where.lifespans]
         registered = list(self._runtime.registry.lifespans)
-        self.lifespans = [_lifespan(address, value, registered) for address, value in found]
+        hooks = Hooks()
+        for address, value in found:
+            hooks.lifespan(_hook("a lifespan", address, value, registered))
+        self.lifespans = hooks.lifespans
+        self._find_wrappers(where.wrappers)
+
+    def _find_wrappers(self, addresses: list[Address]) -> None:
+        """Give the app the worker's wrappers, also those that its import has not registered."""
+        registry = self._runtime.registry
+        found = [(address, _import(address, self._order)) for address in addresses]
+        registered, registry.wrappers[:] = list(registry.wrappers), []
+        for address, value in found:
+            registry.wrap(_hook("a wrapper", address, value, registered))
 
     def knows(self, handler: HandlerAddress) -> bool:
         return handler.job in self._specs
@@ -158,6 +173,8 @@ class Imported:
         found = _import(handler.address, self._order)
         if handler.is_function and callable(found):
             return Registry(self._settings).define(handler.job, found, {}, handler.exclude_args)
+        if isinstance(found, Definition) and isinstance(group := found._owner, JobGroup):
+            group._include_in(self._runtime)  # The worker may have done that in a function.
         runtime = (
             self._apply_settings(found._runtime) if isinstance(found, Definition) else self._runtime
         )
@@ -177,17 +194,16 @@ class Imported:
         return runtime
 
 
-def _lifespan(address: Address, found: Any, registered: list[Lifespan]) -> Lifespan:
-    for lifespan in registered:
-        defined_at = _defined_at(lifespan)
+def _hook(what: str, address: Address, found: Any, registered: list[Any]) -> Any:
+    """The hook that the import has registered from this address, or else the value there."""
+    for hook in registered:
+        defined_at = _defined_at(hook)
         if (defined_at.module, defined_at.name) == (address.module, address.name):
-            registered.remove(lifespan)
-            return lifespan
+            registered.remove(hook)
+            return hook
     if not callable(found) or address.module == "functools":
-        raise _cannot_import("a lifespan", address)
-    hooks = Hooks()
-    hooks.lifespan(found)
-    return hooks.lifespans[0]
+        raise _cannot_import(what, address)
+    return found
 
 
 def _cannot_import(what: str, address: Address) -> SchedulerError:

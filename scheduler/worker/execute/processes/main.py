@@ -9,10 +9,12 @@ import sys
 import threading
 import time
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import Any
 
 from scheduler.logs import configure_logging, log
 from scheduler.model.context import JobContext, Notes, active, finish_after
+from scheduler.model.hooks import enter_lifespans
 from scheduler.model.outcome import Succeeded, clear_locals
 from scheduler.model.registry import Spec
 from scheduler.store.documents import read_locked
@@ -29,7 +31,7 @@ from scheduler.worker.execute.processes.exceptions import Raised
 from scheduler.worker.execute.processes.imports import HandlerAddress, Imported
 from scheduler.worker.execute.processes.log_records import Forwarder
 from scheduler.worker.execute.recorder import Recorders
-from scheduler.worker.execute.runners import Stopwatch, Threads, on_loop, wrapped
+from scheduler.worker.execute.runners import Runner, Stopwatch, Threads, on_loop, wrapped
 
 _NOTES_EVERY = 0.1
 _NOTES_AT_ONCE = 10
@@ -93,7 +95,6 @@ class _Server:
         self._channel = channel
         self._setup = setup
         self._notes: _SentNotes | None = None
-        self._threads = Threads(1)
         self._forwarder = Forwarder(setup.loggers, lambda one: channel.send((Reply.RECORD, one)))
 
     def run(self) -> None:
@@ -114,12 +115,13 @@ class _Server:
         runtime = self._app.runtimes[0]
         cut_off = self._setup.borrowed and not runtime.connections.borrowed
         self._recorders = Recorders(runtime, None if cut_off else runtime.connections)
+        wrappers = runtime.registry.wrappers
+        self._on_loop, self._threads = partial(on_loop, wrappers), Threads(1, wrappers)
         try:
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(self._disconnect)
                 try:
-                    for lifespan in self._app.lifespans:
-                        await stack.enter_async_context(lifespan())
+                    self._resources = await enter_lifespans(stack, self._app.lifespans)
                 except BaseException as error:
                     self._channel.send((Reply.READY, Raised.of(error)))
                     return
@@ -160,10 +162,12 @@ class _Server:
         for runtime in self._app.runtimes:
             runtime.clock.setting = request.clock
         job = JobContext(read_locked(request.document), self._recorders)
-        job.data, job.meta = request.data, request.meta
+        job.data, job.meta, job.resources = request.data, request.meta, self._resources
         job.notes = self._notes = _SentNotes(self._channel, request.notes)
         active.set(job)
-        runner = on_loop if inspect.iscoroutinefunction(spec.function) else self._threads
+        runner: Runner = (
+            self._on_loop if inspect.iscoroutinefunction(spec.function) else self._threads
+        )
         middlewares = [
             one for runtime in self._app.runtimes for one in runtime.registry.child_middlewares
         ]
