@@ -1,0 +1,22 @@
+"""The Django app. Add `"scheduler.django"` to `INSTALLED_APPS`, and settings to `SCHEDULER`."""
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from scheduler.app import Scheduler
+
+    app: Scheduler
+    """The project's one `Scheduler`."""
+
+_making = threading.RLock()
+
+
+def __getattr__(name: str) -> Any:
+    """`app` is made on first use, because a settings module may import this package."""
+    if name == "app":
+        from scheduler.django.conf import make_app
+
+        with _making:
+            return globals().get(name) or globals().setdefault(name, make_app())
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
