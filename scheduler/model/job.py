@@ -56,6 +56,8 @@ class Run:
     """The error's traceback, in up to 10,000 characters."""
     logs: tuple[str, ...]
     """The last 100 lines that the handler passed to `current_job().log`."""
+    error_class: str | None = None
+    """The full path of the exception's class, such as `builtins.ValueError`."""
 
     @property
     def duration(self) -> timedelta | None:

@@ -65,6 +65,14 @@ class Failed:
     def kind(self) -> Kind:
         return "failed" if self.retry_in is None else "retrying"
 
+    @property
+    def error_class(self) -> str | None:
+        """The full path of the exception's class, such as `builtins.ValueError`."""
+        if self.exception is None:
+            return None
+        kind = type(self.exception)
+        return clip(f"{kind.__module__}.{kind.__qualname__}", MAX_ERROR)
+
     @classmethod
     def raising(cls, error: BaseException) -> Self:
         try:
@@ -153,9 +161,15 @@ def describe(error: BaseException) -> str:
     return clip(f"{kind}: {message}" if message else kind, MAX_ERROR)
 
 
-def lookalike(module: str, name: str, bases: Sequence[type], message: str) -> BaseException:
+def lookalike(module: str, qualname: str, bases: Sequence[type], message: str) -> BaseException:
     """An exception with this name and message, of as many of these classes as allow it."""
-    body = {"__module__": module, "__str__": lambda _: message, "_is_lookalike": True}
+    name = qualname.rpartition(".")[2]
+    body = {
+        "__module__": module,
+        "__qualname__": qualname,
+        "__str__": lambda _: message,
+        "_is_lookalike": True,
+    }
     for skipped in range(len(bases)):
         for arguments in ((), (name, list[object]())):  # The second is for pydantic's errors.
             with suppress(Exception):  # Some classes refuse a subclass, or need other arguments.

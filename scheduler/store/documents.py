@@ -234,6 +234,7 @@ def _read_run(run: Document) -> Run:
         error=run.get("error"),
         traceback=run.get("traceback"),
         logs=tuple(logs) if isinstance(logs := run.get("logs"), list) else (),
+        error_class=run.get("errorClass"),
     )
 
 

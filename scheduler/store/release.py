@@ -291,6 +291,7 @@ def _run_entry(job: LockedJob, report: Report) -> Document:
     # `Run.outcome` says how the run ended, and not whether the job runs again.
     if isinstance(outcome, Failed):
         entry |= {"outcome": "failed", "error": outcome.error, "traceback": outcome.traceback}
+        entry["errorClass"] = outcome.error_class
     elif isinstance(outcome, Lost):
         # Several workers may rescue the same lock. By this id, each knows whether it was the one.
         entry |= {"outcome": "lost", "error": outcome.error, "rescue": ObjectId()}

@@ -201,6 +201,7 @@ class Run(Reply):
     duration: float | None
     """In seconds."""
     error: str | None
+    error_class: str | None
     traceback: str | None
     logs: list[str]
 

@@ -54,7 +54,7 @@ def restore(packed: dict[str, Any]) -> BaseException:
     # The class is gone, or makes its message from an attribute that was not stored.
     module, _, name = names[0].partition(":")
     bases = [loaded[one] for one in names if one in loaded]
-    similar = lookalike(module, name.rpartition(".")[2], bases, message)
+    similar = lookalike(module, name, bases, message)
     return _with_attributes(similar, packed)
 
 

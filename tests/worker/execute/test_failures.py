@@ -45,6 +45,7 @@ async def test_one_jobs_retry_and_timeout_override_the_definitions(app):
     job = await app.get(job.id)
     assert (job.state, job.attempt, job.error.split(":")[0]) == ("failed", 2, "TimeoutError")
     assert "in hang" in job.runs[0].traceback
+    assert job.runs[0].error_class == "builtins.TimeoutError"
     with pytest.raises(InvalidArguments, match="no function and no on"):
         await app.now("hang", retry=Retry(2, on=(OSError,)))
 

@@ -134,6 +134,9 @@ async def test_the_worker_sees_what_a_handler_raised_or_could_not_return(app):
         "SystemExit: 2",
         "Abort: no use",
     ]
+    classes = [job.runs[-1].error_class for job in jobs[2:5]]
+    assert classes[0].endswith(".<locals>.Local")
+    assert classes[1:] == ["builtins.SystemExit", f"{Abort.__module__}.Abort"]
     assert "raise Picky(503)" in jobs[0].runs[-1].traceback
     assert jobs[5].runs[-1].outcome == "snoozed"
     assert "without a result" in str(jobs[6].to_dict())

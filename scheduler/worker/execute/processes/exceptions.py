@@ -20,7 +20,7 @@ class Raised:
     whole: bytes
     classes: list[bytes]
     attributes: dict[str, bytes]
-    name: str
+    qualname: str
     module: str
     description: str
     traceback: str
@@ -32,7 +32,7 @@ class Raised:
             whole=_dump(error),
             classes=[_dump(base) for base in kind.__mro__ if issubclass(base, BaseException)],
             attributes={k: _dump(v) for k, v in {"args": error.args, **vars(error)}.items()},
-            name=kind.__name__,
+            qualname=kind.__qualname__,
             module=kind.__module__,
             description=failed.error,
             traceback=failed.traceback or "",
@@ -51,9 +51,9 @@ class Raised:
 
     def _substitute(self) -> BaseException:
         """An exception with the same name and message, and the parts that could be pickled."""
-        message = self.description[len(self.name) + 2 :]
+        message = self.description.partition(": ")[2]
         bases = [base for base in map(_load, self.classes) if isinstance(base, type)]
-        error = lookalike(self.module, self.name, bases, message)
+        error = lookalike(self.module, self.qualname, bases, message)
         self._set(error, self.attributes)
         return error
 
