@@ -33,7 +33,7 @@ def import_app(spec: str) -> object:
             f'There is no module "{path}" in {os.getcwd()}. Start in the folder that holds your '
             "jobs, name the app with --app module:name, or write a starter with: scheduler init"
         ) from None
-    _orders[path, name] = [path, *_import_all(module)]
+    _orders[path, name] = [path, *import_all(module)]
     if not hasattr(module, name):
         raise InvalidSettings(f'The module "{path}" has no "{name}". Add: {name} = Scheduler()')
     return getattr(module, name)
@@ -110,11 +110,11 @@ def _add_cwd_to_path() -> None:
         sys.path.insert(0, os.getcwd())
 
 
-def _import_all(package: ModuleType) -> Iterator[str]:
+def import_all(package: ModuleType) -> Iterator[str]:
     """Import each module in a package, at any depth, and yield its name."""
     for found in pkgutil.iter_modules(getattr(package, "__path__", ())):
         if found.name != "__main__":
             name = f"{package.__name__}.{found.name}"
             module = importlib.import_module(name)
             yield name
-            yield from _import_all(module)
+            yield from import_all(module)

@@ -12,7 +12,10 @@ ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 PAGES = sorted([*ROOT.glob("*.md"), *DOCS.rglob("*.md")])
 TUTORIAL = DOCS / "tutorial.md"
-WITH_EXAMPLES = [page for page in PAGES if page != TUTORIAL and python_blocks(page.read_text())]
+DJANGO = DOCS / "how-to/use-with-django.md"  # Its examples run in tests/django.
+WITH_EXAMPLES = [
+    page for page in PAGES if page not in (TUTORIAL, DJANGO) and python_blocks(page.read_text())
+]
 
 
 def page_id(page):

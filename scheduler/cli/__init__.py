@@ -146,12 +146,12 @@ def _root(
     """Run and manage jobs that are kept in MongoDB."""
 
 
-def main() -> None:
+def main(args: list[str] | None = None, program: str = "scheduler") -> None:
     # A job's text may hold characters that the locale cannot encode.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        cli(prog_name="scheduler")
+        cli(args, prog_name=program)
     except SchedulerError as error:
         note(f"Error: {error}")
         sys.exit(1)

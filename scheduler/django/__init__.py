@@ -4,16 +4,13 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from scheduler.app import Scheduler
-
-    app: Scheduler
-    """The project's one `Scheduler`."""
+    from scheduler.django.project import app as app
 
 _making = threading.RLock()
 
 
 def __getattr__(name: str) -> Any:
-    """`app` is made on first use, because a settings module may import this package."""
+    """`app`, the project's one `Scheduler`, is made on first use: settings may import this."""
     if name == "app":
         from scheduler.django.conf import make_app
 

@@ -6,9 +6,11 @@ Commands name it as `scheduler.django.project:app`. It needs `DJANGO_SETTINGS_MO
 import django
 from django.apps import apps
 
-if not apps.ready:
+import scheduler.django
+from scheduler.app import Scheduler
+
+if not apps.loading:  # It stays true once Django has started.
     django.setup()
 
-from scheduler.django import app
-
-__all__ = ["app"]
+# A child process imports the app from the module that assigns it, and so sets up Django.
+app: Scheduler = scheduler.django.__getattr__("app")

@@ -1,6 +1,7 @@
 """Runs the Python blocks of a page of the docs in order, in a process of their own."""
 
 import re
+from pathlib import Path
 
 from tests.support.processes import exit_code
 
@@ -14,6 +15,13 @@ if waiting := eval(code):
 
 def python_blocks(text):
     return re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)
+
+
+def block(page, containing):
+    """The one Python block with this text, on a page such as "how-to/add-jobs.md"."""
+    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    (found,) = [one for one in python_blocks(text) if containing in one]
+    return found
 
 
 async def run_examples(text, deployment):
