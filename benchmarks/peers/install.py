@@ -11,6 +11,8 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from tests.support.postgres import installed_programs
+
 REDIS = "redis-server 8.*"
 POSTGRES = "postgresql 17.*"
 
@@ -46,11 +48,9 @@ def redis_programs() -> Path:
 
 
 def postgres_programs() -> Path:
-    """The folder of `initdb` and `postgres`. Debian's packages keep it off the PATH."""
-    if found := shutil.which("initdb") or max(
-        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
-    ):
-        return Path(found).resolve().parent
+    """The folder of `initdb` and `pg_ctl`."""
+    if installed := installed_programs():
+        return installed
     return (
         _once([POSTGRES], lambda folder: asyncio.run(_from_conda_forge(POSTGRES, folder))) / "bin"
     )

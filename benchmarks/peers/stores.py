@@ -1,7 +1,5 @@
 """The servers that hold the backlogs, behind the few calls that a race needs."""
 
-import os
-import shutil
 import subprocess
 import tempfile
 import time
@@ -12,7 +10,7 @@ from typing import Any
 import pymongo
 
 from benchmarks import servers
-from benchmarks.peers.install import postgres_programs, redis_programs
+from benchmarks.peers.install import redis_programs
 from scheduler.local.mongod import HOST, free_port
 
 TITLES = {
@@ -99,24 +97,3 @@ def _redis(*, on_disk: bool) -> Iterator[Redis]:
             yield redis
         finally:
             process.kill()
-
-
-@contextmanager
-def postgres() -> Iterator[str]:
-    """The URL of a new PostgreSQL with its default settings, so each commit waits for the disk."""
-    programs, port = postgres_programs(), free_port()
-    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
-    with tempfile.TemporaryDirectory(prefix="scheduler-bench-") as directory:
-
-        def run(program: str, *arguments: str) -> None:
-            command = [programs / program, "--pgdata", directory, *arguments]
-            subprocess.run(command, check=True, user=user, cwd=directory, stdout=subprocess.DEVNULL)
-
-        if user:
-            shutil.chown(directory, user)
-        run("initdb", "--auth=trust", "--username=peers")
-        run("pg_ctl", "start", "--log=log", f"--options=-h {HOST} -p {port} -k {directory}")
-        try:
-            yield f"postgresql://peers@{HOST}:{port}/peers"
-        finally:
-            run("pg_ctl", "stop", "--mode=immediate")

@@ -8,9 +8,10 @@ from contextlib import ExitStack
 from statistics import median
 
 from benchmarks.peers.contenders import WORKERS
-from benchmarks.peers.install import python_with
-from benchmarks.peers.stores import Mongo, postgres, store
+from benchmarks.peers.install import postgres_programs, python_with
+from benchmarks.peers.stores import Mongo, store
 from benchmarks.servers import KINDS
+from tests.support.postgres import postgres
 
 DBOS = "3.9.0"
 SHAPES = ((1, 3000), (20, 500))
@@ -23,7 +24,7 @@ def compare(runs: int) -> None:
     rates: defaultdict[str, defaultdict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="scheduler-bench-"))
-        url = stack.enter_context(postgres())
+        url = stack.enter_context(postgres(postgres_programs())).url
         field = [(f"DBOS {DBOS}, {v}, PostgreSQL", dbos, url, v) for v in ("async", "threads")]
         for kind in KINDS:
             server = stack.enter_context(store(kind))

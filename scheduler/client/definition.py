@@ -5,6 +5,7 @@ from functools import cached_property, update_wrapper
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from scheduler.client import Client
+from scheduler.client.unawaited import must_be_awaited
 from scheduler.errors import InvalidArguments, JobFailed
 from scheduler.model.batches import Items
 from scheduler.model.checks import JobId, check_keywords
@@ -68,9 +69,9 @@ class Scheduled(Generic[P]):
 
         Args:
             **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `session` and `key`. For
-                one-off jobs also `unique`, `debounce`, `after` and `run_if`. For `every` also
-                `run_now`, `missed`, `spread`, `start`, `end`, `times` and `skip_days`. See
-                `AnyOptions`.
+                one-off jobs also `unique`, `debounce`, `after`, `run_if` and `on_commit`. For
+                `every` also `run_now`, `missed`, `spread`, `start`, `end`, `times` and `skip_days`.
+                See `AnyOptions`.
 
         Raises:
             InvalidArguments: An option is unknown.
@@ -85,6 +86,7 @@ class Scheduled(Generic[P]):
         """The same calls for code that has no event loop, as in `send.sync.now()`."""
         return BlockingScheduled(Scheduled(self._owner, self.name, self._options, blocking=True))
 
+    @must_be_awaited
     async def now(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
         """Add a job that is due at once, with these arguments for the handler.
 
@@ -98,6 +100,7 @@ class Scheduled(Generic[P]):
         data = self._data(args, kwargs)
         return await self._client.now(self.name, data, **self._options)
 
+    @must_be_awaited
     async def schedule(self, when: Moment, /, *args: P.args, **kwargs: P.kwargs) -> Job:
         """Add a job that is due at a later time. The result and other errors are as for `now`.
 
@@ -112,6 +115,7 @@ class Scheduled(Generic[P]):
         data = self._data(args, kwargs)
         return await self._client.schedule(when, self.name, data, **self._options)
 
+    @must_be_awaited
     async def every(self, when: Every, /, *args: P.args, **kwargs: P.kwargs) -> Job:
         """Create or update a schedule, and return it. There is one for each name and key.
 
@@ -127,6 +131,7 @@ class Scheduled(Generic[P]):
         data = self._data(args, kwargs)
         return await self._client.every(when, self.name, data, **self._options)
 
+    @must_be_awaited
     async def push(self, items: Items[Mapping[str, Any]], /) -> list[str]:
         """Add one job for each dict of arguments, in bulk and in order, and return their ids.
 

@@ -1,12 +1,15 @@
 """Calls that add jobs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from typing import Any, Unpack
 
 from bson import ObjectId
 
+from scheduler.client.commit import CommitCalls
+from scheduler.client.unawaited import must_be_awaited
 from scheduler.errors import InvalidArguments, InvalidSchedule, SchedulerError
 from scheduler.model.arguments import Payload, pack_by_name
 from scheduler.model.batches import Items, batches
@@ -14,7 +17,7 @@ from scheduler.model.checks import Key, check_key, check_keywords, check_name
 from scheduler.model.context import active
 from scheduler.model.encryption import new_nonce
 from scheduler.model.job import Job
-from scheduler.model.options import JobOptions, Options, PushOptions, read_options
+from scheduler.model.options import Debounce, JobOptions, Options, PushOptions, read_options
 from scheduler.model.recurring import (
     Declaration,
     Every,
@@ -23,16 +26,18 @@ from scheduler.model.recurring import (
     read_declaration,
 )
 from scheduler.model.workflow.ids import current_step
-from scheduler.runtime import Calls
 from scheduler.store import enqueue, parents, query, recurring
-from scheduler.store.documents import read_job
+from scheduler.store.documents import new_ids, read_job
 from scheduler.when import Moment, parse_moment
 
 Data = Mapping[str, Any]
 Keyed = tuple[Key, Data | None] | Mapping[str, Any]
+_Batch = tuple[list[Payload], Sequence[ObjectId]]
+"""Jobs' data, and their ids if those are chosen before the write."""
 
 
-class EnqueueCalls(Calls):
+class EnqueueCalls(CommitCalls):
+    @must_be_awaited
     async def now(self, name: str, data: Data | None = None, **options: Unpack[JobOptions]) -> Job:
         """Add a job that is due at once.
 
@@ -40,7 +45,7 @@ class EnqueueCalls(Calls):
             name: The job's name. Its handler need not be imported in this process.
             data: The handler's arguments, by name.
             **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after`, `run_if`,
-                `session`, and one of `unique`, `key` and `debounce`. See `JobOptions`.
+                `session`, `on_commit`, and one of `unique`, `key` and `debounce`. See `JobOptions`.
 
         Returns:
             The job. If its key was in use, that is the existing job, and `created` is False.
@@ -51,6 +56,7 @@ class EnqueueCalls(Calls):
         """
         return await self._add(None, name, data, options)
 
+    @must_be_awaited
     async def schedule(
         self, when: Moment, name: str, data: Data | None = None, **options: Unpack[JobOptions]
     ) -> Job:
@@ -62,7 +68,7 @@ class EnqueueCalls(Calls):
             name: The job's name. Its handler need not be imported in this process.
             data: The handler's arguments, by name.
             **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after`, `run_if`,
-                `session`, and one of `unique`, `key` and `debounce`. See `JobOptions`.
+                `session`, `on_commit`, and one of `unique`, `key` and `debounce`. See `JobOptions`.
 
         Returns:
             The job. If its key was in use, that is the existing job, and `created` is False.
@@ -76,6 +82,7 @@ class EnqueueCalls(Calls):
             raise InvalidSchedule("The time is None. To run a job at once, call now().")
         return await self._add(when, name, data, options)
 
+    @must_be_awaited
     async def every(
         self, when: Every, name: str, data: Data | None = None, **options: Unpack[EveryOptions]
     ) -> Job:
@@ -113,6 +120,7 @@ class EnqueueCalls(Calls):
             runtime.wake(name, job.next_run_at)
         return job
 
+    @must_be_awaited
     async def every_many(
         self, when: Every, name: str, items: Items[Keyed], **options: Unpack[ScheduleOptions]
     ) -> int:
@@ -153,6 +161,7 @@ class EnqueueCalls(Calls):
             runtime.wake(name, runtime.clock.now())
         return created
 
+    @must_be_awaited
     async def push(
         self, name: str, items: Items[Data], **options: Unpack[PushOptions]
     ) -> list[str]:
@@ -162,8 +171,8 @@ class EnqueueCalls(Calls):
             name: The jobs' name.
             items: Each job's data. Any iterable or async iterable, read 1,000 items or 8 MB at a
                 time. A list is checked whole before anything is stored.
-            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after`, `run_if` and
-                `session`. See `PushOptions`.
+            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after`, `run_if`,
+                `session` and `on_commit`. See `PushOptions`.
 
         Returns:
             The ids of the jobs.
@@ -172,21 +181,36 @@ class EnqueueCalls(Calls):
             InvalidArguments: An item or an option is wrong. This and any other error says how many
                 jobs were added, and has their ids in `stored`.
         """
-        runtime, name = self._runtime, check_name(name)
+        name = check_name(name)
         checked = self._with_ambient_meta(read_options(options, PushOptions.__optional_keys__))
-        ids: list[str] = []
-        unconfirmed = 0
+        packed = batches(items, self._packer(name), lambda payload: payload)
+        numbered = ((batch, _ids_in_step(name, len(batch))) async for batch in packed)
+        if not (transaction := await self._transaction(options)):
+            return await self._store_many(name, checked, numbered, options.get("session"))
         try:
-            async for batch in batches(items, self._packer(name), lambda payload: payload):
-                store = await self._write_store(options.get("session"), needs=())
+            ready = [(batch, ids or self._new_ids(len(batch))) async for batch, ids in numbered]
+        except Exception as error:
+            _report_stored(error, [], 0)
+            raise
+        write = partial(self._blocking_calls._store_many, name, checked, _each(ready))
+        await self._write_with(transaction, write)
+        return [str(id) for _, ids in ready for id in ids]
+
+    async def _store_many(
+        self, name: str, checked: Options, numbered: AsyncIterable[_Batch], session: Any
+    ) -> list[str]:
+        runtime, unconfirmed = self._runtime, 0
+        ids: list[str] = []
+        try:
+            async for batch, given_ids in numbered:
+                store = await self._write_store(session, needs=())
                 if checked.after and not ids:
                     await parents.check_parents(store, checked.after)
                 priority = await self._priority_of(name)
                 now = runtime.clock.now()
                 common = enqueue.template(name, checked, priority, now, now)
-                in_step = _ids_in_step(name, len(batch))
-                documents = enqueue.new_jobs(store, common, batch, in_step)
-                added = await query.by_ids(store, in_step, {"_id": 1}) if in_step else {}
+                documents = enqueue.new_jobs(store, common, batch, given_ids)
+                added = await query.by_ids(store, given_ids, {"_id": 1}) if given_ids else {}
                 unconfirmed = len(documents)
                 if (
                     new := [one for one in documents if one["_id"] not in added]
@@ -212,21 +236,43 @@ class EnqueueCalls(Calls):
         runtime, name = self._runtime, check_name(name)
         checked = self._with_ambient_meta(read_options(options, JobOptions.__optional_keys__))
         payload = self._packer(name)(data)
-        in_step = _ids_in_step(name, 1)
-        zone = checked.timezone or runtime.settings.timezone
+        ids, debounce = _ids_in_step(name, 1), options.get("debounce")
         if when is not None and runtime.clock.stale:  # Refuse a bad time before connecting.
-            parse_moment(when, now=runtime.clock.now(), timezone=zone)
-        store = await self._write_store(options.get("session"), ["key"] if checked.key else ())
-        if in_step and (added := await query.by_ids(store, in_step)):
-            return (await parents.snapshots(store, [added[in_step[0]]], created=True))[0]
+            self._due(when, checked, runtime.clock.now())
+        if not (transaction := await self._transaction(options)):
+            session = options.get("session")
+            return await self._store_one(name, checked, payload, when, ids, debounce, session)
+        now, ids = runtime.clock.now(), ids or self._new_ids(1)
+        at = self._due(when, checked, now)
+        common = enqueue.template(name, checked, await self._priority_of(name), now, at)
+        planned = enqueue.as_stored({"_id": ids[0], **common, **enqueue.payload_fields(payload)})
+        when = None if when is None else at
+        store_one = self._blocking_calls._store_one
+        write = partial(store_one, name, checked, payload, when, ids, debounce)
+        return await self._write_with(transaction, write) or read_job(planned, created=True)
+
+    async def _store_one(
+        self,
+        name: str,
+        checked: Options,
+        payload: Payload,
+        when: Moment | None,
+        ids: Sequence[ObjectId],
+        debounce: Debounce | None,
+        session: Any,
+    ) -> Job:
+        runtime = self._runtime
+        store = await self._write_store(session, ["key"] if checked.key else ())
+        if ids and (added := await query.by_ids(store, ids)):
+            return (await parents.snapshots(store, [added[ids[0]]], created=True))[0]
         if checked.after:
             await parents.check_parents(store, checked.after)
         now = runtime.clock.now()
-        at = now if when is None else parse_moment(when, now=now, timezone=zone)
+        at = self._due(when, checked, now)
         priority = await self._priority_of(name)
         common = enqueue.template(name, checked, priority, now, at)
-        (document,) = enqueue.new_jobs(store, common, [payload], in_step)
-        if debounce := options.get("debounce"):
+        (document,) = enqueue.new_jobs(store, common, [payload], ids)
+        if debounce:
             result = await enqueue.add_debounced(store, document, debounce)
         elif checked.key:
             result = await enqueue.add_once(store, document)
@@ -245,6 +291,17 @@ class EnqueueCalls(Calls):
         (job,) = await parents.snapshots(store, [result], created=created)
         runtime.wake(name, job.next_run_at or at)
         return job
+
+    def _due(self, when: Moment | None, options: Options, now: datetime) -> datetime:
+        zone = options.timezone or self._runtime.settings.timezone
+        return now if when is None else parse_moment(when, now=now, timezone=zone)
+
+    def _new_ids(self, count: int) -> list[ObjectId]:
+        return list(new_ids(self._runtime.clock, count))
+
+    @property
+    def _blocking_calls(self) -> "EnqueueCalls":
+        return EnqueueCalls(self._runtime, blocking=True)
 
     def _with_ambient_meta(self, options: Options) -> Options:
         """Add what the caller's context gives to `meta`, such as the current trace.
@@ -276,6 +333,11 @@ def _ids_in_step(name: str, count: int) -> Sequence[ObjectId]:
     """Inside a workflow's step, the ids for new jobs. If the step repeats, it finds its jobs."""
     step = current_step.get()
     return step.take(name, count) if step else ()
+
+
+async def _each(ready: Iterable[_Batch]) -> AsyncIterator[_Batch]:
+    for batch in ready:
+        yield batch
 
 
 def _own_options(item: object) -> dict[str, Any]:

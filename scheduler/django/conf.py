@@ -10,6 +10,8 @@ from django.core.exceptions import ImproperlyConfigured
 from pymongo.common import URI_OPTIONS_VALIDATOR_MAP
 
 from scheduler.app import Scheduler
+from scheduler.django import connections
+from scheduler.django.transactions import current_transaction
 from scheduler.errors import InvalidSettings
 from scheduler.settings import load_settings
 
@@ -25,10 +27,15 @@ def make_app() -> Scheduler:
         if "mongo_url" not in chosen:
             implied |= _mongodb_backend()
         implied = {name: value for name, value in implied.items() if name not in chosen}
-        return Scheduler(**given, **implied, app=_APP)
+        app = Scheduler(**given, **implied, app=_APP)
     except InvalidSettings as error:
         message = str(error).replace("a keyword argument", "Django's settings")
         raise ImproperlyConfigured(f"SCHEDULER: {message}") from None
+    app.lifespan(connections.check_health)
+    app.wrap(connections.around_run)
+    app._runtime.registry.around_step_thread = connections.on_this_thread
+    app._runtime.registry.current_transaction = current_transaction
+    return app
 
 
 def _given() -> dict[str, Any]:

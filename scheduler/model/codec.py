@@ -34,6 +34,14 @@ _UNCHANGED = frozenset((str, int, float, bool, type(None), ObjectId))
 _AS_ITSELF = frozenset((bool, float, bytes, type(None), ObjectId, UUID, Timestamp, MinKey, MaxKey))
 _AS_TEXT = (date, time, timedelta, AnyUrl)
 _ADDRESSES = (IPv4Address, IPv4Network, IPv6Address, IPv6Network)
+_DJANGO = {
+    "django.db.models.base.Model": (
+        "it is an instance of the model {}, which may change before the job runs; pass its pk"
+    ),
+    "django.db.models.query.QuerySet": (
+        'it is a {}; for each row pass its pk, as in list(rows.values_list("pk", flat=True))'
+    ),
+}
 
 PLAIN = _AS_ITSELF | {str, int, Decimal, datetime, Regex, DBRef}
 """The classes of single values that are read back as the same class."""
@@ -308,6 +316,10 @@ def _simplify(value: Any) -> Any:
     if type(value).__module__ == "beanie.odm.fields" and hasattr(value, "document_class"):
         # A `Link` is made again from its DBRef, and a `BackLink` from any text.
         return getattr(value, "ref", "BackLink")
+    # By name, so that Django need not be imported. `__class__` sees through `request.user`.
+    for base in value.__class__.__mro__:
+        if fix := _DJANGO.get(f"{base.__module__}.{base.__name__}"):
+            raise BadValue(fix.format(value.__class__.__name__))
     raise BadValue(
         f"its type is {type(value).__name__}; pass its id, plain values, a dataclass or a "
         "pydantic model"

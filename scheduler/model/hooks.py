@@ -8,6 +8,7 @@ from contextlib import (
     AsyncExitStack,
     asynccontextmanager,
     contextmanager,
+    nullcontext,
 )
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -39,6 +40,15 @@ class Listener(NamedTuple):
     function: Callable[[Event], object]
 
 
+class Transaction(NamedTuple):
+    """A framework's open transaction, for the option `on_commit`."""
+
+    on_commit: Callable[[Callable[[], object]], object]
+    """Registers a function to call after the commit."""
+    session: Any = None
+    """Its blocking session, if it is a transaction of MongoDB."""
+
+
 CallNext = Callable[..., Awaitable[Any]]
 Middleware = Callable[[JobContext, CallNext], Awaitable[Any]]
 Wrapper = Callable[[JobContext], AbstractContextManager[Any]]
@@ -59,6 +69,10 @@ class Hooks:
         """Returns what the caller's context adds to a one-off job's `meta`, such as a trace."""
         self.around_step: Callable[[JobContext, str], AbstractContextManager[object]] | None = None
         """Wraps each attempt of a step, as in a tracing span. It also gets the step's name."""
+        self.around_step_thread: Callable[[], AbstractContextManager[object]] = nullcontext
+        """Entered on the thread that runs a plain step of an async handler."""
+        self.current_transaction: Callable[[bool], Awaitable[Transaction | None]] | None = None
+        """Finds the caller's transaction. It is told whether the call is a blocking one."""
 
     def wrap(self, function: Any) -> None:
         """Register a wrapper. A generator becomes a context manager."""

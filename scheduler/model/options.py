@@ -90,6 +90,8 @@ class PushOptions(CommonOptions, total=False):
     With "failed", run once all have ended and one did not succeed, and be cancelled otherwise."""
     session: Any
     """A session of your MongoDB client, to add the job inside your transaction."""
+    on_commit: bool | None
+    """In Django, add the job only if the surrounding `atomic()` commits."""
 
 
 class JobOptions(PushOptions, total=False):
@@ -180,10 +182,16 @@ def read_options(given: Mapping[str, Any], allowed: frozenset[str]) -> Options:
         return _NONE
     if "after" in given and "after" not in allowed:
         raise InvalidArguments("A schedule takes no after=: its ticks alone say when it runs.")
+    if "on_commit" in given and "on_commit" not in allowed:
+        raise InvalidArguments(
+            "A schedule takes no on_commit=. Make the call inside transaction.on_commit instead."
+        )
     check_keywords(given, allowed)
     given = {word: value for word, value in given.items() if value is not None}
     if "run_if" in given and "after" not in given:
         raise InvalidArguments("run_if needs after=, which names the jobs that it is about.")
+    if check_flag(given.get("on_commit", False), "on_commit") and "session" in given:
+        raise InvalidArguments("on_commit and session exclude each other. Use one.")
     checked = {word: check(given[word]) for word, check in _CHECKS.items() if word in given}
     return Options(**checked, **_read_key(given))
 

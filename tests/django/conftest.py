@@ -1,9 +1,11 @@
 """Small Django projects that the tests write, and run in processes of their own."""
 
+import os
 import textwrap
 
 import pytest
 
+from tests.support.postgres import installed_programs, postgres
 from tests.support.processes import Deployment, exit_code
 
 MANAGE = """
@@ -57,3 +59,11 @@ def project(tmp_path, replica_set, db):
     made = Project(tmp_path, replica_set.url, db.name)
     yield made
     made.close()
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    if not (programs := installed_programs()):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed.")
+    with postgres(programs) as server:
+        yield server

@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from scheduler.errors import InvalidArguments, InvalidSettings, SchedulerError, 
 from scheduler.heartbeat import margin_of
 from scheduler.logs import log
 from scheduler.model.context import JobContext
+from scheduler.model.hooks import Hooks
 from scheduler.model.job import Job
 from scheduler.model.retry import Abort, Snooze
 from scheduler.model.workflow.records import Halt, Key, Record, Signal
@@ -39,6 +40,21 @@ _ABORTED = (
 )
 
 
+class _StepThreads(ThreadPoolExecutor):
+    """The threads for the plain steps of async handlers."""
+
+    def __init__(self, hooks: Hooks) -> None:
+        super().__init__(_MAX_THREADS, "scheduler-step")
+        self._hooks = hooks
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        def call() -> Any:
+            with self._hooks.around_step_thread():
+                return fn(*args, **kwargs)
+
+        return super().submit(call)
+
+
 class Recorders:
     """Makes the `Recorder` of each run, and holds what they share."""
 
@@ -46,7 +62,7 @@ class Recorders:
         """`connections` is None in a child process that cannot reach the worker's database."""
         self.runtime = runtime
         self.loop = asyncio.get_running_loop()
-        self.threads = ThreadPoolExecutor(_MAX_THREADS, "scheduler-step")
+        self.threads = _StepThreads(runtime.registry)
         self._connections = connections
         self._stores: dict[bool, Store] = {}
 
