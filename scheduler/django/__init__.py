@@ -16,4 +16,8 @@ def __getattr__(name: str) -> Any:
 
         with _making:
             return globals().get(name) or globals().setdefault(name, make_app())
+    if name == "Backend":  # It needs Django 6 or django-tasks, which a project may not have.
+        from scheduler.django.backend import Backend
+
+        return Backend
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
