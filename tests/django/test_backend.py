@@ -80,7 +80,7 @@ def signals_of(result):
 plain = echo.enqueue((1, b"two"), key={3: None})
 assert (plain.status, plain.attempts, plain.started_at) == ("READY", 0, None)
 assert (plain.args, plain.kwargs) == ([[1, "two"]], {"key": {"3": None}})
-with pytest.raises(TypeError):
+with pytest.raises(TypeError, match="datetime.*only JSON.*pass its pk"):
     echo.enqueue(timezone.now())
 tomorrow = timezone.now() + timedelta(days=1)
 later = echo.using(run_after=tomorrow, priority=-7).enqueue()

@@ -32,7 +32,11 @@ _STATUSES = {
 
 def as_json(value: object) -> Any:
     """The value after a round trip through JSON, which also turns a dict's keys into text."""
-    return json.loads(json.dumps(normalize_json(value)))
+    try:
+        return json.loads(json.dumps(normalize_json(value)))
+    except TypeError as error:
+        hint = "A task takes and returns only JSON. For a model instance, pass its pk."
+        raise TypeError(f"{error}. {hint}") from None
 
 
 def read_result(task: Task, job: Job) -> TaskResult:
