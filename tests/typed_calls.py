@@ -3,9 +3,10 @@
 Each `type: ignore` marks a call that must be refused: strict mypy reports one that is not needed.
 """
 
+from decimal import Decimal
 from typing import assert_type
 
-from scheduler import Job, Scheduler, current_job
+from scheduler import Job, JobGroup, Scheduler, current_job
 
 app = Scheduler()
 
@@ -47,3 +48,44 @@ def a_plain_handler() -> None:
     assert_type(job.transaction("a", reserve_async, 1), bool)
     job.step("a", charge, "1")  # type: ignore[call-overload]
     job.transaction("a", reserve, "1")  # type: ignore[call-overload]
+
+
+billing = JobGroup("billing", retry=3)
+JobGroup("billing", retries=3)  # type: ignore[call-arg]
+app.include(billing)
+
+
+@billing.job
+async def invoice(account_id: str) -> Decimal:
+    return Decimal(account_id)
+
+
+@billing.job("count", priority="high")
+def count(table: str) -> list[int]:
+    return [len(table)]
+
+
+@billing.job(exclude_args=["session"])
+async def audit(session: object) -> bool:
+    return session is None
+
+
+async def results() -> None:
+    job = await invoice.now("a1")
+    assert_type(await invoice.result(job, timeout=30), Decimal)
+    assert_type(await count.result(job.id), list[int])
+    assert_type(await audit.result(await audit.now()), bool)
+    assert_type(await label.result(job), None)
+    assert_type(await invoice("a1"), Decimal)
+    await invoice.now(1)  # type: ignore[arg-type]
+    await count.options(priority=1).schedule("1 hour", tabel="a")  # type: ignore[call-arg]
+
+
+def blocking_results() -> None:
+    job = invoice.sync.now(account_id="a1")
+    assert_type(job, Job)
+    assert_type(invoice.sync.result(job), Decimal)
+    assert_type(count.sync.result(job, timeout="1 minute"), list[int])
+    assert_type(audit.sync.result(job), bool)
+    count.sync.now(1)  # type: ignore[arg-type]
+    count.sync.options(priority=1).now()  # type: ignore[call-arg]

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
-from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
-from scheduler.client.definition import Definition
+from scheduler.client.definition import BlockingDefinition, Definition
 from scheduler.errors import InvalidArguments
 from scheduler.model.checks import check_keywords, check_name
 from scheduler.model.handlers import default_name
@@ -14,6 +15,16 @@ from scheduler.settings import Settings
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+if TYPE_CHECKING:
+    # mypy takes the `...` in `Definition[..., R]` for `Any`, and then chooses no overload of
+    # `result`. In a base class, it does not.
+
+    class _BlockingWithAnyArguments(BlockingDefinition[..., R]): ...
+
+    class _WithAnyArguments(Definition[..., R]):
+        @cached_property
+        def sync(self) -> _BlockingWithAnyArguments[R]: ...
 
 
 class Define(Protocol):
@@ -25,7 +36,7 @@ class Define(Protocol):
 class DefineWithAnyArguments(Protocol):
     """The decorator with `exclude_args`. A type checker cannot express that signature."""
 
-    def __call__(self, function: Callable[..., R], /) -> Definition[..., R]: ...
+    def __call__(self, function: Callable[..., R], /) -> "_WithAnyArguments[R]": ...
 
 
 class Definer(ABC):
