@@ -14,7 +14,6 @@ from scheduler.local import Mongod
 from scheduler.model.stats import Stats
 from scheduler.worker.telemetry.metrics import Metrics
 from scheduler.worker.telemetry.status import Counts, Status
-from tests.support.processes import exit_code
 from tests.support.servers import TEST_ARGS, data_directory
 
 DOCS = Path(__file__).parent.parent / "docs/operations"
@@ -88,31 +87,3 @@ def test_the_page_lists_every_metric_and_its_alerts_use_no_other():
     (group,) = yaml.safe_load(block("monitoring.md", "yaml", "alert:"))["groups"]
     for rule in group["rules"]:
         assert set() < set(re.findall(r"scheduler_\w+", rule["expr"])) <= served
-
-
-async def test_the_sentry_middleware_reports_a_failure_with_its_job(app, deployment):
-    deployment.define(
-        block("monitoring.md", "python", "sentry_sdk")
-        + """
-class Marks(sentry_sdk.Transport):
-    def capture_envelope(self, envelope):
-        if event := envelope.get_event():
-            mark("sent", job=event["tags"]["job"], error=event["exception"]["values"][-1]["type"])
-
-sentry_sdk.init(dsn="", transport=Marks(), auto_enabling_integrations=False)
-
-@app.job
-def fails():
-    raise KeyError
-
-@app.job
-def snoozes():
-    raise Snooze("1 hour")
-"""
-    )
-    await app.now("fails")
-    await app.now("snoozes")
-    assert await exit_code(deployment.worker("--drain")) == 0
-    assert [(one["job"], one["error"]) for one in deployment.marks("sent")] == [
-        ("fails", "KeyError")
-    ]

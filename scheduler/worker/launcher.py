@@ -33,6 +33,7 @@ from scheduler.worker.loops import Loops
 from scheduler.worker.maintenance.dependencies import DependencyResolver
 from scheduler.worker.maintenance.registration import Registration
 from scheduler.worker.maintenance.rescuer import Rescuer
+from scheduler.worker.telemetry import sentry
 from scheduler.worker.telemetry.diagnosis import Diagnosis
 from scheduler.worker.telemetry.events import EventPublisher
 from scheduler.worker.telemetry.job_logger import JobLogger
@@ -72,7 +73,10 @@ class Launcher:
             "thread": self._threads,
             "process": self._processes,
         }
-        runners = {name: wrapped(one, runtime.registry.middlewares) for name, one in places.items()}
+        middlewares = runtime.registry.middlewares
+        if uses_sentry := sentry.in_use():
+            middlewares = [sentry.in_own_scope, *middlewares]
+        runners = {name: wrapped(one, middlewares) for name, one in places.items()}
         self._recorders = Recorders(runtime, connections)
         self.executor = Executor(
             store, self.loops, self._heartbeat, self.slots, runners, self._recorders
@@ -123,6 +127,7 @@ class Launcher:
         ]
         self.executor.on_started += [publisher.started]
         self.executor.on_released += [
+            *([sentry.report] if uses_sentry else []),
             JobLogger(defined).released,
             publisher.released,
             sources.released,

@@ -37,6 +37,7 @@ from scheduler.store.store import Store
 from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.forks import STOP_SIGNALS
 from scheduler.worker.shutdown import FLUSH_GRACE, STOP_GRACE
+from scheduler.worker.telemetry import sentry
 from scheduler.worker.telemetry.events import EventPublisher
 from scheduler.worker.telemetry.job_logger import log_release
 from scheduler.worker.telemetry.run_stats import RunStats
@@ -87,7 +88,7 @@ class _Remains:
     borrowed: bool
     """Whether only the app's own client can reach MongoDB."""
     listens: bool
-    """Whether the app has listeners."""
+    """Whether the app has listeners, or reports to Sentry."""
     retired: bool
     """Whether a successor is at work, so that there is time for counts and listeners."""
     worker: str
@@ -131,7 +132,7 @@ def exit_hard(
                 settings=runtime.settings,
                 app=origin.app or runtime.settings.app,
                 borrowed=runtime.connections.borrowed,
-                listens=bool(runtime.registry.listeners),
+                listens=bool(runtime.registry.listeners) or sentry.in_use(),
                 retired=retired,
                 worker=worker.id,
                 jobs=[(one.job.document, one.report, one.keep) for one in completions],
@@ -218,6 +219,8 @@ async def _tell_listeners(runtime: Runtime, released: list[Released]) -> None:
         await enter_lifespans(stack, runtime.registry.lifespans)
         publisher = EventPublisher(runtime.registry.listeners)
         for one in released:
+            if sentry.in_use():
+                sentry.report(one)
             publisher.released(one)
         await publisher.close(STOP_GRACE)
 

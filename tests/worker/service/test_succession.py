@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import textwrap
 from collections import Counter
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 from scheduler import Retry
 from tests.support.probes import probed_worker
 from tests.support.processes import exit_code, gone
+from tests.support.sentry import events, set_up_sentry
 from tests.support.waiting import reaches, until
 
 JOBS = """
@@ -204,7 +206,8 @@ async def test_listeners_and_history_hear_of_a_hung_run_and_the_last_healthy_one
     app, deployment, args
 ):
     deployment.define(
-        JOBS
+        textwrap.indent(set_up_sentry(logging=True), "    ")
+        + JOBS
         + """
     opened = []
 
@@ -232,6 +235,9 @@ async def test_listeners_and_history_hear_of_a_hung_run_and_the_last_healthy_one
     ] == [
         ("succeeded", "succeeded", [True]),
         ("failed", "failed", [True]),
+    ]
+    assert [one["tags"]["job"] for one in events(deployment) if "job" in one.get("tags", ())] == [
+        "hangs"
     ]
     steps = await app.history("1 hour", "1 hour")
     assert (sum(step.succeeded for step in steps), sum(step.failed for step in steps)) == (1, 1)

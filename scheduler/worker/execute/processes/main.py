@@ -32,6 +32,7 @@ from scheduler.worker.execute.processes.imports import HandlerAddress, Imported
 from scheduler.worker.execute.processes.log_records import Forwarder
 from scheduler.worker.execute.recorder import Recorders
 from scheduler.worker.execute.runners import Runner, Stopwatch, Threads, on_loop, wrapped
+from scheduler.worker.telemetry import sentry
 
 _NOTES_EVERY = 0.1
 _NOTES_AT_ONCE = 10
@@ -171,6 +172,8 @@ class _Server:
         middlewares = [
             one for runtime in self._app.runtimes for one in runtime.registry.child_middlewares
         ]
+        if sentry.in_use():
+            middlewares.insert(0, sentry.in_child)
         value = await finish_after(job, wrapped(runner, middlewares)(spec, job, Stopwatch()))
         return Succeeded.returning(value, spec.arguments.keyring)
 
