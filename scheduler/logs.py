@@ -87,7 +87,9 @@ class _Console(logging.StreamHandler[TextIO]):
         replaced = False
         for logger in all_loggers().values():
             others = [one for one in logger.handlers if one is not self and _is_console(one)]
-            replaced |= any(not isinstance(one, _Console) for one in others)
+            # Django always has these. They show none of our lines, so "none" would be bad advice.
+            if logger.name not in ("django", "django.server"):
+                replaced |= any(not isinstance(one, _Console) for one in others)
             for other in others:
                 logger.removeHandler(other)
             is_last_logger = not logger.propagate and (bool(others) or logger.name in _OWN_LOGGERS)

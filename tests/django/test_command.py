@@ -1,5 +1,6 @@
 import json
 
+from tests.support.pages import block
 from tests.support.processes import exit_code
 from tests.support.waiting import until
 
@@ -50,14 +51,16 @@ async def test_a_worker_logs_by_itself_if_django_would_show_nothing(project):
     project.write("shop/tasks.py", JOBS)
     worker = project.manage("scheduler", "worker")
     await until(lambda: " runs " in worker.output() or worker.poll() is not None)
-    assert "here" in json.loads(worker.output().splitlines()[-1])["message"]
+    assert "here" in json.loads(worker.output().splitlines()[0])["message"]
     worker.terminate()
     assert await exit_code(worker) == 0
 
 
 async def test_help_exit_codes_and_wrong_settings_reach_the_user(project):
+    project.write("documented.py", "INSTALLED_APPS = []\n")
+    project.write("documented.py", block("how-to/use-with-django.md", "SCHEDULER = "))
     output = await project.shell("""
-        import io
+        import documented, io
         from django.conf import settings
         from django.core.management import call_command, execute_from_command_line
         from scheduler.django.conf import make_app
@@ -69,6 +72,8 @@ async def test_help_exit_codes_and_wrong_settings_reach_the_user(project):
                 print("status", exit.code)
         call_command("scheduler", "list", "--json", stdout=(listed := io.StringIO()))
         print("listed", listed.getvalue())
+        settings.SCHEDULER = documented.SCHEDULER
+        assert make_app().settings.database_name == "shop"
         for settings.SCHEDULER in ({"MONGO_ULR": "x"}, {"KEEP": 1, "keep": 2}, "mongodb://x"):
             try:
                 make_app()
