@@ -45,7 +45,9 @@ class Runtime:
         self.settings = settings
         self.clock = clock
         self.registry = Registry(settings)
-        self.connections = Connections(settings, clock, database)
+        self._connections = Connections(settings, clock, database)
+        self.before_use: Callable[[], None] | None = None
+        """Called before each use of the configured database, so that it can redirect the app."""
         self.wakers: set[Callable[[str, datetime], None]] = set()
         """Tells this process's workers about a new job, so that they need not wait for a poll."""
         self.pausers: set[Callable[[str, bool], None]] = set()
@@ -55,6 +57,16 @@ class Runtime:
         self.indexed = False
         self._priorities: dict[str, tuple[float, int | None]] = {}
 
+    @property
+    def connections(self) -> Connections:
+        if before_use := self.before_use:
+            before_use()
+        return self._connections
+
+    @connections.setter
+    def connections(self, connections: Connections) -> None:
+        self._connections = connections
+
     @contextmanager
     def redirected(self, url: str, database: str) -> Iterator[None]:
         """Use another database, and a clock that may be moved, for the length of a test."""
@@ -63,6 +75,7 @@ class Runtime:
         self.settings, self.clock = self.settings.model_copy(update=where), Clock()
         self.connections = Connections(self.settings, self.clock)
         self.ownership, self.indexed, self._priorities = Ownership(), False, {}
+        self.before_use = None
         try:
             yield
         finally:

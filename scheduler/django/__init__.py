@@ -13,9 +13,10 @@ def __getattr__(name: str) -> Any:
     """`app`, the project's one `Scheduler`, is made on first use: settings may import this."""
     if name == "app":
         from scheduler.django.conf import make_app
+        from scheduler.django.isolation import isolated
 
         with _making:
-            return globals().get(name) or globals().setdefault(name, make_app())
+            return globals().get(name) or globals().setdefault(name, isolated(make_app()))
     if name == "Backend":  # It needs Django 6 or django-tasks, which a project may not have.
         from scheduler.django.backend import Backend
 

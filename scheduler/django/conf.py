@@ -25,7 +25,7 @@ def make_app() -> Scheduler:
         chosen = load_settings(**given).model_fields_set
         implied = _logging() if "log_format" not in chosen else {}
         if "mongo_url" not in chosen:
-            implied |= _mongodb_backend()
+            implied |= mongodb_backend()
         implied = {name: value for name, value in implied.items() if name not in chosen}
         app = Scheduler(**given, **implied, app=_APP)
     except InvalidSettings as error:
@@ -67,10 +67,10 @@ def _handlers(logger: logging.Logger) -> Iterator[logging.Handler]:
         yield from _handlers(logger.parent)
 
 
-def _mongodb_backend() -> dict[str, Any]:
+def mongodb_backend() -> dict[str, Any]:
     """The address of the first database that uses django-mongodb-backend."""
     for database in settings.DATABASES.values():
-        if database.get("ENGINE") == "django_mongodb_backend":
+        if database.get("ENGINE") == "djangomongodb_backend":
             return {"mongo_url": _url_of(database), "database": database.get("NAME") or None}
     return {}
 

@@ -5,14 +5,15 @@ Its steps and waits run on the real workflow engine. Only their records are kept
 
 import asyncio
 import secrets
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NoReturn
 
-import pytest
 from bson import ObjectId
 from pydantic import SecretStr
 
@@ -29,6 +30,12 @@ from scheduler.model.workflow.records import Key, Record, Signal
 from scheduler.store.signals import MAX_PAYLOAD
 from scheduler.store.steps import as_step
 from scheduler.when import parse_moment
+
+
+def _fail(message: str) -> NoReturn:
+    """Under pytest, fail in a way that the handler's `except Exception` does not catch."""
+    pytest = sys.modules.get("pytest")
+    raise (pytest.fail.Exception if pytest else AssertionError)(message)
 
 
 class _UndelayedJob(LockedJob):
@@ -70,7 +77,7 @@ class _MemoryRecorder:
             return record
         why = f"fake_job has no signal {record.key.name!r} for this wait."
         if record.until is None:
-            pytest.fail(f"{why} It would wait for ever. Pass signals={{{record.key.name!r}: ...}}.")
+            _fail(f"{why} It would wait for ever. Pass signals={{{record.key.name!r}: ...}}.")
         return replace(record, error=errors.pack(TimeoutError(why)), finished_at=self.now())
 
     async def transact(
@@ -92,7 +99,7 @@ class _MemoryRecorder:
     async def keep_joined(self, blocking: bool, ids: Sequence[ObjectId]) -> None:
         for id in ids:
             if id not in self._joined or not self._joined[id].state.ended:
-                pytest.fail(f"The handler joins the job {id}. Pass it in joined=, as an ended Job.")
+                _fail(f"The handler joins the job {id}. Pass it in joined=, as an ended Job.")
 
     async def jobs(self, blocking: bool, ids: Sequence[ObjectId], *, whole: bool) -> list[Job]:
         return [self._joined[id] for id in ids]
@@ -137,6 +144,7 @@ def fake_job(
     signals: Mapping[str, object] | Iterable[tuple[str, object]] = (),
     joined: Iterable[Job] = (),
     session: object = None,
+    resources: Mapping[str, Any] | None = None,
 ) -> Iterator[FakeJob]:
     """Give a handler that you call directly a `current_job()`, with no database.
 
@@ -155,6 +163,7 @@ def fake_job(
         signals: The payloads for `wait_for`, by name. To repeat a name, pass a list of pairs.
         joined: The ended jobs that `join` finds by their ids.
         session: What the function of a `transaction` gets as its session.
+        resources: The job's `resources`. No lifespan runs.
 
     Yields:
         The job, whose `steps`, `logs`, `last_progress` and `last_checkpoint` show what was done.
@@ -178,6 +187,7 @@ def fake_job(
         lambda _: recorder,
     )
     job.cancelled = cancelled
+    job.resources = MappingProxyType(dict(resources or {}))
     before = active.set(job)
     try:
         yield job

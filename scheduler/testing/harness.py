@@ -14,6 +14,7 @@ from scheduler.errors import InvalidArguments
 from scheduler.model.checks import Key
 from scheduler.model.job import Job, State
 from scheduler.model.options import check_span
+from scheduler.model.registry import Spec
 from scheduler.when import Duration, parse_duration
 
 if TYPE_CHECKING:
@@ -99,20 +100,25 @@ class SchedulerTest:
         **target: Unpack[Target],
     ) -> int:
         """Send a signal as `Scheduler.signal` does, and drain. Return how many jobs got it."""
+        await asyncio.to_thread(self._add_pending)
         count = await self.app.signal(signal, payload, once=once, **target)
         await self.drain()
         return count
 
     async def enqueued(self, name: str | None = None) -> list[Job]:
         """Return the jobs that are still to run, due or not, oldest first: all, or of one name."""
+        await asyncio.to_thread(self._add_pending)
         return [job async for job in self.app.jobs(name=name, state=_NOT_STARTED)]
+
+    def _add_pending(self) -> None:
+        """Add the jobs that a framework holds back until a commit, which a test never makes."""
 
     async def _work(self, jumps: list[timedelta], names: Names, timeout: Duration) -> None:
         seconds = check_span(timeout, "timeout").total_seconds()
         # A deployment's `names` and `exclude` settings must not hide jobs from its tests.
         if names is None and self.app._runtime.registry.specs:
             names = ["*"]
-        async with _keeping_ended_jobs(self.app), self.app.worker(names, exclude=[]) as worker:
+        async with self._worker(names) as worker:
             try:
                 async with asyncio.timeout(seconds):
                     await worker.drain(patience=_RATE_WAIT)
@@ -127,6 +133,21 @@ class SchedulerTest:
                 ) from None
             finally:
                 worker.stop(now=True)
+
+    @asynccontextmanager
+    async def _worker(self, names: Names) -> AsyncIterator["Worker"]:
+        specs = self.app._runtime.registry.specs
+        before = specs.copy()
+        specs |= {name: self._adapt(spec) for name, spec in before.items()}
+        try:
+            async with self.app.worker(names, exclude=[]) as worker:
+                yield worker
+        finally:
+            specs |= before
+
+    def _adapt(self, spec: Spec) -> Spec:
+        """Workers delete an ended workflow by the app's clock. A test must still find it."""
+        return replace(spec, keep=None) if spec.keep else spec
 
     async def _jump(self, worker: "Worker", left: timedelta) -> None:
         """Move the clock, and drain wherever a workflow's wait ends on the way.
@@ -185,25 +206,15 @@ class BlockingSchedulerTest:
         **target: Unpack[Target],
     ) -> int:
         """The blocking form of `SchedulerTest.signal`."""
+        self._inner._add_pending()
         count = self._inner.app.sync.signal(signal, payload, once=once, **target)
         self.drain()
         return count
 
     def enqueued(self, name: str | None = None) -> list[Job]:
         """The blocking form of `SchedulerTest.enqueued`."""
+        self._inner._add_pending()
         return list(self._inner.app.sync.jobs(name=name, state=_NOT_STARTED))
-
-
-@asynccontextmanager
-async def _keeping_ended_jobs(app: Scheduler) -> AsyncIterator[None]:
-    """Workers delete an ended workflow by the app's clock. A test must still find its result."""
-    specs = app._runtime.registry.specs
-    expiring = {name: spec for name, spec in specs.items() if spec.keep}
-    specs |= {name: replace(spec, keep=None) for name, spec in expiring.items()}
-    try:
-        yield
-    finally:
-        specs |= expiring
 
 
 def _run(work: Coroutine[Any, Any, None]) -> None:

@@ -88,3 +88,8 @@ async def test_a_join_and_a_transaction_get_what_the_test_gave():
         joined = await job.join(reversed(labels))
         assert await job.transaction("reserve", lambda session, n: [session, n], 2) == ["mine", 2]
     assert [label.state for label in joined] == ["succeeded", "failed"]
+
+
+def test_a_handler_finds_the_resources_that_it_is_given():
+    with fake_job(resources={"http": "a client"}):
+        assert current_job().resources == {"http": "a client"}
