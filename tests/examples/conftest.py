@@ -31,7 +31,7 @@ async def serve(examples):
 
         def address():
             assert server.poll() is None, server.output()
-            return re.search(r"http://127\.0\.0\.1:\d+(?=\s)", server.output())
+            return re.search(r"http://127\.0\.0\.1:\d+(?=[/\s])", server.output())
 
         url = (await until(address))[0]
         fresh = httpx.Limits(max_keepalive_connections=0)

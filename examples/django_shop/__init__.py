@@ -1,0 +1,1 @@
+"""A Django shop. Run with: python -m examples.django_shop.manage demo"""
