@@ -70,7 +70,7 @@ def _handlers(logger: logging.Logger) -> Iterator[logging.Handler]:
 def mongodb_backend() -> dict[str, Any]:
     """The address of the first database that uses django-mongodb-backend."""
     for database in settings.DATABASES.values():
-        if database.get("ENGINE") == "djangomongodb_backend":
+        if database.get("ENGINE") == "django_mongodb_backend":
             return {"mongo_url": _url_of(database), "database": database.get("NAME") or None}
     return {}
 
