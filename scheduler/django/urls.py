@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import threading
 from functools import cache
 from typing import TYPE_CHECKING
@@ -57,6 +58,12 @@ def _start(pid: int) -> tuple["ASGIApp", asyncio.AbstractEventLoop]:
     Under WSGI, Django would make a loop for each request. Each would need a new MongoDB client,
     and would cancel a slow count of the jobs when it ends.
     """
+    if (gevent := sys.modules.get("gevent.monkey")) and gevent.is_module_patched("threading"):
+        # Every greenlet would see the loop, and Django would refuse each query of the whole site.
+        raise ImproperlyConfigured(
+            "The dashboard needs an event loop, which cannot run under gevent. "
+            "Serve it from a process of its own: manage.py scheduler dashboard"
+        )
     site = app.dashboard(auth="none", hosts=["*"])  # Django checks the user and ALLOWED_HOSTS.
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="scheduler-dashboard", daemon=True).start()

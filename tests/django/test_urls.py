@@ -1,4 +1,5 @@
 from tests.support.pages import block
+from tests.support.processes import exit_code
 
 SETTINGS = """
     INSTALLED_APPS += [f"django.contrib.{name}" for name in ("auth", "contenttypes", "sessions")]
@@ -95,3 +96,22 @@ async def test_staff_alone_use_the_dashboard_under_wsgi_and_asgi(project, db):
     assert "Missing: The dashboard is an extra" in output
     assert "Clients: 1\n" in output
     assert db.jobs.count_documents({}) == 4
+
+
+async def test_under_gevent_the_dashboard_is_refused_before_it_breaks_the_site(project):
+    source = """if True:
+        from gevent import monkey
+        monkey.patch_all()
+        import django, os, types
+        os.environ["DJANGO_SETTINGS_MODULE"] = "settings"
+        django.setup()
+        from django.test import RequestFactory
+        from scheduler.django.urls import dashboard
+
+        request = RequestFactory().get("/")
+        request.user = types.SimpleNamespace(is_active=True, is_staff=True)
+        dashboard(request)
+    """
+    process = project.python("-c", source)
+    assert await exit_code(process) == 1
+    assert "cannot run under gevent" in process.output()
