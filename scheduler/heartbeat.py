@@ -19,13 +19,14 @@ from typing import Any
 
 from bson import ObjectId
 
+from scheduler.blocking import run_blocking
 from scheduler.errors import SchedulerError
 from scheduler.logs import log
 from scheduler.model.codec import as_bytes
 from scheduler.model.context import Notes
 from scheduler.model.outcome import Stop
 from scheduler.store import renew
-from scheduler.store.mongo.driver import Collection, step
+from scheduler.store.mongo.driver import Collection
 from scheduler.store.mongo.latency import SMALL
 from scheduler.store.mongo.skip_locked import SkipLocked
 from scheduler.store.store import Store
@@ -158,7 +159,7 @@ class Heartbeat:
                 beat = asyncio.run_coroutine_threadsafe(self._write_all(leases), self._loop)
                 beat.result(self._seconds)
         elif leases:
-            step(self._write_all(leases))
+            run_blocking(self._write_all(leases))
 
     async def _write_all(self, leases: list[Lease]) -> None:
         async def write(some: list[Lease], limit: float) -> None:

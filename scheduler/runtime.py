@@ -13,6 +13,7 @@ from typing import Any
 from bson import ObjectId
 from pydantic import SecretStr
 
+from scheduler.blocking import run_blocking
 from scheduler.errors import Unavailable
 from scheduler.heartbeat import Heartbeat
 from scheduler.logs import log
@@ -21,7 +22,6 @@ from scheduler.model.registry import Registry
 from scheduler.settings import Settings
 from scheduler.store import definitions, dependencies
 from scheduler.store.mongo.connections import Connections, check_session, must_create_inside
-from scheduler.store.mongo.driver import step
 from scheduler.store.mongo.index_builder import IndexBuilder
 from scheduler.store.mongo.indexes import FOR_RUNNING, job_indexes
 from scheduler.store.mongo.ownership import Ownership
@@ -79,7 +79,7 @@ class Runtime:
         try:
             yield
         finally:
-            step(self.connections.close(blocking=True))
+            run_blocking(self.connections.close(blocking=True))
             vars(self).update(before)
 
     def wake(self, name: str, at: datetime) -> None:

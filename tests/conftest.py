@@ -5,9 +5,9 @@ import pymongo
 import pytest
 
 from scheduler import Scheduler
+from scheduler.blocking import run_blocking
 from scheduler.model.codec import BSON
 from scheduler.store.mongo.connections import Connections
-from scheduler.store.mongo.driver import step
 
 pytest.register_assert_rewrite("tests.support")  # Plugins that are imported before they load.
 
@@ -63,7 +63,7 @@ def app(make_app):
 
 @pytest.fixture
 def store(app):
-    """The app's collections through a blocking driver, for `step(store_function(store))`."""
+    """The app's collections through a blocking driver, for `run_blocking(query(store))`."""
     connections = Connections(app.settings, app.clock)
-    yield step(connections.store(blocking=True))
-    step(connections.close(blocking=True))
+    yield run_blocking(connections.store(blocking=True))
+    run_blocking(connections.close(blocking=True))

@@ -10,11 +10,12 @@ from scheduler.agenda.document import repeats
 from scheduler.agenda.report import Finding, ImportReport, record_activity
 from scheduler.agenda.translate import Rules
 from scheduler.app import Scheduler
+from scheduler.blocking import run_blocking
 from scheduler.errors import InvalidArguments
 from scheduler.model.checks import check_flag, check_keywords, check_name
 from scheduler.runtime import Calls
 from scheduler.store import agenda, definitions
-from scheduler.store.mongo.driver import Document, step
+from scheduler.store.mongo.driver import Document
 from scheduler.store.store import Store
 from scheduler.when import parse_zone
 
@@ -85,7 +86,7 @@ def import_agenda_sync(
     app: Scheduler, source: str = "agendaJobs", **options: Unpack[ImportOptions]
 ) -> ImportReport:
     """The blocking form of `import_agenda`, with the same arguments, result and errors."""
-    return step(_Import(app, options, blocking=True).run(source))
+    return run_blocking(_Import(app, options, blocking=True).run(source))
 
 
 class _Import(Calls):

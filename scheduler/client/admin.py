@@ -30,7 +30,8 @@ from scheduler.store import (
 from scheduler.store.documents import newer_format, read_job, unused_signals
 from scheduler.store.edit import LIGHT
 from scheduler.store.mongo import ownership, sharding
-from scheduler.store.mongo.driver import Document, Slow
+from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.errors import Slow
 from scheduler.store.mongo.indexes import duplicate_keys, missing_indexes
 from scheduler.store.store import Store
 from scheduler.when import Duration, parse_duration

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from scheduler.blocking import run_blocking
 from scheduler.errors import InvalidArguments
 from scheduler.model.hooks import Transaction
 from scheduler.model.options import PushOptions
 from scheduler.runtime import Calls
-from scheduler.store.mongo.driver import step
 
 T = TypeVar("T")
 
@@ -38,12 +38,12 @@ class CommitCalls(Calls):
         async def run() -> T | None:
             if transaction.session is not None and await self._can_join(transaction.session):
                 return await write(transaction.session)
-            transaction.on_commit(lambda: step(write(None)))
+            transaction.on_commit(lambda: run_blocking(write(None)))
             return None
 
         if self._blocking or transaction.session is None:
             return await run()
-        return await asyncio.to_thread(step, run())
+        return await asyncio.to_thread(run_blocking, run())
 
     async def _can_join(self, session: Any) -> bool:
         """False if the session is on another MongoDB than the jobs."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping
 from functools import cached_property, update_wrapper
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from scheduler.blocking import run_blocking
 from scheduler.client import Client
 from scheduler.client.unawaited import must_be_awaited
 from scheduler.errors import InvalidArguments, JobFailed
@@ -15,7 +16,6 @@ from scheduler.model.recurring import Every, EveryOptions
 from scheduler.model.registry import Spec
 from scheduler.model.workflow import values
 from scheduler.runtime import Runtime
-from scheduler.store.mongo.driver import step
 from scheduler.when import Duration, Moment
 
 P = ParamSpec("P")
@@ -175,19 +175,19 @@ class BlockingScheduled(Generic[P]):
 
     def now(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
         """The blocking form of `Scheduled.now`."""
-        return step(self._inner.now(*args, **kwargs))
+        return run_blocking(self._inner.now(*args, **kwargs))
 
     def schedule(self, when: Moment, /, *args: P.args, **kwargs: P.kwargs) -> Job:
         """The blocking form of `Scheduled.schedule`."""
-        return step(self._inner.schedule(when, *args, **kwargs))
+        return run_blocking(self._inner.schedule(when, *args, **kwargs))
 
     def every(self, when: Every, /, *args: P.args, **kwargs: P.kwargs) -> Job:
         """The blocking form of `Scheduled.every`."""
-        return step(self._inner.every(when, *args, **kwargs))
+        return run_blocking(self._inner.every(when, *args, **kwargs))
 
     def push(self, items: Items[Mapping[str, Any]], /) -> list[str]:
         """The blocking form of `Scheduled.push`."""
-        return step(self._inner.push(items))
+        return run_blocking(self._inner.push(items))
 
 
 class BlockingDefinition(BlockingScheduled[P], Generic[P, R]):
@@ -203,7 +203,7 @@ class BlockingDefinition(BlockingScheduled[P], Generic[P, R]):
     def result(self, job: JobId, timeout: Duration | None = None) -> R: ...
     def result(self, job: JobId, timeout: Duration | None = None) -> Any:
         """The blocking form of `Definition.result`."""
-        return step(self._inner._result(job, timeout))
+        return run_blocking(self._inner._result(job, timeout))
 
 
 class Definition(Scheduled[P], Generic[P, R]):

@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, Self, TypeVar, overload
 
 from bson import ObjectId
 
-from scheduler.blocking import Blocking, shielded
+from scheduler.blocking import Blocking, run_blocking, shielded
 from scheduler.errors import InvalidArguments, LockBusy, LockLost, SchedulerError, Unavailable
 from scheduler.heartbeat import Lease
 from scheduler.logs import log
@@ -21,7 +21,7 @@ from scheduler.model.checks import Key, check_key, is_generator
 from scheduler.model.registry import Spec
 from scheduler.runtime import Calls, Runtime, process_name
 from scheduler.store import mutex
-from scheduler.store.mongo.driver import answer_limit, step
+from scheduler.store.mongo.driver import answer_limit
 from scheduler.store.store import Store
 from scheduler.when import Duration, parse_duration
 
@@ -138,11 +138,11 @@ class BlockingLock(Blocking[Lock]):
         return self._inner.lost
 
     def __enter__(self) -> Self:
-        step(self._inner.__aenter__())
+        run_blocking(self._inner.__aenter__())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        step(self._inner.__aexit__(kind, error, trace))
+        run_blocking(self._inner.__aexit__(kind, error, trace))
 
 
 class Exclusive:

@@ -21,7 +21,8 @@ from scheduler.model.codec import BSON
 from scheduler.settings import Settings
 from scheduler.settings.mongo_url import check_mongo_url
 from scheduler.store.mongo.connections import Connections
-from scheduler.store.mongo.driver import DUPLICATE_KEY, Collection, Document, Driver
+from scheduler.store.mongo.driver import Collection, Document, Driver
+from scheduler.store.mongo.errors import DUPLICATE_KEY
 from scheduler.store.recurring_rules import SCOPE
 from scheduler.store.store import Store
 

@@ -44,7 +44,8 @@ from scheduler.store.dependency_rules import (
 from scheduler.store.edit import LIGHT, try_edits
 from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate
 from scheduler.store.manage import MAX_RESOLVED_BY_CALL, with_free_keys
-from scheduler.store.mongo.driver import Document, Slow
+from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.errors import Slow
 from scheduler.store.parents import JOBS_PER_WRITE, make_parent, read_parents, update_by_name
 from scheduler.store.store import Store
 

@@ -24,7 +24,8 @@ from scheduler.store.documents import (
     wait_of,
 )
 from scheduler.store.edit import try_edits
-from scheduler.store.mongo.driver import Document, Duplicate
+from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.errors import Duplicate
 from scheduler.store.store import Store
 
 # The fields in which a debounced call replaces the earlier calls.

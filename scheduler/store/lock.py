@@ -16,7 +16,8 @@ from scheduler.model.retry import NO_PREFETCH_LOSSES
 from scheduler.store.change import present
 from scheduler.store.documents import read_locked
 from scheduler.store.fetch import Candidate, due
-from scheduler.store.mongo.driver import Document, Duplicate, Filter
+from scheduler.store.mongo.driver import Document, Filter
+from scheduler.store.mongo.errors import Duplicate
 from scheduler.store.store import Store
 
 _UNUSED = {"lockExpiresAt": 0, "lastRunAt": 0}

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from bson import ObjectId
 
-from scheduler.store.mongo.driver import Duplicate
+from scheduler.store.mongo.errors import Duplicate
 from scheduler.store.store import Store
 
 HELPER = "locks"

@@ -8,7 +8,8 @@ from bson import ObjectId
 
 from scheduler.model.limits import Rate
 from scheduler.model.token_bucket import Delays, Permit, TokenBucket
-from scheduler.store.mongo.driver import Document, Duplicate
+from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.errors import Duplicate
 from scheduler.store.store import Store
 
 HELPER = "rates"

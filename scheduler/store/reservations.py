@@ -15,7 +15,7 @@ from bson import ObjectId
 from scheduler.errors import Refused
 from scheduler.logs import log
 from scheduler.store.fetch import Candidate
-from scheduler.store.mongo.driver import Slow
+from scheduler.store.mongo.errors import Slow
 from scheduler.store.store import Store
 
 LIFETIME = 0.25

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from scheduler.blocking import run_blocking
 from scheduler.model.handlers import await_result, refuse_generator
 from scheduler.model.outcome import Failed, Succeeded, clear_locals
-from scheduler.store.mongo.driver import step
 from scheduler.store.renew import EditCheck
 from scheduler.tasks.locks import GIVEN_BACK, LockedTask, TaskLocks
 from scheduler.tasks.task import RunningTask
@@ -62,7 +62,9 @@ class Pool:
             if self._on_loop:
                 runner = asyncio.create_task(self._runner())
             else:
-                runner = self._threads.submit(contextvars.copy_context().run, step, self._runner())
+                runner = self._threads.submit(
+                    contextvars.copy_context().run, run_blocking, self._runner()
+                )
             runner.add_done_callback(self._notify)
             self._runners.append(runner)
 

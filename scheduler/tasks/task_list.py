@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from scheduler.blocking import Blocking, blocking, iterate, iterating
+from scheduler.blocking import Blocking, blocking, iterate, iterating, run_blocking
 from scheduler.errors import InvalidArguments, LockLost, SchedulerError
 from scheduler.logs import log
 from scheduler.model.arguments import encode_data
@@ -18,7 +18,6 @@ from scheduler.model.retry import Retry
 from scheduler.model.selector import read_selector
 from scheduler.runtime import Calls
 from scheduler.store import tasks
-from scheduler.store.mongo.driver import step
 from scheduler.tasks.locks import GIVEN_BACK, TaskLocks
 from scheduler.tasks.pool import Function
 from scheduler.tasks.run import TaskRun
@@ -226,7 +225,7 @@ class BlockingTaskList(Blocking[TaskList]):
 
     def take(self, *, data: Data | None = None, random: bool = False) -> BlockingTask | None:
         """Lock one pending task, as `TaskList.take` does. None if no such task is pending."""
-        task = step(self._inner.take(data=data, random=random))
+        task = run_blocking(self._inner.take(data=data, random=random))
         return BlockingTask(task) if task else None
 
     def __iter__(self) -> Iterator[BlockingTask]:

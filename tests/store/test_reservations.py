@@ -3,10 +3,10 @@ from datetime import timedelta
 import pytest
 from bson import ObjectId
 
+from scheduler.blocking import run_blocking
 from scheduler.model.clock import EPOCH
 from scheduler.store import reservations
 from scheduler.store.fetch import Candidate
-from scheduler.store.mongo.driver import step
 
 JOBS = [Candidate(0, EPOCH, ObjectId(f"{n:024}"), name) for n, name in enumerate("aaaabbbb")]
 
@@ -18,7 +18,7 @@ def reserve(store, monkeypatch):
 
     def reserve(worker, count, entry="", jobs=JOBS, **rooms):
         rooms = {"a": 9, "b": 9} | rooms
-        taken = step(reservations.reserve(store, worker, entry, jobs, rooms, count)).theirs
+        taken = run_blocking(reservations.reserve(store, worker, entry, jobs, rooms, count)).theirs
         return [place for place, job in enumerate(JOBS) if job.id in taken]
 
     return reserve

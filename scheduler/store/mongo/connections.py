@@ -22,11 +22,12 @@ from pymongo.errors import PyMongoError
 from pymongo.synchronous.client_session import ClientSession
 from pymongo.synchronous.database import Database
 
+from scheduler.blocking import run_blocking
 from scheduler.errors import InvalidArguments, InvalidSettings, SchedulerError
 from scheduler.model.clock import Clock
 from scheduler.model.redact import redact
 from scheduler.settings import Settings
-from scheduler.store.mongo.driver import Driver, step
+from scheduler.store.mongo.driver import Driver
 from scheduler.store.mongo.latency import Latency
 from scheduler.store.mongo.ownership import ensure_expiry, uuid_of
 from scheduler.store.mongo.supported import check_hosts
@@ -118,7 +119,7 @@ class Connections:
         workers = store.helper("workers").name
         try:
             with store.driver.within(2):
-                other = await asyncio.to_thread(step, uuid_of(blocking, workers))
+                other = await asyncio.to_thread(run_blocking, uuid_of(blocking, workers))
                 differs = other != await uuid_of(store, workers)
         except SchedulerError:
             return  # The calls that use that client will report it.

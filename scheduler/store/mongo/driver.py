@@ -1,7 +1,7 @@
 """One awaitable interface over pymongo's two clients and Motor.
 
-With the blocking client, no coroutine here ever suspends. So `step` can run the same store code
-without an event loop, and each call is written only once.
+With the blocking client, no coroutine here ever suspends. So `run_blocking` can run the same store
+code without an event loop, and each call is written only once.
 """
 
 import asyncio
@@ -30,15 +30,14 @@ from scheduler.blocking import pause, run_blocking
 from scheduler.model.codec import BSON, as_read
 from scheduler.store.mongo.errors import (
     DOCUMENT_CODES,
+    DUPLICATE_KEY,
+    Duplicate,
     MissingIndex,
     no_answer,
     refusal,
     transient_in,
     translate,
 )
-from scheduler.store.mongo.errors import DUPLICATE_KEY as DUPLICATE_KEY
-from scheduler.store.mongo.errors import Duplicate as Duplicate
-from scheduler.store.mongo.errors import Slow as Slow
 from scheduler.store.mongo.latency import Latency
 
 Document = dict[str, Any]
@@ -61,9 +60,6 @@ _ENCODE_ONLY = BSON.with_options(
         fallback_encoder=lambda value: bson.decode(bson.encode({"": value}, codec_options=BSON))[""]
     )
 )
-
-
-step = run_blocking
 
 
 def answer_limit(wait: float) -> float | None:
@@ -324,7 +320,7 @@ class Collection:
 
     def _bulk(self, operations: Sequence[Any], session: Any) -> Any:
         write = self._write_bulk(operations, session)
-        return step(write) if self._driver.blocking else write
+        return run_blocking(write) if self._driver.blocking else write
 
     async def _write_bulk(self, operations: Sequence[Any], session: Any) -> Any:
         try:

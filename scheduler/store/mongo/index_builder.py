@@ -10,9 +10,9 @@ import threading
 import time
 from collections.abc import Collection as Names
 
+from scheduler.blocking import run_blocking
 from scheduler.errors import Refused, Unavailable
 from scheduler.logs import log
-from scheduler.store.mongo.driver import step
 from scheduler.store.mongo.indexes import build_indexes, missing_indexes
 from scheduler.store.store import Store
 
@@ -64,7 +64,9 @@ class IndexBuilder:
             self._build, self._store.driver.missed_index = _Build(), False
             work = self._run(self._build)
         if self._store.driver.blocking:
-            threading.Thread(target=step, args=[work], name="scheduler-index", daemon=True).start()
+            threading.Thread(
+                target=run_blocking, args=[work], name="scheduler-index", daemon=True
+            ).start()
         else:  # A new context, because the caller's holds the caller's time limit.
             self._task = asyncio.create_task(work, context=contextvars.Context())
 

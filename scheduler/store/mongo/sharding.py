@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from scheduler.errors import InvalidArguments, Refused, Unavailable
-from scheduler.store.mongo.driver import Collection, Driver, Slow
+from scheduler.store.mongo.driver import Collection, Driver
+from scheduler.store.mongo.errors import Slow
 from scheduler.store.mongo.indexes import SHARD_KEY, build_indexes
 from scheduler.store.mongo.ownership import Ownership
 from scheduler.store.store import Store

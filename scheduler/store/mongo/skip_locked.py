@@ -22,7 +22,8 @@ from typing import Any, NamedTuple, TypeVar
 from bson import ObjectId
 
 from scheduler.errors import Unavailable
-from scheduler.store.mongo.driver import Collection, Driver, Slow
+from scheduler.store.mongo.driver import Collection, Driver
+from scheduler.store.mongo.errors import Slow
 
 T = TypeVar("T")
 

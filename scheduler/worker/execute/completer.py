@@ -13,7 +13,7 @@ from functools import partial
 
 from scheduler.errors import SchedulerError
 from scheduler.logs import log
-from scheduler.store.mongo.driver import Slow
+from scheduler.store.mongo.errors import Slow
 from scheduler.store.mongo.latency import Estimate
 from scheduler.store.release import Completion, Released, release, release_past_held
 from scheduler.store.store import Store

@@ -20,6 +20,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NoReturn, Protocol
 
+from scheduler.blocking import run_blocking
 from scheduler.discovery import import_app
 from scheduler.errors import SchedulerError
 from scheduler.logs import configure_logging, log
@@ -30,7 +31,7 @@ from scheduler.runtime import Runtime
 from scheduler.settings import Settings
 from scheduler.store import workers
 from scheduler.store.documents import read_locked
-from scheduler.store.mongo.driver import Document, step
+from scheduler.store.mongo.driver import Document
 from scheduler.store.release import Completion, Released, release
 from scheduler.store.renew import renew
 from scheduler.store.store import Store
@@ -101,10 +102,10 @@ class _Remains:
 def extend_locks(worker: Worker) -> None:
     """Make the locks outlast the start of the new program, during which nothing renews them."""
     with suppress(SchedulerError):
-        store = step(worker.runtime.connections.for_heartbeat())
+        store = run_blocking(worker.runtime.connections.for_heartbeat())
         if store.driver.blocking and (leases := [one.lease for one in worker.held]):
             with store.driver.within(FLUSH_GRACE):
-                step(renew(store.jobs, leases, store.clock.now() + _TIME_TO_START))
+                run_blocking(renew(store.jobs, leases, store.clock.now() + _TIME_TO_START))
 
 
 def completions_of(worker: Worker) -> list[Completion]:

@@ -14,9 +14,9 @@ import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from scheduler.blocking import run_blocking
 from scheduler.client import Client
 from scheduler.runtime import Runtime
-from scheduler.store.mongo.driver import step
 from scheduler.worker.service.service import Service
 from scheduler.worker.service.supervisor import Supervisor
 from scheduler.worker.telemetry.server import Server
@@ -34,7 +34,7 @@ def serve(
 
     client = Client(runtime, blocking=True)
     collector = metrics.Metrics(
-        status, lambda: step(client.stats(ended=False)), own_metrics or metrics.own_metrics
+        status, lambda: run_blocking(client.stats(ended=False)), own_metrics or metrics.own_metrics
     )
     Server(listener, status, collector.render).start()
 

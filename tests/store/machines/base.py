@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from scheduler import Abort, Retry, Snooze
+from scheduler.blocking import run_blocking
 from scheduler.model.clock import Clock
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Interrupted, Report, Stop, Succeeded
 from scheduler.model.retry import judge, judge_loss
 from scheduler.store import fetch, lock, release, renew, rescue
 from scheduler.store.combine import combine
-from scheduler.store.mongo.driver import step
 from scheduler.store.release import Completion
 from tests.store.model import LIFETIME, LOSS_DELAY, MAX_LOSSES, RETRY_DELAY, SNOOZE, ModelJob
 
@@ -123,14 +123,18 @@ class Machine(RuleBasedStateMachine):
 
     @rule(names=st.sampled_from([NAMES, ["a"], ["b"]]))
     def lock_first(self, names):
-        first = [fetch.candidate(row) for row in step(fetch.first_due(self.store, names, 1))]
-        jobs = step(lock.lock_many(self.store, first, ObjectId(), CLAIM, 30)) if first else []
+        first = [
+            fetch.candidate(row) for row in run_blocking(fetch.first_due(self.store, names, 1))
+        ]
+        jobs = (
+            run_blocking(lock.lock_many(self.store, first, ObjectId(), CLAIM, 30)) if first else []
+        )
         self.locked(jobs, self.lockable(names)[:1])
 
     @rule(number=picks)
     def lock_by_id(self, number):
         id = pick(self.jobs, number)
-        jobs = step(lock.lock_one(self.store, self.candidate(id), ObjectId(), CLAIM, 30))
+        jobs = run_blocking(lock.lock_one(self.store, self.candidate(id), ObjectId(), CLAIM, 30))
         self.locked(jobs, [id] if self.jobs[id].lockable(self.now) else [])
 
     @rule(name=st.sampled_from(NAMES))
@@ -138,7 +142,7 @@ class Machine(RuleBasedStateMachine):
         """One write for all of a name's jobs, of which only some can be locked."""
         if jobs := [self.candidate(id) for id, job in self.jobs.items() if job.name == name]:
             expected = self.lockable([name])
-            won = step(lock.lock_many(self.store, jobs, ObjectId(), CLAIM, 30))
+            won = run_blocking(lock.lock_many(self.store, jobs, ObjectId(), CLAIM, 30))
             self.locked(sorted(won, key=lambda job: fetch.candidate(job.document)), expected)
             self.seen["lock of some jobs of a batch"] += 1 < len(expected) < len(jobs)
 
@@ -194,7 +198,7 @@ class Machine(RuleBasedStateMachine):
         """
         completions = [holder.completion for holder in holders]
         _, alone = combine([release.plan_for(one, self.clock.now()) for one in completions])
-        written = step(release.release(self.store, completions))
+        written = run_blocking(release.release(self.store, completions))
         return (
             [holder for holder in holders if holder.is_among(written)],
             [holder for holder in holders if not holder.is_among(alone)],
@@ -288,8 +292,8 @@ class Machine(RuleBasedStateMachine):
         self.renew_together([pick(self.working(), number).job])
 
     def renew_together(self, jobs):
-        step(renew.renew(self.store.jobs, jobs, moment(self.now + LIFETIME)))
-        standing = step(renew.standing(self.store.jobs, jobs))
+        run_blocking(renew.renew(self.store.jobs, jobs, moment(self.now + LIFETIME)))
+        standing = run_blocking(renew.standing(self.store.jobs, jobs))
         held = list(filter(self.holds, jobs))
         assert standing == {(job.id, job.token): self.model(job).must_stop for job in held}
         for job in held:
@@ -297,7 +301,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def look_for_expired_locks(self):
-        jobs = step(rescue.expired(self.store, self.clock.now(), 100))
+        jobs = run_blocking(rescue.expired(self.store, self.clock.now(), 100))
         assert {str(job.id) for job in jobs} == {
             id for id, job in self.jobs.items() if job.token and job.expires < self.now
         }
@@ -314,7 +318,7 @@ class Machine(RuleBasedStateMachine):
             if job.losses and lost.retry_in is not None:  # The real delay is random.
                 lost = replace(lost, retry_in=timedelta(seconds=LOSS_DELAY))
             completions.append(Completion(job, Report(lost, now, now), None))
-        step(release.release(self.store, completions, expired_by=moment(then)))
+        run_blocking(release.release(self.store, completions, expired_by=moment(then)))
         for job in jobs:
             if self.holds(job) and self.model(job).expires < then:
                 self.seen["last loss"] += job.losses + 1 == MAX_LOSSES

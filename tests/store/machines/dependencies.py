@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
 from scheduler import InvalidArguments
+from scheduler.blocking import run_blocking
 from scheduler.store import definitions, dependencies
-from scheduler.store.mongo.driver import step
 from tests.store.machines.base import (
     EDITS,
     Machine,
@@ -91,7 +91,7 @@ class DependencyMachine(Machine):
         woken, queued, reported, ended = set(), set(), [], set()
         keep = partial(definitions.keep_of, self.store, {}, None)
         resolver = dependencies.Resolver(lambda *due: woken.add(due), keep, reported.append)
-        step(dependencies.resolve(self.store, resolver))
+        run_blocking(dependencies.resolve(self.store, resolver))
         # A parent is older than its children, so one pass reaches all descendants.
         for id, child in self.jobs.items():
             if isinstance(child, Child):

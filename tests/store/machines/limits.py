@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, precondition, rule
 
 from scheduler import Limit
+from scheduler.blocking import run_blocking
 from scheduler.model.limits import read_limits
 from scheduler.store import limits, lock
 from scheduler.store.fetch import Ticket
-from scheduler.store.mongo.driver import step
 from tests.store.machines.base import CLAIM, EDITS, NAMES, OUTCOMES, delays, edits, pick, picks
 from tests.store.machines.schedules import ScheduleMachine
 
@@ -47,7 +47,9 @@ class LimitMachine(ScheduleMachine):
     @rule(name=st.sampled_from(NAMES))
     def read_jobs(self, name):
         keys = dict.fromkeys(KEYS, 1000)
-        queued, blocked, any_blocked = step(limits.first_jobs(self.store, name, "n", 1000, keys))
+        queued, blocked, any_blocked = run_blocking(
+            limits.first_jobs(self.store, name, "n", 1000, keys)
+        )
         found = queued + blocked
         expected = self.lockable([name]) + [id for key in KEYS for id in self.blocked(name, key)]
         assert any_blocked == bool(blocked)
@@ -65,7 +67,7 @@ class LimitMachine(ScheduleMachine):
     def lock_with_ticket(self, id, place):
         model, (job, edits_then) = self.jobs[id], self.readings[id]
         candidate = job.candidate._replace(ticket=Ticket(limits.place(*place), job.rev))
-        jobs = step(lock.lock_one(self.store, candidate, ObjectId(), CLAIM, 30))
+        jobs = run_blocking(lock.lock_one(self.store, candidate, ObjectId(), CLAIM, 30))
         expected = []
         if not model.lockable(self.now, with_ticket=True):
             self.seen["ticket for a job that is not due"] += 1
@@ -117,7 +119,9 @@ class LimitMachine(ScheduleMachine):
         """Try it on a name's newest jobs, whatever their state."""
         ids = [id for id, job in reversed(self.jobs.items()) if job.name == name]
         chosen = dict(zip(ids, keys, strict=False))
-        step(limits.block(self.store, name, {ObjectId(id): key for id, key in chosen.items()}))
+        run_blocking(
+            limits.block(self.store, name, {ObjectId(id): key for id, key in chosen.items()})
+        )
         for id, key in chosen.items():
             if self.jobs[id].lockable(self.now):
                 self.jobs[id].blocked_by = key
@@ -141,7 +145,7 @@ class LimitMachine(ScheduleMachine):
     def deploy(self, per):
         """A worker starts whose definition of "b" has this `per`. It does not define "a"."""
         spec = SimpleNamespace(limits=read_limits(Limit(1, per), None))
-        step(limits.unblock_after_deploy(self.store, {"b": spec}))
+        run_blocking(limits.unblock_after_deploy(self.store, {"b": spec}))
         for job in self.jobs.values():
             if job.name == "b" and job.blocked_by:
                 if job.blocked_by.partition("=")[0] == per:
@@ -158,10 +162,10 @@ class LimitMachine(ScheduleMachine):
     @invariant()
     def places_and_blocked_keys_match_the_model(self):
         for name in NAMES:
-            stored = step(limits.taken_places(self.store, name))
+            stored = run_blocking(limits.taken_places(self.store, name))
             assert {(key, place) for key in stored for place in stored[key]} == {
                 (key, limits.place(key, number)) for key, number in self.taken(name)
             }
-            assert step(anext(limits.blocked_keys(self.store, name))) == {
+            assert run_blocking(anext(limits.blocked_keys(self.store, name))) == {
                 key for key in KEYS if self.blocked(name, key)
             }

@@ -1,8 +1,8 @@
 import pytest
 
 from scheduler import Unavailable
+from scheduler.blocking import run_blocking
 from scheduler.store.mongo.connections import Connections
-from scheduler.store.mongo.driver import step
 from tests.support.faults import failing, held
 
 IDS = list(range(500))
@@ -22,7 +22,7 @@ class Writes:
         self.succeeded += 1
 
     def __call__(self, ids):
-        return step(self.store.skip_locked.write(ids, int, self.write))
+        return run_blocking(self.store.skip_locked.write(ids, int, self.write))
 
 
 @pytest.fixture
@@ -31,8 +31,8 @@ def writes(make_app, replica_set, db):
     app = make_app(url, operation_timeout=2)
     connections = Connections(app.settings, app.clock)
     db.jobs.insert_many({"_id": id} for id in IDS)
-    yield Writes(step(connections.store(blocking=True)))
-    step(connections.close(blocking=True))
+    yield Writes(run_blocking(connections.store(blocking=True)))
+    run_blocking(connections.close(blocking=True))
 
 
 def test_one_held_job_among_500_costs_four_timeouts_and_then_one(writes, db):

@@ -5,7 +5,7 @@ import pytest
 from pymongo.server_api import ServerApi
 
 from scheduler import InvalidSettings, Limit, Rate, Scheduler
-from scheduler.store.mongo.driver import step
+from scheduler.blocking import run_blocking
 from scheduler.store.mongo.supported import check_hosts, check_wire_version
 
 
@@ -56,7 +56,7 @@ async def test_a_client_with_the_strict_stable_api_runs_a_worker_and_every_call(
 def test_distinct_values_may_pass_the_size_of_one_reply(store, db):
     keys = [f"{n:05}".ljust(1000, "x") for n in range(17_000)]
     db.jobs.insert_many({"lane": key} for key in keys)
-    assert step(store.jobs.distinct("lane", {})) == keys
+    assert run_blocking(store.jobs.distinct("lane", {})) == keys
 
 
 @pytest.mark.parametrize(("options", "name"), [("", "mongo-scheduler"), ("&APPNAME=shop", "shop")])

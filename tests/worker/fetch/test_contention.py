@@ -5,8 +5,8 @@ import pytest
 from bson import ObjectId
 
 from scheduler import current_job
+from scheduler.blocking import run_blocking
 from scheduler.store import fetch, reservations
-from scheduler.store.mongo.driver import step
 from scheduler.worker.fetch.contention import Contention
 from tests.support.waiting import drain, until
 
@@ -19,9 +19,11 @@ def contested(monkeypatch):
 
 
 def reserve_for_another(store, positions):
-    jobs = [fetch.candidate(row) for row in step(fetch.first_due(store, ["note"], 600))]
+    jobs = [fetch.candidate(row) for row in run_blocking(fetch.first_due(store, ["note"], 600))]
     theirs = [jobs[n] for n in positions]
-    step(reservations.reserve(store, "other", "", theirs, {"note": len(theirs)}, len(theirs)))
+    run_blocking(
+        reservations.reserve(store, "other", "", theirs, {"note": len(theirs)}, len(theirs))
+    )
 
 
 @pytest.mark.parametrize("batch_lock", [False, True])

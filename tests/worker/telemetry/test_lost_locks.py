@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 from bson import ObjectId
 
+from scheduler.blocking import run_blocking
 from scheduler.model.retry import MAX_LOSSES
-from scheduler.store.mongo.driver import step
 from scheduler.store.rescue import expired, take_back
 from scheduler.worker.telemetry.status import RunCounter
 from tests.support.waiting import until
@@ -47,9 +47,9 @@ async def test_large_jobs_are_all_rescued_without_being_in_memory_together(app, 
     now, lifetime = app.clock.now(), app.settings.lock_lifetime
     tracemalloc.start()
     try:
-        while jobs := step(expired(store, now, 200)):
+        while jobs := run_blocking(expired(store, now, 200)):
             for _ in ("the rescuer that wins", "one that comes too late"):
-                step(take_back(store, jobs, now, lifetime, lambda _: None))
+                run_blocking(take_back(store, jobs, now, lifetime, lambda _: None))
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
