@@ -33,7 +33,7 @@ def make_app() -> Scheduler:
         raise ImproperlyConfigured(f"SCHEDULER: {message}") from None
     app.lifespan(connections.check_health)
     app.wrap(connections.around_run)
-    app._runtime.registry.around_step_thread = connections.on_this_thread
+    app._runtime.registry.around_thread = connections.on_this_thread
     app._runtime.registry.current_transaction = current_transaction
     return app
 

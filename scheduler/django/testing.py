@@ -2,9 +2,10 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
@@ -17,7 +18,8 @@ from scheduler.app import Scheduler
 from scheduler.django import app
 from scheduler.django.isolation import shared_server
 from scheduler.model.context import JobContext
-from scheduler.model.hooks import CallNext
+from scheduler.model.handlers import await_result
+from scheduler.model.hooks import CallNext, Event
 from scheduler.model.registry import Spec
 from scheduler.testing.harness import Names, SchedulerTest
 from scheduler.testing.server import empty_database
@@ -76,8 +78,14 @@ class DjangoSchedulerTest(SchedulerTest):
         # The transactions of two handlers on one connection would mix.
         one_at_a_time = runtime.settings.model_copy(update={"max_concurrency": 1})
         middlewares = [self._as_if_committed, *runtime.registry.middlewares]
+        listeners = [
+            one._replace(function=partial(self._listen, one.function))
+            for one in runtime.registry.listeners
+        ]
+        self._turn = asyncio.Lock()
         with (
             patch.object(runtime, "settings", one_at_a_time),
+            patch.object(runtime.registry, "listeners", listeners),
             patch.object(runtime.registry, "middlewares", middlewares),
             _shared_by_all_threads(self._connections),
         ):
@@ -86,15 +94,26 @@ class DjangoSchedulerTest(SchedulerTest):
                 yield worker
 
     async def _as_if_committed(self, job: JobContext, call_next: CallNext) -> Any:
-        savepoints = ExitStack()
-        try:
-            for connection in self._connections:
-                if connection.in_atomic_block:
-                    await asyncio.to_thread(savepoints.enter_context, _savepoint(connection.alias))
+        async with self._own_savepoints():
             return await call_next()
-        finally:
-            await asyncio.to_thread(savepoints.close)
-            await asyncio.to_thread(self._add_pending)
+
+    async def _listen(self, listener: Callable[[Event], object], event: Event) -> None:
+        async with self._own_savepoints():
+            await await_result(await asyncio.to_thread(listener, event))
+
+    @asynccontextmanager
+    async def _own_savepoints(self) -> AsyncIterator[None]:
+        """Handlers and listeners take turns, since they share the connections."""
+        savepoints = ExitStack()
+        async with self._turn:
+            try:
+                for one in self._connections:
+                    if one.in_atomic_block:
+                        await asyncio.to_thread(savepoints.enter_context, _savepoint(one.alias))
+                yield
+            finally:
+                await asyncio.to_thread(savepoints.close)
+                await asyncio.to_thread(self._add_pending)
 
 
 def _adds_jobs(callback: Any) -> bool:

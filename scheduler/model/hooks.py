@@ -69,8 +69,8 @@ class Hooks:
         """Returns what the caller's context adds to a one-off job's `meta`, such as a trace."""
         self.around_step: Callable[[JobContext, str], AbstractContextManager[object]] | None = None
         """Wraps each attempt of a step, as in a tracing span. It also gets the step's name."""
-        self.around_step_thread: Callable[[], AbstractContextManager[object]] = nullcontext
-        """Entered on the thread that runs a plain step of an async handler."""
+        self.around_thread: Callable[[], AbstractContextManager[object]] = nullcontext
+        """Entered on the thread of a plain step or listener, which no wrapper covers."""
         self.current_transaction: Callable[[bool], Awaitable[Transaction | None]] | None = None
         """Finds the caller's transaction. It is told whether the call is a blocking one."""
 

@@ -25,6 +25,8 @@ _TIMEOUT = 60
 # How long to wait for a job that a rate holds back. This is longer than the margin that a rate adds
 # to its period, so advancing the clock by the period is enough.
 _RATE_WAIT = 1.5
+_LISTENER_WAIT = 10
+"""A test may check what a listener did, so a drain gives the listeners this many seconds."""
 _NOT_STARTED = (State.WAITING, State.QUEUED)
 
 Names = Iterable[str] | None
@@ -125,6 +127,7 @@ class SchedulerTest:
                     for jump in jumps:
                         await self._jump(worker, jump)
                         await worker.drain(patience=_RATE_WAIT)
+                await worker._publisher.flush(_LISTENER_WAIT)
             except TimeoutError:
                 running = ", ".join(sorted({run.job.name for run in worker.runs})) or "none"
                 raise TimeoutError(

@@ -54,7 +54,7 @@ class Worker:
         """Called after each lock that it ends: its own, or an expired one that it rescues."""
         self.on_lost: list[Callable[[LockedJob], None]] = []
         """Called when a run's outcome does not count, because the run had lost its lock."""
-        self._publisher = EventPublisher(runtime.registry.listeners)
+        self._publisher = EventPublisher(runtime.registry)
         self._built: Launcher | None = None
         self._launcher: Launcher | None = None
         """The same, once it has started."""

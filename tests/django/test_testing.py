@@ -42,6 +42,13 @@ JOBS = """
         with transaction.atomic(durable=True):
             confirm.options(on_commit=True).sync.now(Order.objects.create().pk)
 
+    app.job("fails")(lambda: 1 / 0)
+
+    @app.on("failed", name="fails")
+    def note(event):
+        with transaction.atomic():
+            Order.objects.create(confirmed=True)
+
     count.sync.now()  # Before any test has begun.
 """
 CASES = """
@@ -67,6 +74,14 @@ CASES = """
 
         def setUp(self):
             self.assertEqual(self.scheduler_test.sync.enqueued(), [])
+
+        def test_listeners_take_turns_with_handlers_and_have_ended_after_a_drain(self):
+            for _ in range(15):
+                app.sync.now("fails")
+                count.sync.now()
+            self.scheduler_test.sync.drain()
+            self.assertEqual(Order.objects.filter(confirmed=True).count(), 15)
+            self.assertEqual(app.sync.count(name="count", state="succeeded"), 15)
 
         def test_every_kind_of_handler_sees_the_rows_and_none_breaks_the_connection(self):
             closes.sync.now()
@@ -129,7 +144,7 @@ def shop(project, replica_set, db):
 async def test_manage_py_test_runs_jobs_on_throwaway_databases_with_no_pytest(shop, mongo):
     shop.write("pytest.py", "raise ImportError")
     before = set(mongo.list_database_names())
-    assert "Ran 7 tests" in await shop.run("test", "--parallel", "2")
+    assert "Ran 8 tests" in await shop.run("test", "--parallel", "2")
     assert not [name for name in {*mongo.list_database_names()} - before if "scheduler" in name]
 
 
@@ -138,7 +153,7 @@ async def test_pytest_django_runs_jobs_on_throwaway_databases(shop, postgresql):
     shop.write("shop/tests.py", FUNCTIONS)
     process = shop.python("-m", "pytest", "--ds=settings", "shop/tests.py")
     assert await exit_code(process) == 0
-    assert "9 passed" in process.output()
+    assert "10 passed" in process.output()
 
 
 async def test_a_runner_of_ones_own_gets_a_server_that_ends_when_it_is_killed(project, db):

@@ -49,7 +49,7 @@ class _StepThreads(ThreadPoolExecutor):
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         def call() -> Any:
-            with self._hooks.around_step_thread():
+            with self._hooks.around_thread():
                 return fn(*args, **kwargs)
 
         return super().submit(call)

@@ -218,7 +218,7 @@ async def _tell_listeners(runtime: Runtime, released: list[Released]) -> None:
     async with AsyncExitStack() as stack:
         # A listener may use what they open.
         await enter_lifespans(stack, runtime.registry.lifespans)
-        publisher = EventPublisher(runtime.registry.listeners)
+        publisher = EventPublisher(runtime.registry)
         for one in released:
             if sentry.in_use():
                 sentry.report(one)

@@ -6,12 +6,13 @@ import inspect
 import threading
 import weakref
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Self
 
 from scheduler.logs import log
-from scheduler.model.hooks import Event, EventType, Listener
+from scheduler.model.hooks import Event, EventType, Hooks, Listener
 from scheduler.model.job import State
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import FAILURES, Failed, clear_locals
@@ -54,8 +55,8 @@ class EventStream:
 class EventPublisher:
     """Turns starts, releases and errors into events, for the app's listeners and for streams."""
 
-    def __init__(self, listeners: Sequence[Listener]) -> None:
-        self._listeners = listeners
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
         self._streams: weakref.WeakSet[EventStream] = weakref.WeakSet()
         self._deliveries: set[asyncio.Task[None]] = set()
         self._behind: Counter[Listener] = Counter()
@@ -115,7 +116,7 @@ class EventPublisher:
     ) -> list[asyncio.Task[None]]:
         """Publish an event, and return the tasks that deliver it to the listeners."""
         listeners = [
-            one for one in self._listeners if one.type == kind and one.name in (None, name)
+            one for one in self._hooks.listeners if one.type == kind and one.name in (None, name)
         ]
         if self._closed or not (listeners or self._streams):
             return []
@@ -140,13 +141,17 @@ class EventPublisher:
         task.add_done_callback(self._deliveries.discard)
         return task
 
+    def _call(self, listener: Listener, event: Event) -> object:
+        with self._hooks.around_thread():
+            return listener.function(event)
+
     async def _deliver(self, listener: Listener, event: Event) -> None:
         try:
             if inspect.iscoroutinefunction(listener.function):
                 await listener.function(event)
             else:
                 async with self._one_at_a_time[listener]:
-                    result = await _on_daemon_thread(listener.function, event)
+                    result = await _on_daemon_thread(partial(self._call, listener), event)
                 if inspect.isawaitable(result):
                     await result
         except asyncio.CancelledError:
