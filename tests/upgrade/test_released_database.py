@@ -124,6 +124,10 @@ def without_new_fields(current, released):
 async def test_everything_reads_as_the_release_read_it(app, written):
     reading = json.loads(json.dumps(await read(app)))
     assert reading["values"] == written.reading["values"]
+    # A waiting child now shows the share of its parents that have ended.
+    (child,) = (j for j in reading["jobs"].values() if j["state"] == "waiting" and j["progress"])
+    assert child["progress"] == pytest.approx(100 / 3)
+    child["progress"] = None
     assert without_new_fields(reading, written.reading) == written.reading
     assert all(reading.values())
 
