@@ -9,10 +9,10 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from scheduler.store import manage
-from scheduler.store.documents import KNOWN_FORMAT
 from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate
 from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.indexes import BLOCKED, LOCKABLE
+from scheduler.store.rescue import expired_filter
 from scheduler.store.store import Store
 
 _MAX_UPCOMING = 100
@@ -37,13 +37,12 @@ async def poll(store: Store, names: Sequence[str], interval: timedelta) -> Poll:
     # Without a condition on its first field, the planner does not consider an index.
     named, each_name = {"name": {"$gte": ""}}, {"$group": {"_id": "$name"}}
     first: Document = {"$limit": 1}
-    expired = {**KNOWN_FORMAT, "state": "running", "lockExpiresAt": {"$lt": now}}
     marked = {"tendAt": {"$lte": now + interval}}
     parts: dict[str, tuple[str, list[Document]]] = {
         "due": (jobs, [{"$match": {**LOCKABLE, **named, "nextRunAt": {"$lte": now}}}, each_name]),
         "blocked": (jobs, [{"$match": {**BLOCKED, **named}}, each_name]),
         "paused": (store.helper(manage.HELPER).name, []),
-        "expired": (jobs, [{"$match": expired}, first]),
+        "expired": (jobs, [{"$match": expired_filter(now)}, first]),
         "unresolved": (jobs, [{"$match": marked}, {"$sort": {"tendAt": 1}}, first]),
     }
     soon = {"name": {"$in": names}, "nextRunAt": {"$gt": now, "$lte": now + interval}}

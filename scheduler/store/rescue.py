@@ -11,11 +11,16 @@ from scheduler.model.retry import MAX_LOSSES, judge_loss, judge_task_loss
 from scheduler.store import steps
 from scheduler.store.definitions import KeepOf
 from scheduler.store.documents import KNOWN_FORMAT, read_locked, validated
-from scheduler.store.mongo.driver import Filter
+from scheduler.store.mongo.driver import Document, Filter
 from scheduler.store.release import WITHOUT_DATA, Completion, Released, release, release_past_held
 from scheduler.store.store import Store
 
 _MAX_BYTES = 16_000_000
+
+
+def expired_filter(now: datetime) -> Document:
+    """Selects the jobs that a rescue may take back."""
+    return {**KNOWN_FORMAT, "state": "running", "lockExpiresAt": {"$lt": now}}
 
 
 async def expired(
@@ -26,7 +31,7 @@ async def expired(
     Only the jobs that a rescue may end are read with their data, which their event needs. Once
     those fill `_MAX_BYTES`, further such jobs are left for the next call.
     """
-    which = {**KNOWN_FORMAT, "state": "running", "lockExpiresAt": {"$lt": now}, **(only or {})}
+    which = {**expired_filter(now), **(only or {})}
     if skipped := store.skip_locked.skipped:
         which["_id"] = {"$nin": list(skipped)}
     jobs, size = [], 0

@@ -138,7 +138,7 @@ class Driver:
             raise self._translate(error) from None
 
     async def settled(self, value: Any) -> Any:
-        """What a method of a client or session has returned, which some drivers make awaitable."""
+        """What a driver's method has returned, which only some drivers make awaitable."""
         return await value if inspect.isawaitable(value) else value
 
     async def commit(self) -> None:
@@ -163,9 +163,7 @@ class Driver:
         """Call a method that gives a cursor, and read it to its end."""
         try:
             with pymongo.timeout(self.timeout):
-                cursor = method(*args, session=self.session, **options)
-                if inspect.isawaitable(cursor):
-                    cursor = await cursor
+                cursor = await self.settled(method(*args, session=self.session, **options))
                 rows: list[Document] = cursor.to_list() if self.blocking else await cursor.to_list()
                 return rows
         except errors.PyMongoError as error:
@@ -199,7 +197,7 @@ class Driver:
         """A collection's change stream. Yields None when it opens, and after 2 idle seconds."""
         try:
             opening = self.database[name].watch(stages, max_await_time_ms=2000)
-            async with await opening if inspect.isawaitable(opening) else opening as stream:
+            async with await self.settled(opening) as stream:
                 yield None
                 while stream.alive:
                     yield await stream.try_next()
