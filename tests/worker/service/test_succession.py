@@ -151,7 +151,8 @@ async def test_a_process_above_max_memory_is_replaced_and_its_successor_dies_wit
     """
     )
     job = await app.now("leaks")
-    worker = deployment.worker(max_memory="200 MB", shutdown_timeout=0)
+    # Filling the memory holds the GIL, at times for longer than a short lock lasts.
+    worker = deployment.worker(max_memory="200 MB", shutdown_timeout=0, lock_lifetime=60)
     await until(lambda: "above max_memory" in worker.output())
     successor = (await reaches(app, await app.now("quick"), "succeeded")).result
     assert successor != worker.pid
