@@ -1,6 +1,7 @@
 """The public calls. Each file has one group of calls, and `Client` joins the groups."""
 
 from scheduler.client.admin import AdminCalls
+from scheduler.client.controls import ControlCalls
 from scheduler.client.enqueue import EnqueueCalls
 from scheduler.client.mutex import MutexCalls
 from scheduler.client.query import QueryCalls
@@ -14,6 +15,7 @@ class Client(
     EnqueueCalls,
     QueryCalls,
     WatchCalls,
+    ControlCalls,
     WorkflowCalls,
     MutexCalls,
     ThrottleCalls,

@@ -20,7 +20,7 @@ from scheduler.store import (
     definitions,
     fetch,
     limits,
-    manage,
+    pauses,
     query,
     recurring,
     stats,
@@ -98,7 +98,7 @@ class AdminCalls(Calls):
             reasons.append(f"{what} is due at {job.next_run_at:%Y-%m-%d %H:%M:%S} UTC.")
         if document.get("type") == "task":
             return reasons or ["It is a task, which waits for a script to take it."]
-        if job.name in await manage.paused(store):
+        if job.name in await pauses.paused(store):
             reasons.append(f'The name "{job.name}" is paused.')
         stuck, can_start = await problems.of_name(store, job.name)
         if reasons or not can_start:
@@ -261,7 +261,7 @@ async def _check_indexes(store: Store) -> Finding:
 
 
 async def _check_workers(store: Store) -> AsyncIterator[Finding]:
-    entries, paused = await workers.entries(store), await manage.paused(store)
+    entries, paused = await workers.entries(store), await pauses.paused(store)
     live = [entry.info for entry in entries if entry.live]
     yield Finding("ok" if live else "warning", "workers", f"Live workers: {len(live)}.")
     for name in paused:

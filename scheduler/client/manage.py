@@ -1,8 +1,8 @@
-"""Calls that change jobs, or pause a whole name."""
+"""Calls that change jobs."""
 
 from typing import Any, Unpack
 
-from scheduler.model.checks import check_flag, check_name
+from scheduler.model.checks import check_flag
 from scheduler.model.selector import Selection, Selector, read_strict_selector
 from scheduler.runtime import Calls
 from scheduler.store import manage, recurring
@@ -105,42 +105,6 @@ class ManageCalls(Calls):
         """
         store, selector = await self._select(target)
         return await self._resolve_descendants(store, await manage.remove(store, selector))
-
-    async def pause(self, name: str, *, session: Any = None) -> int:
-        """Stop all workers from starting jobs of a name, until `resume`.
-
-        Workers notice within one `process_every`. Running jobs finish, and jobs can still be added.
-        The pause outlasts restarts.
-
-        Args:
-            name: The job name.
-            session: A session of your MongoDB client, to pause inside your transaction.
-
-        Returns:
-            1, or 0 if the name was paused already.
-        """
-        return await self._set_paused(check_name(name), True, session)
-
-    async def resume(self, name: str, *, session: Any = None) -> int:
-        """Let workers start jobs of a paused name again. The arguments are as for `pause`.
-
-        Returns:
-            1, or 0 if the name was not paused.
-        """
-        return await self._set_paused(check_name(name), False, session)
-
-    async def paused(self) -> list[str]:
-        """Return the job names that are paused, sorted."""
-        return sorted(await manage.paused(await self._read_store()))
-
-    async def _set_paused(self, name: str, paused: bool, session: Any) -> int:
-        change = manage.pause if paused else manage.resume
-        await self._helper_store(manage.HELPER)
-        changed = await change(await self._write_store(session, needs=()), name)
-        if session is None:
-            for notify in tuple(self._runtime.pausers):
-                notify(name, paused)
-        return changed
 
     async def _resolve_descendants(self, store: Store, changed: manage.Changed) -> int:
         if changed.unresolved:

@@ -1,4 +1,4 @@
-"""The calls that manage jobs: cancel, remove, disable, reschedule, retry and pause.
+"""The calls that manage jobs: cancel, remove, disable, reschedule and retry.
 
 None of them ends a lock. On a running job they only record the request, and the worker that holds
 the lock applies the request when it releases the job.
@@ -9,7 +9,6 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from bson import ObjectId
-from pymongo import UpdateOne
 
 from scheduler.model.job import UNFINISHED, State
 from scheduler.model.selector import Selector
@@ -27,9 +26,6 @@ from scheduler.store.edit import Decide, edit
 from scheduler.store.mongo.driver import Document
 from scheduler.store.recurring_rules import retry_schedule
 from scheduler.store.store import Store
-
-HELPER = "pauses"
-"""The helper collection with the paused names, whose jobs no worker starts."""
 
 MAX_RESOLVED_BY_CALL = 5000
 """The most jobs whose dependencies one call resolves. Workers resolve the rest."""
@@ -155,18 +151,3 @@ async def with_free_keys(store: Store, jobs: list[Document]) -> list[Document]:
         if key:
             taken.add(key)
     return free
-
-
-async def pause(store: Store, name: str) -> int:
-    change = {"$setOnInsert": {"pausedAt": store.clock.now()}}
-    written = await store.helper(HELPER).bulk([UpdateOne({"_id": name}, change, upsert=True)])
-    written.duplicates()  # Raises for any refusal except that of a concurrent pause.
-    return len(written.upserted)
-
-
-async def resume(store: Store, name: str) -> int:
-    return await store.helper(HELPER).delete({"_id": name})
-
-
-async def paused(store: Store) -> list[str]:
-    return await store.helper(HELPER).distinct("_id", {})

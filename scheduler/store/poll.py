@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from scheduler.store import manage
+from scheduler.store import pauses
 from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate
 from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.indexes import BLOCKED, LOCKABLE
@@ -41,7 +41,7 @@ async def poll(store: Store, names: Sequence[str], interval: timedelta) -> Poll:
     parts: dict[str, tuple[str, list[Document]]] = {
         "due": (jobs, [{"$match": {**LOCKABLE, **named, "nextRunAt": {"$lte": now}}}, each_name]),
         "blocked": (jobs, [{"$match": {**BLOCKED, **named}}, each_name]),
-        "paused": (store.helper(manage.HELPER).name, []),
+        "paused": (store.helper(pauses.HELPER).name, []),
         "expired": (jobs, [{"$match": expired_filter(now)}, first]),
         "unresolved": (jobs, [{"$match": marked}, {"$sort": {"tendAt": 1}}, first]),
     }

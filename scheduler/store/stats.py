@@ -8,7 +8,7 @@ from pymongo import UpdateOne
 
 from scheduler.model.job import UNFINISHED, State
 from scheduler.model.stats import Stats, Tally
-from scheduler.store import fetch, manage
+from scheduler.store import fetch, pauses
 from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER
 from scheduler.store.store import Store
 
@@ -30,7 +30,7 @@ async def by_name(store: Store, *, ended: bool) -> dict[str, Stats]:
     }
     for name, blocked_at in (await _oldest_blocked(store, now)).items():
         oldest[name] = min(blocked_at, oldest.get(name) or now)
-    paused = await manage.paused(store)
+    paused = await pauses.paused(store)
     successes = await last_successes(store)
     return {
         name: Stats(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 
 from scheduler.model.registry import Spec
-from scheduler.store import fetch, manage
+from scheduler.store import fetch, pauses
 from scheduler.store.poll import Poll, poll
 from scheduler.store.store import Store
 from scheduler.worker.fetch.peers import Peers
@@ -59,7 +59,7 @@ class Poller:
     async def startable(self, within: float | None) -> list[str]:
         """The names that are not paused, and whose limits may allow a start `within` seconds."""
         sent_at = time.monotonic()
-        self._pauses.update(await manage.paused(self._store), sent_at)
+        self._pauses.update(await pauses.paused(self._store), sent_at)
         return [
             name
             for name in list(self._specs)
