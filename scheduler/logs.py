@@ -14,7 +14,7 @@ from scheduler.model.outcome import describe
 from scheduler.model.redact import redact
 from scheduler.settings import Settings
 
-_OWN_LOGGERS = ("scheduler", "scheduler.job")
+_OWN_LOGGERS = ("scheduler", "scheduler.job", "scheduler.audit")
 _NOT_EXTRAS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _MAX_DEPTH = 8
 # Control characters, line separators, and the marks that reorder text on a screen.
@@ -34,6 +34,8 @@ class _SafeLog(logging.LoggerAdapter[logging.Logger]):
 
 
 log = _SafeLog(logging.getLogger("scheduler"))
+audit_log = _SafeLog(logging.getLogger("scheduler.audit"))
+audit_log.setLevel(logging.INFO)  # Its own level, so that a quieter `log_level` keeps these lines.
 
 
 def configure_logging(settings: Settings) -> None:

@@ -2,32 +2,54 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from bson import ObjectId
 
 from scheduler.errors import InvalidArguments
+from scheduler.model.codec import to_json
 
 HELP = (
-    "A job's id, a key, `argument=value`, or a JSON object of arguments. A value is JSON, "
-    "`ObjectId(...)` or plain text, and must be equal. A key in double quotes is always a key."
+    "A job's id, a key, one or more `argument=value`, or a JSON object of arguments. A value is "
+    "JSON, `ObjectId(...)` or text, and must be equal. A key in quotes is always a key."
 )
+MAX_LENGTH = 4000
 _ID = re.compile(r"[0-9a-fA-F]{24}")
 _OBJECT_ID = re.compile(rf"""ObjectId\(["']?({_ID.pattern})["']?\)""")
+# Either text in quotes, in which nothing separates, or what separates two arguments.
+_QUOTED_OR_SEPARATOR = re.compile(
+    r"""  "(?:[^"\\]|\\.)*+" | (?<!\w)'[^']*+'
+        | (?P<separator> [\s,]++ (?:and\s++)? (?= [\w.-]++ \s*+ = ) )""",
+    re.VERBOSE,
+)
 
 
 def read_search(text: str) -> dict[str, Any]:
-    text = text.strip()
+    if len(text := text.strip()) > MAX_LENGTH:
+        raise InvalidArguments(f"A search has at most {MAX_LENGTH:,} characters.")
     if _ID.fullmatch(text):
         return {"id": text}
     if text.startswith("{"):
         if not isinstance(data := _value(text), dict):
             raise InvalidArguments('The search is not valid JSON. Try {"user_id": "u1"}.')
         return {"data": data}
-    if text.startswith('"'):
+    if text.startswith(('"', "'")):
         return {"key": _value(text)}
-    path, equals, value = text.partition("=")
-    return {"data": {path.strip(): _value(value.strip())}} if equals else {"key": text}
+    return {"data": _arguments(text)} if "=" in text else {"key": text}
+
+
+def describe(text: str) -> str:
+    """What a search looks for, to follow "jobs with": `the key "u42"`.
+
+    Raises:
+        InvalidArguments: If `read_search` does.
+    """
+    ((word, value),) = read_search(text).items()
+    if word != "data":
+        return f"the {word} {_shown(value)}"
+    pairs = " and ".join(f"{path} = {_shown(item)}" for path, item in value.items())
+    return f"the argument{'s' if len(value) > 1 else ''} {pairs}" if value else "any arguments"
 
 
 def with_search(selection: dict[str, Any]) -> dict[str, Any]:
@@ -39,10 +61,26 @@ def with_search(selection: dict[str, Any]) -> dict[str, Any]:
     return rest | found
 
 
+def _arguments(text: str) -> dict[str, Any]:
+    """Read `a=1 b='x y'`. A value without quotes goes on up to the next name and `=`."""
+    pairs, start = [], 0
+    for match in _QUOTED_OR_SEPARATOR.finditer(text, text.index("=")):
+        if match["separator"]:
+            pairs.append(text[start : match.start()])
+            start = match.end()
+    split = (pair.partition("=") for pair in (*pairs, text[start:]))
+    return {path.strip(): _value(value.strip()) for path, _, value in split}
+
+
 def _value(text: str) -> Any:
     if match := _OBJECT_ID.fullmatch(text):
         return ObjectId(match[1])
-    try:
+    with suppress(ValueError, RecursionError):
         return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == "'" else text
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, ObjectId):
+        return f"ObjectId({value})"
+    return json.dumps(to_json(value), ensure_ascii=False)
