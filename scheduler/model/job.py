@@ -58,11 +58,22 @@ class Run:
     """The last 100 lines that the handler passed to `current_job().log`."""
     error_class: str | None = None
     """The full path of the exception's class, such as `builtins.ValueError`."""
+    result: Any = field(default=None, hash=False)
+    """What it returned, in its stored form. Only `app.runs` gives it. If it was over 16 kB, it is
+    None and `error` says so."""
+    key: str | None = None
+    """The key of its schedule. Only `app.runs` gives it."""
 
     @property
     def duration(self) -> timedelta | None:
         """How long it ran."""
         return self.finished_at - self.started_at if self.started_at and self.finished_at else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields and `duration`, in seconds, as values that `json.dumps` accepts."""
+        seconds = None if self.duration is None else self.duration.total_seconds()
+        fields = asdict(self) | {"duration": seconds}
+        return {name: to_json(value) for name, value in fields.items()}
 
 
 StepKind = Literal["step", "transaction", "sleep", "signal", "join"]
@@ -180,8 +191,7 @@ class Job:
         fields = asdict(self)
         if self.wait:
             del fields["wait"]["key"]
-        for run, one in zip(self.runs, fields["runs"], strict=True):
-            one["duration"] = None if run.duration is None else run.duration.total_seconds()
+        fields["runs"] = [run.to_dict() for run in self.runs]
         return {name: to_json(value) for name, value in fields.items()}
 
 

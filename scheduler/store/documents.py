@@ -176,7 +176,7 @@ def read_job(document: Document, *, created: bool = False) -> Job:
     error = get("failReason") or get("noResult")
     if state is None:
         state, error = State.FAILED, "The document has no valid state, so it never runs."
-    runs = tuple([_read_run(run) for run in get("runs", ()) if isinstance(run, dict)])
+    runs = tuple([read_run(run) for run in get("runs", ()) if isinstance(run, dict)])
     running = state is State.RUNNING
     return Job(
         id=str(document["_id"]),
@@ -223,7 +223,7 @@ def _is_stopping(document: Document) -> bool:
     return STOPPING in document and document[STOPPING] >= document.get("lockedAt", EPOCH)
 
 
-def _read_run(run: Document) -> Run:
+def read_run(run: Document) -> Run:
     return Run(
         outcome=run.get("outcome", ""),
         attempt=run.get("attempt", 0),
@@ -235,6 +235,8 @@ def _read_run(run: Document) -> Run:
         traceback=run.get("traceback"),
         logs=tuple(logs) if isinstance(logs := run.get("logs"), list) else (),
         error_class=run.get("errorClass"),
+        result=run.get("result"),
+        key=run.get("key"),
     )
 
 

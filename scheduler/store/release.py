@@ -205,7 +205,7 @@ def plan_for(completion: Completion, now: datetime) -> Released:
         change.fields |= _UNLOCK
         return Released(job, report, transition, change)
     if report.started_at and not completion.bare:
-        change = Change(_outcome_fields(job, report), _run_entry(job, report))
+        change = Change(_outcome_fields(job, report), run_entry(job, report))
     elif isinstance(report.outcome, Succeeded):
         change = Change({"noResult": "The job succeeded, but MongoDB refused its result."})
     else:
@@ -276,7 +276,7 @@ def _outcome_fields(job: LockedJob, report: Report) -> Document:
     return fields
 
 
-def _run_entry(job: LockedJob, report: Report) -> Document:
+def run_entry(job: LockedJob, report: Report) -> Document:
     outcome = report.outcome
     entry = {
         "token": job.token,

@@ -204,6 +204,8 @@ class Run(Reply):
     error_class: str | None
     traceback: str | None
     logs: list[str]
+    result: Any
+    key: str | None
 
 
 class Wait(Reply):
