@@ -19,6 +19,7 @@ from scheduler.model.hooks import Event
 from scheduler.model.job import Job, Page, Run, State, Step, Wait
 from scheduler.model.limits import Limit, Rate
 from scheduler.model.options import Debounce
+from scheduler.model.overrides import NameLimits, Override
 from scheduler.model.retry import Abort, Retry, Snooze
 from scheduler.model.stats import Finding, Stats, Tally, WorkerInfo
 from scheduler.model.timeline import Timeline, TimelineStep
@@ -43,6 +44,8 @@ __all__ = [
     "Limit",
     "LockBusy",
     "LockLost",
+    "NameLimits",
+    "Override",
     "Page",
     "Rate",
     "Refused",

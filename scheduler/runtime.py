@@ -33,9 +33,9 @@ _REMEMBER_UNKNOWN = 0.1
 _MAX_REMEMBERED = 10_000
 
 
-def process_name() -> str:
+def process_name(prefix: str | None = None) -> str:
     """The name of this process, as stored in the locks that it holds."""
-    return f"{socket.gethostname()}-{os.getpid()}"
+    return f"{prefix or socket.gethostname()}-{os.getpid()}"
 
 
 class Runtime:

@@ -12,7 +12,7 @@ from scheduler.logs import configure_logging
 from scheduler.worker.service.hard_exit import Origin
 from scheduler.worker.service.service import Service
 from scheduler.worker.service.succession import FirstWorker, Supervision, serve
-from scheduler.worker.service.supervised import OPTION, Link
+from scheduler.worker.service.supervised import LINEAGE_OPTION, OPTION, Link
 from scheduler.worker.service.supervisor import Supervisor
 from scheduler.worker.telemetry.server import listen, parse_address
 from scheduler.worker.telemetry.status import Monitor
@@ -40,6 +40,7 @@ def worker(
         bool, typer.Option("--drain", help="Exit once nothing is due or running.")
     ] = False,
     supervised: Annotated[str | None, typer.Option(OPTION, hidden=True)] = None,
+    lineage: Annotated[str | None, typer.Option(LINEAGE_OPTION, hidden=True)] = None,
 ) -> None:
     """Run jobs until SIGTERM or Ctrl-C. A second signal skips the wait for running jobs."""
     link = Link(supervised) if supervised else None
@@ -51,6 +52,7 @@ def worker(
         # The supervisor also builds a worker, so that a wrong name is reported once and not by
         # every child.
         chosen = scheduler.worker(_split_names(names), _split_names(exclude))
+        chosen.lineage = lineage or chosen.lineage
         listener = listen(address) if address else None
         command = _child_command(origin, names, exclude, drain)
         supervisor = partial(Supervisor, command, origin, settings=scheduler.settings, drain=drain)

@@ -76,6 +76,16 @@ class BlockingClient(Blocking[Client]):
     """The blocking form of `Scheduler.resume`."""
     paused = blocking(Client.paused)
     """The blocking form of `Scheduler.paused`."""
+    override = blocking(Client.override)
+    """The blocking form of `Scheduler.override`."""
+    clear_override = blocking(Client.clear_override)
+    """The blocking form of `Scheduler.clear_override`."""
+    overrides = blocking(Client.overrides)
+    """The blocking form of `Scheduler.overrides`."""
+    limits = blocking(Client.limits)
+    """The blocking form of `Scheduler.limits`."""
+    running = blocking(Client.running)
+    """The blocking form of `Scheduler.running`."""
     signal = blocking(Client.signal)
     """The blocking form of `Scheduler.signal`."""
     steps = blocking(Client.steps)

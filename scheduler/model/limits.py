@@ -1,5 +1,6 @@
 """Limits that hold across all workers."""
 
+import re
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -8,6 +9,7 @@ from scheduler.model.checks import check_count
 from scheduler.when import Duration, parse_duration
 
 MAX_PERIOD = timedelta(days=3660)
+_UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class Limits:
     at_once: Limit | None
     rate: Rate | None
     per: str | None
+    added: bool = False
+    """Whether an override has added `at_once`, so that jobs may have started without it."""
 
     def __str__(self) -> str:
         parts = []
@@ -75,9 +79,14 @@ class Limits:
         return " and ".join(parts)
 
 
-def read_limits(at_once: object, rate: object) -> Limits | None:
+def read_limits(at_once: object, rate: object, batch_lock: bool = False) -> Limits | None:
     if at_once is None and rate is None:
         return None
+    if batch_lock:
+        raise InvalidArguments(
+            "batch_lock does not combine with global_limit or rate_limit, which admit jobs "
+            "one by one. Leave one of them out."
+        )
     if at_once is not None and not isinstance(at_once, Limit):
         at_once = Limit(check_count(at_once, "global_limit"))
     rate = None if rate is None else check_rate(rate)
@@ -94,6 +103,21 @@ def check_rate(rate: object) -> Rate:
     if not isinstance(rate, Rate):
         raise InvalidArguments(f'Write a rate as Rate(100, "1 minute"), not {rate!r:.80}.')
     return rate
+
+
+def parse_rate(text: str, per: str | None = None) -> Rate:
+    found = re.fullmatch(r"([0-9]{1,10}) *(?:/|per )(.+)", text.strip())
+    if not found:
+        raise InvalidArguments(f'Write a rate as "100/minute" or "5/10 seconds", not {text!r:.80}.')
+    return Rate(int(found[1]), found[2].strip(), per)
+
+
+def format_rate(rate: Rate) -> str:
+    """The text that `parse_rate` reads. It leaves out `per`."""
+    seconds = rate.period.total_seconds()
+    unit = next((unit for unit, size in _UNITS.items() if not seconds % size), "second")
+    count = seconds / _UNITS[unit]
+    return f"{rate.n}/{unit}" if count == 1 else f"{rate.n}/{count:.15g} {unit}s"
 
 
 def _check_per(per: object) -> str | None:

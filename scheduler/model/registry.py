@@ -123,12 +123,7 @@ class Registry(Hooks):
         lock_limit = given.get(
             "lock_limit", max(1000, concurrency) if batch_lock else default_lock_limit
         )
-        limits = read_limits(given.get("global_limit"), given.get("rate_limit"))
-        if limits and batch_lock:
-            raise InvalidArguments(
-                "batch_lock does not combine with global_limit or rate_limit, which admit jobs "
-                "one by one. Leave it out."
-            )
+        limits = read_limits(given.get("global_limit"), given.get("rate_limit"), batch_lock)
         excluded = check_excluded(exclude_args or ())
         arguments = Arguments(
             name, function, self.keyring, excluded, limits.per if limits else None

@@ -72,6 +72,8 @@ class WorkerInfo(_Report):
     """When it started."""
     seen_at: datetime
     """When it last reported."""
+    paused: bool = False
+    """Whether it is paused, and so starts no more jobs."""
 
 
 @dataclass(frozen=True)

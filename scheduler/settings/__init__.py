@@ -101,6 +101,15 @@ def _visible(name: str) -> str:
     return name
 
 
+def _worker_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.:@-]{0,99}", name):
+        raise ValueError(
+            'Type 1 to 100 letters, digits or any of _ . : @ -, such as "billing-eu". '
+            "Begin with a letter or a digit."
+        )
+    return name
+
+
 def _database(name: str) -> str:
     if not 0 < len(name.encode()) < 64 or re.search(r'[/\\. "$\0]', name):
         raise ValueError('A database name has 1 to 63 bytes, and no space or any of / \\ . " $')
@@ -180,6 +189,8 @@ class Settings(BaseSettings):
     """The job names that a worker runs, or patterns such as "send-*". Empty means all."""
     exclude: _Names = ()
     """The job names or patterns that a worker leaves to others."""
+    worker_name: Annotated[str, AfterValidator(_worker_name)] | None = None
+    """What a worker's id begins with. Unset, it is the name of the machine."""
     dashboard_token: SecretStr | None = None
     """The secret that the dashboard and the HTTP API ask for, of 16 characters or more."""
 

@@ -13,6 +13,7 @@ Workers skip a name whose priority is 0, because its pending jobs already have t
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import astuple
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from bson import ObjectId
 from pymongo import UpdateOne
 
 from scheduler.model.job import UNFINISHED, State
+from scheduler.model.overrides import NameLimits, declared_by
 from scheduler.model.registry import Spec
 from scheduler.model.selector import Selector
 from scheduler.store.change import Change
@@ -35,6 +37,8 @@ KeepOf = Callable[[str], timedelta | None]
 _LATE_JOB_WINDOW = timedelta(minutes=2)
 # The states from which a job can still run, if only after `retry`.
 _MAY_RUN = (*UNFINISHED, State.FAILED, State.CANCELLED)
+# The fields of a `NameLimits`, in its order.
+_DECLARED = ("concurrency", "globalLimit", "rateLimit", "globalLimitPer", "ratePer", "batchLock")
 
 
 class Published(NamedTuple):
@@ -43,6 +47,8 @@ class Published(NamedTuple):
     priority: int
     keep: timedelta | None
     limits: str | None
+    declared: NameLimits | None
+    """None if only workers of an older version have published the name."""
 
 
 async def publish(store: Store, specs: Iterable[Spec]) -> None:
@@ -54,6 +60,7 @@ async def publish(store: Store, specs: Iterable[Spec]) -> None:
                     "priority": spec.priority,
                     "keep": None if spec.keep is None else spec.keep.total_seconds(),
                     "limits": spec.limits and str(spec.limits),
+                    **dict(zip(_DECLARED, astuple(declared_by(spec)), strict=True)),
                 },
                 "$setOnInsert": {"newSince": store.clock.now()} if spec.priority else {},
             },
@@ -72,6 +79,7 @@ async def published(store: Store, name: str | None = None) -> dict[str, Publishe
             row["priority"],
             None if row["keep"] is None else timedelta(seconds=row["keep"]),
             row["limits"],
+            NameLimits(*(row[field] for field in _DECLARED)) if "concurrency" in row else None,
         )
         for row in rows
     }

@@ -16,6 +16,8 @@ from scheduler.store.store import Store
 
 ORDER_FIELDS = {"name": 1, "priority": 1, "nextRunAt": 1}
 CANDIDATE_FIELDS = {**ORDER_FIELDS, "losses": 1, "size": {"$bsonSize": "$$ROOT"}}
+RUNNING = {"state": "running", "lockExpiresAt": {"$gte": EPOCH}}
+"""The filter that the index `running` serves."""
 ONE_NAME = {"name.0": {"$exists": False}}
 """A filter that leaves out a hand-written document whose name is a list. No lock takes one."""
 
@@ -90,10 +92,13 @@ def candidate(row: Document) -> Candidate:
     )
 
 
-async def due_names(store: Store, now: datetime) -> list[str]:
+def due_of_any_name(now: datetime) -> Document:
     # Without a condition on its first field, the planner does not consider the lock index.
-    which = {**LOCKABLE, "name": {"$gte": ""}, "nextRunAt": {"$lte": now}}
-    return await store.jobs.distinct("name", which)
+    return {**LOCKABLE, "name": {"$gte": ""}, "nextRunAt": {"$lte": now}}
+
+
+async def due_names(store: Store, now: datetime) -> list[str]:
+    return await store.jobs.distinct("name", due_of_any_name(now))
 
 
 async def first_due(
@@ -120,8 +125,8 @@ async def first_due(
 
 
 async def any_running(store: Store, names: Sequence[str]) -> bool:
-    query = {"name": {"$in": names}, "state": "running", "lockExpiresAt": {"$gte": EPOCH}}
-    return await store.jobs.find_one(query | KNOWN_FORMAT, {"_id": 1}, hint="running") is not None
+    query = {"name": {"$in": names}, **RUNNING, **KNOWN_FORMAT}
+    return await store.jobs.find_one(query, {"_id": 1}, hint="running") is not None
 
 
 async def any_due(store: Store, names: Sequence[str]) -> bool:

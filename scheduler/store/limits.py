@@ -9,7 +9,7 @@ not in the lock index, where every query would have to step over it.
 """
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bson import ObjectId
@@ -18,13 +18,22 @@ from scheduler.model.codec import as_bytes
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.registry import Spec
 from scheduler.store.documents import KNOWN_FORMAT
-from scheduler.store.fetch import CANDIDATE_FIELDS, ONE_NAME, Candidate, candidate, due, due_among
+from scheduler.store.fetch import (
+    CANDIDATE_FIELDS,
+    ONE_NAME,
+    RUNNING,
+    Candidate,
+    candidate,
+    due,
+    due_among,
+)
 from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER
 from scheduler.store.query import chunks
 from scheduler.store.store import Store
 
 PAGE = 1000
+BLOCKED_OF_ANY_NAME = {**BLOCKED, "name": {"$gte": ""}}
 _MAX_UNITED = 50
 """A pipeline may have 1,000 stages, or 200 on some builds of the server. So more are nested."""
 _LANE = {"_id": 0, "lane": 1}
@@ -56,6 +65,11 @@ async def taken_places(store: Store, name: str) -> defaultdict[str, set[str]]:
     for row in await store.jobs.find(which, {"_id": 0, "slot": 1}, hint="slot"):
         taken[row["slot"].rpartition("#")[0]].add(row["slot"])
     return taken
+
+
+async def running_without_place(store: Store, name: str) -> int:
+    """How many jobs of the name were locked under no `global_limit`, and still run."""
+    return await store.jobs.count({**RUNNING, "name": name, "slot": None}, hint="running")
 
 
 async def first_jobs(
@@ -116,7 +130,7 @@ async def blocked_keys(store: Store, name: str) -> AsyncIterator[set[str]]:
 
 async def blocked_names(store: Store) -> list[str]:
     """The names that have blocked jobs."""
-    return await store.jobs.distinct("name", {**BLOCKED, "name": {"$gte": ""}})
+    return await store.jobs.distinct("name", BLOCKED_OF_ANY_NAME)
 
 
 async def block(store: Store, name: str, keys: Mapping[ObjectId, str]) -> bool:
@@ -139,14 +153,13 @@ async def block(store: Store, name: str, keys: Mapping[ObjectId, str]) -> bool:
     return len(await store.skip_locked.write(ids, lambda id: id, write)) < len(ids)
 
 
-async def unblock_after_deploy(store: Store, specs: Mapping[str, Spec]) -> None:
+async def unblock_after_deploy(store: Store, specs: Iterable[Spec]) -> None:
     """Queue the jobs that are blocked behind a `per` that their definition no longer has."""
-    for name in await blocked_names(store):
-        if spec := specs.get(name):
-            # These two ranges hold every key that does not begin with "<per>=".
-            per = spec.limits and spec.limits.per
-            for keys in [{"$lt": f"{per}="}, {"$gt": f"{per}=~"}] if per else [{}]:
-                await _unblock(store, _blocked(name, {"$gte": "", **keys}))
+    for spec in specs:
+        # These two ranges hold every key that does not begin with "<per>=".
+        per = spec.limits and spec.limits.per
+        for keys in [{"$lt": f"{per}="}, {"$gt": f"{per}=~"}] if per else [{}]:
+            await _unblock(store, _blocked(spec.name, {"$gte": "", **keys}))
 
 
 async def _unblock(store: Store, which: Document) -> None:

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from scheduler.store import pauses
-from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate
+from scheduler.model.overrides import Override
+from scheduler.store import overrides, pauses
+from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate, due_of_any_name
+from scheduler.store.limits import BLOCKED_OF_ANY_NAME
 from scheduler.store.mongo.driver import Document
-from scheduler.store.mongo.indexes import BLOCKED, LOCKABLE
+from scheduler.store.mongo.indexes import LOCKABLE
 from scheduler.store.rescue import expired_filter
 from scheduler.store.store import Store
 
@@ -26,24 +28,28 @@ class Poll(NamedTuple):
     blocked: list[str]
     """The names with jobs that are blocked behind a key."""
     paused: list[str]
+    """The paused names."""
+    worker_paused: bool
+    overrides: dict[str, Override]
     expired: bool
     """Whether a lock has expired."""
     resolve_at: datetime | None
     """When a job's dependencies or its wait next have to be resolved, if that is soon."""
 
 
-async def poll(store: Store, names: Sequence[str], interval: timedelta) -> Poll:
+async def poll(store: Store, lineage: str, names: Sequence[str], interval: timedelta) -> Poll:
     now, jobs = store.clock.now(), store.jobs.name
-    # Without a condition on its first field, the planner does not consider an index.
-    named, each_name = {"name": {"$gte": ""}}, {"$group": {"_id": "$name"}}
-    first: Document = {"$limit": 1}
+    each_name = {"$group": {"_id": "$name"}}
+    first: list[Document] = [{"$limit": 1}, {"$project": {"tendAt": 1}}]
     marked = {"tendAt": {"$lte": now + interval}}
     parts: dict[str, tuple[str, list[Document]]] = {
-        "due": (jobs, [{"$match": {**LOCKABLE, **named, "nextRunAt": {"$lte": now}}}, each_name]),
-        "blocked": (jobs, [{"$match": {**BLOCKED, **named}}, each_name]),
-        "paused": (store.helper(pauses.HELPER).name, []),
-        "expired": (jobs, [{"$match": expired_filter(now)}, first]),
-        "unresolved": (jobs, [{"$match": marked}, {"$sort": {"tendAt": 1}}, first]),
+        "due": (jobs, [{"$match": due_of_any_name(now)}, each_name]),
+        "blocked": (jobs, [{"$match": BLOCKED_OF_ANY_NAME}, each_name]),
+        "paused": (store.helper(pauses.NAMES).name, [{"$project": {"_id": 1}}]),
+        "worker paused": (store.helper(pauses.WORKERS).name, [{"$match": {"_id": lineage}}]),
+        "overrides": (store.helper(overrides.HELPER).name, [{"$match": overrides.OURS}]),
+        "expired": (jobs, [{"$match": expired_filter(now)}, *first]),
+        "unresolved": (jobs, [{"$match": marked}, {"$sort": {"tendAt": 1}}, *first]),
     }
     soon = {"name": {"$in": names}, "nextRunAt": {"$gt": now, "$lte": now + interval}}
     stages: list[Document] = [
@@ -52,7 +58,7 @@ async def poll(store: Store, names: Sequence[str], interval: timedelta) -> Poll:
         {"$project": ORDER_FIELDS},
     ]
     for part, (collection, reading) in parts.items():
-        labelled = [*reading, {"$project": {"part": {"$literal": part}, "tendAt": 1}}]
+        labelled = [*reading, {"$set": {"part": part}}]
         stages.append({"$unionWith": {"coll": collection, "pipeline": labelled}})
     rows = defaultdict(list)
     for row in await store.jobs.aggregate(stages, hint="lock", batchSize=100_000):
@@ -67,6 +73,8 @@ async def poll(store: Store, names: Sequence[str], interval: timedelta) -> Poll:
         due=names_in("due"),
         blocked=names_in("blocked"),
         paused=names_in("paused"),
+        worker_paused=bool(rows["worker paused"]),
+        overrides=overrides.read(rows["overrides"]),
         expired=bool(rows["expired"]),
         resolve_at=next(iter(marks), None),
     )

@@ -26,7 +26,7 @@ _DATA = {"$cond": [{"$eq": [{"$type": "$data"}, "object"]}, "$data", {}]}
 # The projection for a list of jobs: the small fields, and `data` only if it is small.
 # A join's ids are left out, as `parents` is.
 _WAIT = {f"wait.{field}" for field in ("kind", "name", "key", "until")}
-_BRIEF = dict.fromkeys(LISTED - {"wait"} | _WAIT, 1) | {
+BRIEF = dict.fromkeys(LISTED - {"wait"} | _WAIT, 1) | {
     "data": {"$cond": [{"$lt": [{"$bsonSize": _DATA}, 2000]}, "$data", "$$REMOVE"]}
 }
 
@@ -131,7 +131,7 @@ async def one_page(
         ids = [row["_id"] for row in await anext(listing, [])]
     found = await store.jobs.find(
         matching(selector) | {"_id": {"$in": ids[:most]}},
-        _BRIEF if brief else None,
+        BRIEF if brief else None,
         sort={"_id": -1 if reverse else 1},
         limit=size + 1,
         hint="_id_",

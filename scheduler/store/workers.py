@@ -10,7 +10,11 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from scheduler.model.stats import Problem, WorkerInfo
+from scheduler.store import pauses
+from scheduler.store.change import present
+from scheduler.store.fetch import RUNNING
 from scheduler.store.mongo.driver import Document
+from scheduler.store.query import BRIEF
 from scheduler.store.store import Store
 
 
@@ -19,6 +23,8 @@ class Entry(NamedTuple):
     live: bool
     """False if the entry has expired, and MongoDB has not deleted it yet."""
     problems: tuple[Problem, ...]
+    obeys: bool
+    """False for a worker of an older version, which knows of no overrides."""
 
 
 async def register(
@@ -26,6 +32,7 @@ async def register(
     worker: str,
     lifetime: timedelta,
     *,
+    lineage: str,
     names: Iterable[str],
     running: int,
     max_concurrency: int,
@@ -37,6 +44,7 @@ async def register(
     fields = {
         "host": socket.gethostname(),
         "pid": os.getpid(),
+        "lineage": lineage,
         "names": sorted(names),
         "running": running,
         "maxConcurrency": max_concurrency,
@@ -56,7 +64,12 @@ async def unregister(store: Store, worker: str) -> None:
 
 
 async def live(store: Store) -> list[Document]:
-    return await store.helper("workers").find({"expiresAt": {"$gt": store.clock.now()}})
+    return await _with_pauses(store, _alive(store))
+
+
+async def lineages(store: Store) -> dict[str, str | None]:
+    """By the id of each live worker. A worker of an older version has none."""
+    return {row["_id"]: row.get("lineage") for row in await live(store)}
 
 
 async def entries(store: Store) -> list[Entry]:
@@ -69,10 +82,9 @@ async def entries(store: Store) -> list[Entry]:
             tuple(
                 Problem(one["message"], one["name"], one["job"]) for one in row.get("problems", ())
             ),
+            "lineage" in row,
         )
-        for row in await store.helper("workers").find(
-            {"seenAt": {"$exists": True}}, sort=[("_id", 1)]
-        )
+        for row in await _with_pauses(store, {"seenAt": {"$exists": True}}, {"$sort": {"_id": 1}})
     ]
 
 
@@ -86,17 +98,26 @@ async def touch(store: Store, ids: list[str]) -> None:
 
 
 async def sharing(store: Store, names: list[str]) -> dict[str, set[str]]:
-    """Each live worker that runs one of these names, with those of them that it does not run."""
-    which = {"expiresAt": {"$gt": store.clock.now()}, "names": {"$in": names}}
+    """Each worker that takes jobs of any of these names, with those of them that it lacks."""
     lacking = {"lacking": {"$setDifference": [{"$literal": names}, "$names"]}}
-    rows = await store.helper("workers").find(which, lacking)
+    stages: list[Document] = [{"$match": {"pauses": []}}, {"$project": lacking}]
+    rows = await _with_pauses(store, _alive(store) | {"names": {"$in": names}}, *stages)
     return {row["_id"]: set(row["lacking"]) for row in rows}
+
+
+async def running_jobs(
+    store: Store, name: str | None, worker: str | None, limit: int
+) -> list[Document]:
+    """The longest-running first. The sort is in memory, but there are only so many slots."""
+    which, order = RUNNING | present({"name": name, "lockedBy": worker}), {"lockedAt": 1, "_id": 1}
+    # No hint, which would fail if no worker has built the indexes yet.
+    return await store.jobs.find(which, BRIEF, sort=order, limit=limit)
 
 
 async def declared_versions(store: Store) -> defaultdict[str, set[str]]:
     """For each name, the versions of its schedule that live workers declare."""
     versions = defaultdict(set)
-    for worker in await live(store):
+    for worker in await store.helper("workers").find(_alive(store)):
         for name, version in worker.get("schedules", ()):
             versions[name].add(version)
     return versions
@@ -112,4 +133,17 @@ def read_worker(row: Document) -> WorkerInfo:
         max_concurrency=row["maxConcurrency"],
         started_at=row["startedAt"],
         seen_at=row["seenAt"],
+        paused=bool(row["pauses"]),
     )
+
+
+def _alive(store: Store) -> Document:
+    return {"expiresAt": {"$gt": store.clock.now()}}
+
+
+async def _with_pauses(store: Store, which: Document, *then: Document) -> list[Document]:
+    """The entries that match, each with `pauses`, which is empty unless the worker is paused."""
+    paused = store.helper(pauses.WORKERS).name
+    lookup = {"from": paused, "localField": "lineage", "foreignField": "_id", "as": "pauses"}
+    stages = [{"$match": which}, {"$lookup": lookup}, *then]
+    return await store.helper("workers").aggregate(stages, batchSize=100_000)

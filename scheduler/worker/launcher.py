@@ -10,7 +10,6 @@ from functools import partial
 from scheduler.heartbeat import Heartbeat
 from scheduler.model.registry import Spec
 from scheduler.runtime import Runtime
-from scheduler.store import limits
 from scheduler.store.claimer import Claimer
 from scheduler.store.mongo.connections import Connections
 from scheduler.store.store import Store
@@ -21,11 +20,12 @@ from scheduler.worker.execute.recorder import Recorders
 from scheduler.worker.execute.recycler import Recycler
 from scheduler.worker.execute.runners import Runner, Threads, on_loop, wrapped
 from scheduler.worker.execute.watchdog import Watchdog
+from scheduler.worker.fetch.controls import Controls
 from scheduler.worker.fetch.dispatcher import Dispatcher
 from scheduler.worker.fetch.notifier import Notifier
 from scheduler.worker.fetch.peers import Peers
 from scheduler.worker.fetch.poller import Poller
-from scheduler.worker.fetch.slots import Pauses, Slots
+from scheduler.worker.fetch.slots import Slots
 from scheduler.worker.fetch.source import Parts
 from scheduler.worker.fetch.sources import Sources
 from scheduler.worker.fetch.wakeups import Wakeups
@@ -48,6 +48,7 @@ class Launcher:
         self,
         runtime: Runtime,
         worker: str,
+        lineage: str,
         specs: dict[str, Spec],
         connections: Connections,
         stores: tuple[Store, Store],
@@ -57,12 +58,11 @@ class Launcher:
         """`specs` are the definitions that the worker runs. It may change them later."""
         settings, defined, (store, blocking) = runtime.settings, runtime.registry.specs, stores
         self._runtime = runtime
-        self._specs = specs
         self.store = store
         self.loops = Loops(publisher.error)
         self.wakeups = Wakeups(specs, store.clock, settings.process_every)
-        self._pauses = Pauses(store, self.wakeups)
-        self.slots = Slots(specs, settings.max_concurrency, self._pauses, self.wakeups)
+        self._controls = controls = Controls(store, specs, defined, self.wakeups)
+        self.slots = Slots(settings.max_concurrency, controls, self.wakeups)
 
         # Execute
         self._threads = Threads(settings.max_concurrency, runtime.registry.wrappers)
@@ -94,19 +94,19 @@ class Launcher:
 
         # Fetch
         claimer = Claimer(store, worker, settings.lock_lifetime)
-        parts = Parts(store, claimer, self.executor, self.slots, self.wakeups, self.loops)
-        sources = Sources(worker, defined, parts)
-        self.dispatcher = Dispatcher(specs, defined, sources, parts)
+        parts = Parts(store, claimer, self.executor, controls, self.slots, self.wakeups, self.loops)
+        sources = Sources(worker, parts)
+        self.dispatcher = Dispatcher(sources, parts)
         self._peers = peers = Peers(store, worker, specs)
         self.poller = Poller(
-            store, specs, settings.process_every, self._pauses, peers, sources, self.wakeups
+            store, lineage, specs, settings.process_every, controls, peers, sources, self.wakeups
         )
         self._notifier = Notifier(store, specs, self.poller, peers, self.dispatcher, self.wakeups)
 
         # Maintenance and telemetry
-        self.diagnosis = Diagnosis(specs, settings, self.executor, self.recycler, self.loops)
+        self.diagnosis = Diagnosis(controls, settings, self.executor, self.recycler, self.loops)
         self.registration = Registration(
-            runtime, store, worker, specs, self.slots, self.diagnosis.problems
+            runtime, store, worker, lineage, specs, controls, self.slots, self.diagnosis.problems
         )
         self.resolver = DependencyResolver(
             store, self.wakeups, partial(runtime.keep_of, store), publisher.ended_by_parents
@@ -147,7 +147,7 @@ class Launcher:
 
     def start(self) -> None:
         self._runtime.wakers.add(self.wakeups.due_at_threadsafe)
-        self._runtime.pausers.add(self._pauses.set)
+        self._runtime.pausers.add(self._controls.set_paused)
         start, upkeep = self.loops.start, self.registration.interval
         start("poller", self.poller.poll_and_wait)
         start("peers", partial(self._peers.refresh, upkeep))
@@ -158,7 +158,7 @@ class Launcher:
         start("children", self.resolver.queue_children)
         start("rescuer", self._rescuer.rescue_and_wait)
         start("registration", self._register, upkeep)
-        start("unblock", self._unblock, upkeep)
+        start("unblock", self.poller.unblock, upkeep)
         start("run-stats", self.run_stats.save, upkeep)
         start("diagnosis", self.diagnosis.check, _CHECK_EVERY)
         if self.recycler.limited:
@@ -167,7 +167,7 @@ class Launcher:
     async def close(self) -> None:
         """Call once no handler is running."""
         self._runtime.wakers.discard(self.wakeups.due_at_threadsafe)
-        self._runtime.pausers.discard(self._pauses.set)
+        self._runtime.pausers.discard(self._controls.set_paused)
         await self.loops.stop()
         self.wakeups.close()
         self.resolver.close()
@@ -185,7 +185,3 @@ class Launcher:
         await self.registration.refresh(repair=not self.loops.connected)
         if not self.diagnosis.calls_fail:  # MongoDB may take this write, and refuse those to jobs.
             self.loops.reached()
-
-    async def _unblock(self) -> None:
-        if self.poller.any_blocked:
-            await limits.unblock_after_deploy(self.store, self._specs)

@@ -45,7 +45,9 @@ class Worker:
             raise InvalidArguments("names is empty. To run every job, leave it out.")
         self._specs = runtime.registry.select(self._names, self._exclude)
         self._dropped: set[str] = set()
-        self.id = f"{process_name()}-{secrets.token_hex(3)}"
+        self.id = f"{process_name(runtime.settings.worker_name)}-{secrets.token_hex(3)}"
+        self.lineage = self.id
+        """What it shares with the workers that it replaces and that replace it, for a pause."""
         self.on_overstay: Callable[[], None] = lambda: None
         """Called, on another thread, when a handler outlives its lock."""
         self.replace_process: Callable[[], bool] | None = None
@@ -248,6 +250,7 @@ class Worker:
         launcher = Launcher(
             self.runtime,
             self.id,
+            self.lineage,
             self._specs,
             connections,
             stores,

@@ -53,6 +53,7 @@ def test_the_shipped_file_explains_every_setting_and_shows_its_true_default():
         "dashboard_token": SecretStr("change-me"),
         "max_memory": 512_000_000,
         "max_jobs_per_process": 10_000,
+        "worker_name": "billing",
     }
 
 

@@ -30,6 +30,8 @@ _HELPERS = {
     "history": _Signature("date", ("counts", "expiresAt")),
     "imports": _Signature("objectId", ("name", "print")),
     "locks": _Signature("string", ("lockToken", "lockedBy", "lockExpiresAt")),
+    "overrides": _Signature("string", ("changedAt",)),
+    "paused_workers": _Signature("string", ("pausedAt", "expiresAt")),
     "pauses": _Signature("string", ("pausedAt",)),
     "rates": _Signature("string", ("entries", "rev", "expiresAt")),
     "reservations": _Signature("int", ("entries",)),

@@ -61,13 +61,16 @@ class Capacity:
         self._limits = limits
         self._rate_limiter = rate_limiter
         self._places: defaultdict[str, set[str]] = defaultdict(set)
+        self._unplaced = 0
+        """The running jobs that started before an override added the limit. It has no `per`."""
         self._tokens: dict[str, int] = {}
         self.opens: dict[str, float] = {}
         """For each key whose rate is used up, the Unix time when it has room again."""
 
     async def read(self, keys: Collection[str] = ()) -> None:
         """Read the places that are taken, and the rates of the whole name and of these keys."""
-        await asyncio.gather(self._read_places(), self.read_rates([WHOLE, *keys]))
+        unplaced = [self._read_unplaced()] if self._limits.added else []
+        await asyncio.gather(self._read_places(), self.read_rates([WHOLE, *keys]), *unplaced)
 
     async def read_rates(self, keys: Collection[str]) -> None:
         """Call this before `room` for these keys."""
@@ -83,7 +86,9 @@ class Capacity:
 
     def room(self, key: str, most: int = 1) -> int:
         limit = self._limits.at_once
-        places = limit.n - len(self._places[key]) if limit and _applies(limit, key) else most
+        places = most
+        if limit and _applies(limit, key):
+            places = limit.n - len(self._places[key]) - self._unplaced
         return int(max(min(most, places, self._tokens.get(key, math.inf)), 0))
 
     def take(self, key: str) -> str | None:
@@ -100,3 +105,6 @@ class Capacity:
     async def _read_places(self) -> None:
         if self._limits.at_once:
             self._places = await stored.taken_places(self._store, self._name)
+
+    async def _read_unplaced(self) -> None:
+        self._unplaced = await stored.running_without_place(self._store, self._name)

@@ -3,14 +3,12 @@
 import asyncio
 import time
 from bisect import bisect
-from collections.abc import Mapping
 from itertools import zip_longest
 from operator import itemgetter
 
-from scheduler.model.registry import Spec
 from scheduler.worker.execute.execution import Execution
 from scheduler.worker.fetch.choose import choose
-from scheduler.worker.fetch.source import Claimed, Parts
+from scheduler.worker.fetch.source import Claimed, Parts, Source
 from scheduler.worker.fetch.sources import Sources
 
 _READ_AGAIN_AFTER = 0.05
@@ -24,12 +22,7 @@ _TIMER_RESOLUTION = 0.001
 class Dispatcher:
     """Merges the offers of all sources. It does not know which kind of source a name has."""
 
-    def __init__(
-        self, specs: Mapping[str, Spec], defined: Mapping[str, Spec], sources: Sources, parts: Parts
-    ) -> None:
-        """`specs` are the definitions that the worker runs just now, out of all `defined`."""
-        self._specs = specs
-        self._defined = defined
+    def __init__(self, sources: Sources, parts: Parts) -> None:
         self._sources = sources
         self._parts = parts
         self._latency = parts.store.driver.latency
@@ -45,7 +38,7 @@ class Dispatcher:
 
     @property
     def locking(self) -> bool:
-        return self._in_round or any(source.busy for source in self._sources.values())
+        return self._in_round or self._sources.busy
 
     def stop(self) -> None:
         """Lock no more. Give back what has not started, and what a lock under way still takes."""
@@ -72,7 +65,7 @@ class Dispatcher:
         claimer, executor = self._parts.claimer, self._parts.executor
         while claimer.unconfirmed:
             for job in await claimer.recover():
-                executor.give_back(executor.hold(job, self._defined[job.name]))
+                executor.give_back(executor.hold(job, self._parts.controls.spec(job.name)))
 
     def _read_news(self) -> None:
         news = self._parts.wakeups.take_news()
@@ -85,18 +78,20 @@ class Dispatcher:
             if name in news or not self._sources[name].reserved:
                 self._sources[name].invalidate(news[name] if alone else None)
 
-    async def _choose(self) -> dict[str, int]:
+    async def _choose(self) -> dict[Source, int]:
         """How many jobs to claim from each source that was chosen or has read jobs."""
         slots, refilled = self._parts.slots.free, set[str]()
         rooms = self._parts.slots.rooms(self._due) if slots else {}
+        # The round keeps its sources, because a poll may replace them while it waits for a read.
+        sources = {name: self._sources[name] for name in rooms}
         while True:
-            offers = {name: self._sources[name].peek() for name in rooms}
+            offers = {name: sources[name].peek() for name in rooms}
             counts, demand = choose(offers, rooms, slots, self._latency.download.size)
             if demand is None:
                 break
             refilled.update(demand.names)
             # A set, because sources that read together return the same awaitable.
-            refills = {self._sources[name].refill(demand) for name in demand.names}
+            refills = {sources[name].refill(demand) for name in demand.names}
             for error in await asyncio.gather(*refills, return_exceptions=True):
                 if error:  # Raised only now, so that no refill goes on into the next round.
                     raise error
@@ -111,7 +106,7 @@ class Dispatcher:
         )
         if not refilled and self._waits_for_outcomes(cramped):
             return {}
-        return {name: count for name, count in counts.items() if count or name in refilled}
+        return {sources[name]: count for name, count in counts.items() if count or name in refilled}
 
     def _waits_for_outcomes(self, cramped: bool) -> bool:
         """Whether to put off a round that is `cramped`: `lock_limit` keeps it from filling slots.
@@ -127,9 +122,9 @@ class Dispatcher:
             self._waiting_until = None
         return self._waiting_until is not None
 
-    async def _start(self, counts: dict[str, int]) -> None:
+    async def _start(self, counts: dict[Source, int]) -> None:
         """Send all locks at once. Start each job as soon as no job before it is still awaited."""
-        claims = [one for name, n in counts.items() for one in self._sources[name].claim(n)]
+        claims = [one for source, count in counts.items() for one in source.claim(count)]
         claims.sort(key=itemgetter(0))
         # A single claim needs no task, which counts in a flood of tiny jobs.
         lockings = [
@@ -157,7 +152,7 @@ class Dispatcher:
             raise failure
 
     def _start_one(self, execution: Execution) -> None:
-        if self._stopping or execution.job.name not in self._specs:
+        if self._stopping or not self._parts.controls.may_start(execution.job.name):
             self._parts.executor.give_back(execution)
         else:
             self._parts.executor.start(execution)

@@ -134,6 +134,10 @@ class LimitedSource(Source):
                 return False
         return True
 
+    def stop(self) -> None:
+        for task in filter(None, (self._sweeping, self._blocking)):
+            task.cancel()
+
     def _is_fresh(self, reading: Reading) -> bool:
         """Whether it can be from the round before this one, and no older."""
         round_time = max(2 * self._store.driver.latency.write.seconds, _SHORTEST_ROUND)

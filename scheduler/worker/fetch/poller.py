@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 
 from scheduler.model.registry import Spec
-from scheduler.store import fetch, pauses
+from scheduler.store import fetch, limits, pauses
 from scheduler.store.poll import Poll, poll
 from scheduler.store.store import Store
+from scheduler.worker.fetch.controls import Controls
 from scheduler.worker.fetch.peers import Peers
-from scheduler.worker.fetch.slots import Pauses
 from scheduler.worker.fetch.sources import Sources
 from scheduler.worker.fetch.wakeups import Wakeups
 
@@ -20,23 +20,26 @@ class Poller:
     def __init__(
         self,
         store: Store,
+        lineage: str,
         specs: Mapping[str, Spec],
         interval: timedelta,
-        pauses: Pauses,
+        controls: Controls,
         peers: Peers,
         sources: Sources,
         wakeups: Wakeups,
     ) -> None:
         self._store = store
+        self._lineage = lineage
         self._specs = specs
         self._interval = interval
-        self._pauses = pauses
+        self._controls = controls
         self._sources = sources
         self._wakeups = wakeups
         self._peers = peers
         self.on_polled: list[Callable[[Poll], None]] = []
-        self.any_blocked = True
-        """False if the last poll found no job that is blocked behind a key."""
+        self._blocked: list[str] = []
+        """The names that had jobs blocked behind a key at the last poll."""
+        self._polled = asyncio.Event()
 
     async def poll_and_wait(self) -> None:
         await self.poll()
@@ -45,25 +48,32 @@ class Poller:
 
     async def poll(self) -> None:
         sent_at = time.monotonic()
-        found = await poll(self._store, list(self._specs), self._interval)
-        self._pauses.update(found.paused, sent_at)
+        found = await poll(self._store, self._lineage, list(self._specs), self._interval)
+        self._sources.discard(self._controls.polled(found, sent_at))
         self._wakeups.due(found.due)
         for job in found.upcoming:
             self._wakeups.due_at(job.name, job.due_at + self._peers.delay(job))
         for name in self._specs.keys() & found.blocked:
             self._sources[name].has_blocked_jobs()
-        self.any_blocked = bool(found.blocked)
+        self._blocked = found.blocked
+        self._polled.set()
         for listener in self.on_polled:
             listener(found)
+
+    async def unblock(self) -> None:
+        """Queue the blocked jobs that wait for a limit which the code no longer has."""
+        await self._polled.wait()
+        specs = [self._specs[name] for name in self._specs.keys() & self._blocked]
+        await limits.unblock_after_deploy(self._store, specs)
 
     async def startable(self, within: float | None) -> list[str]:
         """The names that are not paused, and whose limits may allow a start `within` seconds."""
         sent_at = time.monotonic()
-        self._pauses.update(await pauses.paused(self._store), sent_at)
+        self._controls.read_paused_names(await pauses.paused(self._store), sent_at)
         return [
             name
             for name in list(self._specs)
-            if name not in self._pauses
+            if name not in self._controls.paused_names
             and (within is None or not await self._sources[name].waits_longer_than(within))
         ]
 

@@ -1,13 +1,11 @@
 """How many more jobs a worker may start, in all and of each name."""
 
-import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from scheduler.model.batches import MAX_BYTES
-from scheduler.model.registry import Spec
-from scheduler.store.store import Store
 from scheduler.worker.fetch.choose import Room
+from scheduler.worker.fetch.controls import Controls
 from scheduler.worker.fetch.wakeups import Wakeups
 
 MAX_UNSTORED = 1000
@@ -15,41 +13,12 @@ MAX_UNSTORED = 1000
 _MAX_UNSTORED_BYTES = 4 * MAX_BYTES
 
 
-class Pauses:
-    """The names that are paused, as of the last poll or a later call in this process."""
-
-    def __init__(self, store: Store, wakeups: Wakeups) -> None:
-        self._store = store
-        self._wakeups = wakeups
-        self._names: set[str] | None = None
-        self._known_at = 0.0
-
-    def __contains__(self, name: object) -> bool:
-        """Until the first reading, any name may be paused."""
-        return self._names is None or name in self._names
-
-    def update(self, names: Iterable[str], sent_at: float) -> None:
-        """Take the answer to a query that was sent then, unless something newer is known."""
-        if sent_at > self._known_at or self._names is None:
-            self._names, self._known_at = set(names), sent_at
-
-    def set(self, name: str, paused: bool) -> None:
-        """Safe from any thread."""
-        self._known_at = time.monotonic()
-        if self._names is not None:
-            (self._names.add if paused else self._names.discard)(name)
-        self._wakeups.due_at_threadsafe(name, self._store.clock.now())
-
-
 class Slots:
     """A running job takes a slot. It counts as locked from its lock until its outcome is stored."""
 
-    def __init__(
-        self, specs: Mapping[str, Spec], size: int, pauses: Pauses, wakeups: Wakeups
-    ) -> None:
-        self._specs = specs
+    def __init__(self, size: int, controls: Controls, wakeups: Wakeups) -> None:
         self._size = size
-        self._pauses = pauses
+        self._controls = controls
         self._wakeups = wakeups
         self._running: defaultdict[str, int] = defaultdict(int)
         self._locked: defaultdict[str, int] = defaultdict(int)
@@ -67,15 +36,16 @@ class Slots:
         """For each of these names that has any room."""
         rooms = {}
         for name in names:
-            if (spec := self._specs.get(name)) and name not in self._pauses:
+            if self._controls.may_start(name):
+                spec = self._controls.spec(name)
                 soon = min(spec.concurrency, spec.lock_limit) - self._running[name]
                 if soon > 0:
                     rooms[name] = Room(min(soon, spec.lock_limit - self._locked[name]), soon)
         return rooms
 
     def locks_left(self, name: str) -> int:
-        spec = self._specs.get(name)
-        return spec.lock_limit - self._locked[name] if spec and name not in self._pauses else 0
+        lock_limit = self._controls.spec(name).lock_limit
+        return lock_limit - self._locked[name] if self._controls.may_start(name) else 0
 
     def lock(self, name: str) -> None:
         self._locked[name] += 1

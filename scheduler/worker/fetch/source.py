@@ -14,6 +14,7 @@ from scheduler.store.store import Store
 from scheduler.worker.execute.execution import Execution
 from scheduler.worker.execute.executor import Executor
 from scheduler.worker.fetch.choose import Demand, Offer
+from scheduler.worker.fetch.controls import Controls
 from scheduler.worker.fetch.slots import Slots
 from scheduler.worker.fetch.wakeups import Wakeups
 from scheduler.worker.loops import Loops
@@ -36,6 +37,7 @@ class Parts:
     store: Store
     claimer: Claimer
     executor: Executor
+    controls: Controls
     slots: Slots
     wakeups: Wakeups
     loops: Loops
@@ -98,7 +100,10 @@ class Source(ABC):
         return False
 
     def stop(self) -> None:  # noqa: B027
-        """The worker is stopping: give back the jobs that have not started."""
+        """It is being replaced, or the worker is stopping: give back the jobs not yet started.
+
+        A round that is under way may still use it.
+        """
 
     async def _lock(self, jobs: Sequence[Candidate]) -> Claimed:
         """Lock these jobs in one write. Those that are no longer due are left out."""

@@ -1,6 +1,6 @@
-"""Gives each name the source that its definition asks for."""
+"""Gives each name the source that its definition asks for, with the limits that are in force."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from scheduler.client.throttle import RateLimiter
 from scheduler.model.outcome import Outcome
@@ -17,15 +17,27 @@ from scheduler.worker.fetch.source import Parts, Source
 class Sources(dict[str, Source]):
     """By name. A source is made when it is first needed."""
 
-    def __init__(self, worker: str, defined: Mapping[str, Spec], parts: Parts) -> None:
+    def __init__(self, worker: str, parts: Parts) -> None:
         self._worker = worker
-        self._defined = defined
         self._parts = parts
         self._shared_reader = self._reader()
         self._rate_limiter = RateLimiter(parts.store)
+        self._finishing: list[Source] = []
+        """Sources that were discarded while they were locking jobs."""
 
     def __missing__(self, name: str) -> Source:
-        return self.setdefault(name, self._make(self._defined[name]))
+        return self.setdefault(name, self._make(self._parts.controls.spec(name)))
+
+    @property
+    def busy(self) -> bool:
+        return any(source.busy for source in (*self.values(), *self._finishing))
+
+    def discard(self, names: Iterable[str]) -> None:
+        """Stop the sources of these names. So a source never has to follow a change of limits."""
+        for name in names:
+            if source := self.pop(name, None):
+                source.stop()
+                self._finishing = [one for one in (*self._finishing, source) if one.busy]
 
     async def gate(self, execution: Execution) -> Outcome | None:
         return await self[execution.job.name].gate(execution)

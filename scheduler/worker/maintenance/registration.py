@@ -7,11 +7,12 @@ from scheduler.errors import SchedulerError
 from scheduler.model.registry import Spec
 from scheduler.model.stats import Problem
 from scheduler.runtime import Runtime
-from scheduler.store import definitions, stats, workers
+from scheduler.store import definitions, pauses, stats, workers
 from scheduler.store.mongo.index_builder import IndexBuilder
 from scheduler.store.mongo.indexes import FOR_RUNNING, any_index_dropped
 from scheduler.store.mongo.ownership import ensure_expiry
 from scheduler.store.store import Store
+from scheduler.worker.fetch.controls import Controls
 from scheduler.worker.fetch.slots import Slots
 from scheduler.worker.maintenance.recurring import ScheduleUpdater
 
@@ -29,15 +30,19 @@ class Registration:
         runtime: Runtime,
         store: Store,
         worker: str,
+        lineage: str,
         specs: Mapping[str, Spec],
+        controls: Controls,
         slots: Slots,
         problems: Callable[[], list[Problem]],
     ) -> None:
         self._problems = problems
+        self._controls = controls
         self._slots = slots
         self._runtime = runtime
         self._store = store
         self._worker = worker
+        self._lineage = lineage
         self._specs = specs
         self._schedules = ScheduleUpdater(store, specs)
         self._indexes = IndexBuilder.of(store)
@@ -98,12 +103,15 @@ class Registration:
             self._store,
             self._worker,
             self._lifetime,
+            lineage=self._lineage,
             names=() if self.retiring else self._specs,
             running=self._slots.running,
             max_concurrency=self._runtime.settings.max_concurrency,
             schedule_versions=self._schedules.versions(),
             problems=self._problems(),
         )
+        if self._controls.worker_paused:
+            await pauses.renew_worker_pause(self._store, self._lineage)
 
     async def _publish(self, specs: Mapping[str, Spec]) -> None:
         await definitions.publish(self._store, specs.values())

@@ -67,6 +67,7 @@ class FirstWorker:
         """Call before the service runs."""
         self._supervisor = supervisor
         self._listener = listener
+        self._lineage = service.worker.lineage
         self._retired = False
         # Counting costs a little for each job, so count only if somebody can ask.
         self._own_status: Callable[[], Status] = Monitor(service).status if listener else Status
@@ -76,7 +77,7 @@ class FirstWorker:
             serve(listener, service.worker.runtime, self._status)
 
     def start_successor(self) -> bool:
-        self._supervisor.run_beside(self._own_status)
+        self._supervisor.run_beside(self._own_status, self._lineage)
         self._retired = True
         return True
 

@@ -26,6 +26,7 @@ from scheduler.worker.service.service import Service
 from scheduler.worker.telemetry.status import Monitor, Status
 
 OPTION = "--supervised"
+LINEAGE_OPTION = "--lineage"
 _REPORT_EVERY = 0.5
 _REPORT_TIMEOUT = 0.05
 

@@ -2,13 +2,14 @@
 
 import math
 import os
+import secrets
 import signal
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from scheduler.errors import SchedulerError
@@ -17,7 +18,7 @@ from scheduler.settings import Settings
 from scheduler.worker.execute.forks import on_stop_signals
 from scheduler.worker.service.hard_exit import Origin
 from scheduler.worker.service.service import time_to_exit
-from scheduler.worker.service.supervised import Order, Stage, WorkerProcess
+from scheduler.worker.service.supervised import LINEAGE_OPTION, Order, Stage, WorkerProcess
 from scheduler.worker.telemetry.status import Counts, Status, summed
 
 MAX_FAILED_STARTS = 5
@@ -37,6 +38,7 @@ _METRICS_TIMEOUT = 1.0
 class _Replica:
     """One of the processes that were asked for, through all its replacements."""
 
+    lineage: str = field(default_factory=secrets.token_hex)
     worker: WorkerProcess | None = None
     start_at: float = 0.0
     delay: float = 0.0
@@ -88,11 +90,11 @@ class Supervisor:
         self._keep_supervising()
         return self._code
 
-    def run_beside(self, host: Callable[[], Status]) -> None:
+    def run_beside(self, host: Callable[[], Status], lineage: str) -> None:
         """Supervise on a thread, in the process of a retiring worker whose status is `host()`."""
         self._host = host
         self._restarts += 1
-        self._replicas[0].has_started = True
+        self._replicas = [_Replica(lineage, has_started=True)]
         threading.Thread(target=self._keep_supervising, name="scheduler-super", daemon=True).start()
 
     def freeze(self) -> None:
@@ -217,8 +219,9 @@ class Supervisor:
         return not self._stops or replica.worker is not None
 
     def _start(self, replica: _Replica) -> None:
+        command = [*self._command, f"{LINEAGE_OPTION}={replica.lineage}"]
         try:
-            replica.worker = WorkerProcess(self._command, self._origin, with_stdin=self._count == 1)
+            replica.worker = WorkerProcess(command, self._origin, with_stdin=self._count == 1)
         except OSError as error:  # Raising would end the other processes, and their runs.
             log.error("No process could be started: %s. Trying again", error)
             self._delay_start(replica)

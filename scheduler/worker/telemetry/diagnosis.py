@@ -6,16 +6,16 @@ and `explain` get its findings from the worker's entry, which the registration w
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from bson import ObjectId
 
 from scheduler.logs import log
-from scheduler.model.registry import Spec
 from scheduler.model.stats import Problem
 from scheduler.settings import Settings
 from scheduler.worker.execute.executor import Executor
 from scheduler.worker.execute.recycler import Recycler
+from scheduler.worker.fetch.controls import Controls
 from scheduler.worker.loops import Loops
 
 _MAX_PROBLEMS = 100
@@ -26,13 +26,13 @@ _TASKS = {"poller": "It cannot look for due jobs.", "dispatcher": "It cannot loc
 class Diagnosis:
     def __init__(
         self,
-        specs: Mapping[str, Spec],
+        controls: Controls,
         settings: Settings,
         executor: Executor,
         recycler: Recycler,
         loops: Loops,
     ) -> None:
-        self._specs = specs
+        self._controls = controls
         self._settings = settings
         self._executor = executor
         self._recycler = recycler
@@ -111,6 +111,7 @@ class Diagnosis:
             )
             return
         for name, count in hung.items():
-            if (spec := self._specs.get(name)) and count >= min(spec.concurrency, spec.lock_limit):
+            spec = self._controls.spec(name)
+            if self._controls.may_start(name) and count >= min(spec.concurrency, spec.lock_limit):
                 message = f'Handlers that do not stop hold all its slots for "{name}" ({count}).'
                 yield f"slots of {name}", Problem(message, name)

@@ -144,8 +144,8 @@ class LimitMachine(ScheduleMachine):
     @rule(per=pers)
     def deploy(self, per):
         """A worker starts whose definition of "b" has this `per`. It does not define "a"."""
-        spec = SimpleNamespace(limits=read_limits(Limit(1, per), None))
-        run_blocking(limits.unblock_after_deploy(self.store, {"b": spec}))
+        spec = SimpleNamespace(name="b", limits=read_limits(Limit(1, per), None))
+        run_blocking(limits.unblock_after_deploy(self.store, [spec]))
         for job in self.jobs.values():
             if job.name == "b" and job.blocked_by:
                 if job.blocked_by.partition("=")[0] == per:
