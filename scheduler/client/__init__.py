@@ -3,6 +3,7 @@
 from scheduler.client.admin import AdminCalls
 from scheduler.client.controls import ControlCalls
 from scheduler.client.enqueue import EnqueueCalls
+from scheduler.client.history import HistoryCalls
 from scheduler.client.mutex import MutexCalls
 from scheduler.client.query import QueryCalls
 from scheduler.client.throttle import ThrottleCalls
@@ -14,6 +15,7 @@ from scheduler.tasks.task_list import Tasks
 class Client(
     EnqueueCalls,
     QueryCalls,
+    HistoryCalls,
     WatchCalls,
     ControlCalls,
     WorkflowCalls,

@@ -1,18 +1,17 @@
-"""Calls for operators: look at workers and history, check a deployment, and shard it."""
+"""Calls for operators: look at workers, check a deployment, and shard it."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import islice
 
 from scheduler.client import problems
 from scheduler.errors import InvalidArguments, InvalidSettings, SchedulerError
 from scheduler.model.checks import JobId, check_count, check_id, check_name
-from scheduler.model.clock import EPOCH
 from scheduler.model.job import Job, State, Wait
 from scheduler.model.registry import Spec
-from scheduler.model.stats import Finding, Tally, WorkerInfo
+from scheduler.model.stats import Finding, WorkerInfo
 from scheduler.model.timeline import Timeline
 from scheduler.runtime import Calls
 from scheduler.settings import Settings
@@ -23,7 +22,6 @@ from scheduler.store import (
     pauses,
     query,
     recurring,
-    stats,
     timeline,
     workers,
 )
@@ -34,9 +32,7 @@ from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.errors import Slow
 from scheduler.store.mongo.indexes import duplicate_keys, missing_indexes
 from scheduler.store.store import Store
-from scheduler.when import Duration, parse_duration
 
-_MINUTE = timedelta(minutes=1)
 _MAX_RUNS = 1000
 MAX_TIMELINE = 1000
 _MAX_NAMED = 5
@@ -51,25 +47,6 @@ class AdminCalls(Calls):
         """
         rows = await workers.live(await self._timed_store())
         return sorted(map(workers.read_worker, rows), key=lambda worker: worker.id)
-
-    async def history(self, span: Duration = "1 hour", step: Duration = "1 minute") -> list[Tally]:
-        """Count the runs that succeeded and failed in each step of time, oldest first.
-
-        Workers store their counts every 5 seconds.
-
-        Args:
-            span: How far to look back, up to 7 days.
-            step: The length of one step, in whole minutes.
-
-        Raises:
-            InvalidArguments: The span or the step is out of range.
-        """
-        length, step_length = parse_duration(span), parse_duration(step)
-        if not _MINUTE <= step_length <= length <= stats.KEPT or step_length % _MINUTE:
-            raise InvalidArguments("History is kept for 7 days, in steps of whole minutes.")
-        store, count = await self._timed_store(), length // step_length
-        start = EPOCH + ((store.clock.now() - EPOCH) // step_length - count + 1) * step_length
-        return await stats.tallies(store, start, step_length, count)
 
     async def explain(self, id: JobId) -> list[str]:
         """Return each reason why a job is not running yet, as a sentence.

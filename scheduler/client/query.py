@@ -126,9 +126,10 @@ class QueryCalls(Calls):
         return await query.count(await self._read_store(), selector)
 
     async def stats(self, *, ended: bool = True) -> dict[str, Stats]:
-        """Return, for each job name, its counts by state and the age of its oldest due job.
+        """Return, for each job name, its counts by state, its oldest due job's age and its timings.
 
         Args:
-            ended: With False, only unfinished jobs are counted, which is quicker.
+            ended: With False, only unfinished jobs are counted and the timings are left out,
+                which is quicker.
         """
         return await stats.by_name(await self._timed_store(), ended=ended)

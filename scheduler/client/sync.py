@@ -45,6 +45,8 @@ class BlockingClient(Blocking[Client]):
     """The blocking form of `Scheduler.workers`."""
     history = blocking(Client.history)
     """The blocking form of `Scheduler.history`."""
+    runs = blocking(Client.runs)
+    """The blocking form of `Scheduler.runs`."""
     explain = blocking(Client.explain)
     """The blocking form of `Scheduler.explain`."""
     timeline = blocking(Client.timeline)

@@ -38,6 +38,16 @@ class Stats(_Report):
     """Whether the name is paused."""
     last_success_at: datetime | None = None
     """When a run last succeeded. Workers store this every 5 seconds."""
+    failing_schedules: int = 0
+    """Schedules whose last run failed with no attempt left. They also count in their state."""
+    run_time_p50: timedelta | None = None
+    """The median time that the runs of the last hour took. Like all timings, it is within 4.5%."""
+    run_time_p95: timedelta | None = None
+    """The time that 95% of those runs did not exceed."""
+    lateness_p50: timedelta | None = None
+    """The median time from when those runs were due until they started."""
+    lateness_p95: timedelta | None = None
+    """The lateness that 95% of those runs did not exceed."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,14 @@ class Tally(_Report):
     """How many runs succeeded."""
     failed: int
     """How many runs failed."""
+    run_time_p50: timedelta | None = None
+    """The median time that the runs took. Like all timings, it is within 4.5%."""
+    run_time_p95: timedelta | None = None
+    """The time that 95% of those runs did not exceed."""
+    lateness_p50: timedelta | None = None
+    """The median time from when those runs were due until they started."""
+    lateness_p95: timedelta | None = None
+    """The lateness that 95% of those runs did not exceed."""
 
 
 @dataclass(frozen=True)

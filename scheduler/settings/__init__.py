@@ -178,6 +178,8 @@ class Settings(BaseSettings):
     """How many jobs a worker process or a child runs before it is replaced."""
     keep: Annotated[timedelta | None, BeforeValidator(parse_keep)] = timedelta(days=7)
     """How long a succeeded or cancelled job stays, or "forever". Failed jobs always stay."""
+    keep_runs: Annotated[timedelta | None, BeforeValidator(parse_keep)] = timedelta(days=90)
+    """How long a schedule's run stays in `app.runs`, or "forever". The latest 1,000 are kept."""
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
     """The IANA zone in which cron lines and phrases such as "tomorrow at 9am" are read."""
     secret_keys: Annotated[tuple[SecretStr, ...], BeforeValidator(_secret_keys)] = ()

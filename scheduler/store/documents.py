@@ -236,7 +236,7 @@ def read_run(run: Document) -> Run:
         logs=tuple(logs) if isinstance(logs := run.get("logs"), list) else (),
         error_class=run.get("errorClass"),
         result=run.get("result"),
-        key=run.get("key"),
+        key=run.get("key") or None,
     )
 
 

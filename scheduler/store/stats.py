@@ -1,20 +1,18 @@
-"""Counts of jobs by name and state, counts of runs by minute, and each name's last success."""
+"""Counts of jobs by name and state, and each name's last success."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Mapping
+from datetime import datetime
 
 from pymongo import UpdateOne
 
 from scheduler.model.job import UNFINISHED, State
-from scheduler.model.stats import Stats, Tally
-from scheduler.store import fetch, pauses
+from scheduler.model.stats import Stats
+from scheduler.model.timings import Timings
+from scheduler.store import fetch, history, pauses
+from scheduler.store.mongo.driver import Filter
 from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER
 from scheduler.store.store import Store
-
-HELPER = "history"
-"""The helper collection with one document of run counts for each minute."""
-KEPT = timedelta(days=7)
 
 
 async def by_name(store: Store, *, ended: bool) -> dict[str, Stats]:
@@ -32,12 +30,16 @@ async def by_name(store: Store, *, ended: bool) -> dict[str, Stats]:
         oldest[name] = min(blocked_at, oldest.get(name) or now)
     paused = await pauses.paused(store)
     successes = await last_successes(store)
+    failing = await _failing_schedules(store)
+    timings = await history.last_hour(store) if ended else {}
     return {
         name: Stats(
             **counts[name],
             oldest_due_age=now - at if (at := oldest.get(name)) else None,
             paused=name in paused,
             last_success_at=successes.get(name),
+            failing_schedules=failing.get(name, 0),
+            **timings.get(name, Timings()).percentiles(),
         )
         for name in sorted({*counts, *paused, *(name for name, at in successes.items() if at)})
     }
@@ -63,17 +65,16 @@ async def _oldest_blocked(store: Store, now: datetime) -> dict[str, datetime]:
     return {row["_id"]: row["at"] for row in rows if isinstance(row["_id"], str)}
 
 
-async def record(store: Store, token: str, minutes: Mapping[datetime, Sequence[int]]) -> None:
-    """Set one worker's totals, under its `token`. A repeated write counts nothing twice."""
-    operations = [
-        UpdateOne(
-            {"_id": minute},
-            {"$set": {f"counts.{token}": list(counts), "expiresAt": minute + KEPT}},
-            upsert=True,
-        )
-        for minute, counts in minutes.items()
-    ]
-    (await store.helper(HELPER).bulk(operations)).duplicates()
+async def _failing_schedules(store: Store) -> dict[str, int]:
+    which = {
+        "name": {"$gte": ""},
+        "state": {"$in": UNFINISHED},
+        "failReason": {"$exists": True},
+        "failedTickAt": {"$exists": True},
+    }
+    stages: list[Filter] = [{"$match": which}, {"$group": {"_id": "$name", "count": {"$sum": 1}}}]
+    rows = await store.jobs.aggregate(stages, hint="failing")
+    return {row["_id"]: row["count"] for row in rows if isinstance(row["_id"], str)}
 
 
 async def record_successes(store: Store, latest: Mapping[str, datetime]) -> None:
@@ -86,15 +87,3 @@ async def record_successes(store: Store, latest: Mapping[str, datetime]) -> None
 async def last_successes(store: Store) -> dict[str, datetime | None]:
     rows = await store.helper("definitions").find({}, {"succeededAt": 1})
     return {row["_id"]: row.get("succeededAt") for row in rows}
-
-
-async def tallies(store: Store, start: datetime, step: timedelta, count: int) -> list[Tally]:
-    """The succeeded and failed runs of all workers, in `count` periods of length `step`."""
-    sums = [[0, 0] for _ in range(count)]
-    which = {"_id": {"$gte": start, "$lt": start + step * count}}
-    for row in await store.helper(HELPER).find(which):
-        total = sums[(row["_id"] - start) // step]
-        for succeeded, failed in row["counts"].values():
-            total[0] += succeeded
-            total[1] += failed
-    return [Tally(start + step * n, *total) for n, total in enumerate(sums)]

@@ -37,6 +37,7 @@ from scheduler.worker.telemetry import sentry
 from scheduler.worker.telemetry.diagnosis import Diagnosis
 from scheduler.worker.telemetry.events import EventPublisher
 from scheduler.worker.telemetry.job_logger import JobLogger
+from scheduler.worker.telemetry.run_history import RunHistory
 from scheduler.worker.telemetry.run_stats import RunStats
 
 _CHECK_EVERY = 0.25
@@ -115,6 +116,7 @@ class Launcher:
             runtime, store, self.registration, self.executor.held, self.executor.notify_released
         )
         self.run_stats = RunStats(store)
+        self._run_history = RunHistory(runtime, store)
 
         self.poller.on_polled += [self.resolver.polled, self._rescuer.polled]
         self.executor.gates += [
@@ -133,6 +135,7 @@ class Launcher:
             sources.released,
             self.resolver.released,
             self.run_stats.released,
+            self._run_history.released,
             self.diagnosis.released,
             self.wakeups.released,
         ]
@@ -160,6 +163,7 @@ class Launcher:
         start("registration", self._register, upkeep)
         start("unblock", self.poller.unblock, upkeep)
         start("run-stats", self.run_stats.save, upkeep)
+        start("run-history", self._run_history.wait_and_save)
         start("diagnosis", self.diagnosis.check, _CHECK_EVERY)
         if self.recycler.limited:
             start("recycler", self.recycler.check, _CHECK_EVERY)
@@ -180,6 +184,7 @@ class Launcher:
         """The last writes of a worker that has closed."""
         await self.registration.leave()
         await self.run_stats.save()
+        await self._run_history.save()
 
     async def _register(self) -> None:
         await self.registration.refresh(repair=not self.loops.connected)

@@ -24,6 +24,11 @@ LOCK_INDEX = IndexModel(
     [("name", 1), *LOCK_ORDER.items()], name="lock", partialFilterExpression=LOCKABLE
 )
 HELPER_EXPIRY = IndexModel("expiresAt", name="expiry", expireAfterSeconds=0)
+RUN_INDEXES = [
+    HELPER_EXPIRY,
+    IndexModel([("schedule", ASCENDING), ("number", DESCENDING)], name="schedule"),
+    IndexModel(["name", "startedAt", "key"], name="started"),
+]
 
 # Each index slows every write. A unique index starts with `name`, so that sharding is possible.
 JOB_INDEXES = [

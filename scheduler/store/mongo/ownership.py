@@ -10,7 +10,13 @@ from typing import NamedTuple
 from scheduler.errors import InvalidSettings
 from scheduler.logs import log
 from scheduler.store.mongo.driver import TWINS, Collection, Document
-from scheduler.store.mongo.indexes import HELPER_EXPIRY, JOB_INDEXES, LOCK_INDEX, SHARD_KEY
+from scheduler.store.mongo.indexes import (
+    HELPER_EXPIRY,
+    JOB_INDEXES,
+    LOCK_INDEX,
+    RUN_INDEXES,
+    SHARD_KEY,
+)
 from scheduler.store.store import Store
 
 SAMPLE = 25
@@ -21,13 +27,14 @@ class _Signature(NamedTuple):
     """The id type and the fields of every document that the scheduler writes to a collection."""
 
     id_type: str
+    """A BSON type, or several with "|" between them."""
     fields: tuple[str, ...]
 
 
 _JOB = _Signature("objectId", ("v", "name", "type", "state", "priority", "createdAt"))
 _HELPERS = {
     "definitions": _Signature("string", ("priority", "keep", "limits")),
-    "history": _Signature("date", ("counts", "expiresAt")),
+    "history": _Signature("date|string", ("counts", "expiresAt")),
     "imports": _Signature("objectId", ("name", "print")),
     "locks": _Signature("string", ("lockToken", "lockedBy", "lockExpiresAt")),
     "overrides": _Signature("string", ("changedAt",)),
@@ -35,6 +42,7 @@ _HELPERS = {
     "pauses": _Signature("string", ("pausedAt",)),
     "rates": _Signature("string", ("entries", "rev", "expiresAt")),
     "reservations": _Signature("int", ("entries",)),
+    "runs": _Signature("string", ("schedule", "number", "startedAt")),
     "steps": _Signature("string", ("kind", "position", "startedAt")),
     "workers": _Signature("string", ("pid", "names", "seenAt", "expiresAt")),
 }
@@ -161,7 +169,8 @@ def _set_up_by_another(entry: Document, indexes: dict[str, Document]) -> str | N
     """The validator or index which shows that an empty collection belongs to another program."""
     if entry["options"].get("validator"):
         return "has another program's validator"
-    known = {"_id_", *TWINS.values(), *(index.document["name"] for index in JOB_INDEXES)}
+    ours = (index.document["name"] for index in JOB_INDEXES + RUN_INDEXES)
+    known = {"_id_", *TWINS.values(), *ours}
     for name, index in indexes.items():
         from_sharding = index["key"] == SHARD_KEY and not index.get("unique")
         if name not in known and not from_sharding:
@@ -171,7 +180,7 @@ def _set_up_by_another(entry: Document, indexes: dict[str, Document]) -> str | N
 
 def _fits(types: Document, signature: _Signature) -> bool:
     has_fields = all(types[field] != "missing" for field in signature.fields)
-    return has_fields and types["_id"] == signature.id_type
+    return has_fields and types["_id"] in signature.id_type.split("|")
 
 
 def _is_agenda_job(types: Document) -> bool:

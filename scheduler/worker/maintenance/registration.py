@@ -7,7 +7,7 @@ from scheduler.errors import SchedulerError
 from scheduler.model.registry import Spec
 from scheduler.model.stats import Problem
 from scheduler.runtime import Runtime
-from scheduler.store import definitions, pauses, stats, workers
+from scheduler.store import definitions, history, pauses, workers
 from scheduler.store.mongo.index_builder import IndexBuilder
 from scheduler.store.mongo.indexes import FOR_RUNNING, any_index_dropped
 from scheduler.store.mongo.ownership import ensure_expiry
@@ -97,7 +97,7 @@ class Registration:
             await self._runtime.ownership.check(self._store, with_helpers=True)
             self._indexes.start()
             await ensure_expiry(self._store, "workers")
-            await ensure_expiry(self._store, stats.HELPER)
+            await ensure_expiry(self._store, history.HELPER)
             self._published.clear()
         await workers.register(
             self._store,

@@ -146,6 +146,8 @@ def _backlog(stats: Mapping[str, Stats]) -> Iterator[Metric]:
     yield _gauge("scheduler_oldest_due_age_seconds", "How long the oldest due job waits.", ages)
     paused = {name: one.paused for name, one in stats.items()}
     yield _gauge("scheduler_paused", "1 if the name is paused.", paused)
+    failing = {name: one.failing_schedules for name, one in stats.items()}
+    yield _gauge("scheduler_failing_schedules", "Schedules whose last run failed.", failing)
 
 
 def _gauge(metric: str, help_text: str, by_name: Mapping[str, float]) -> Metric:

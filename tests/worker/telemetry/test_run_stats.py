@@ -42,7 +42,7 @@ async def test_under_steady_load_a_past_minute_is_not_saved_again(app, db, run_s
         await save_while_a_run_ends(run_stats, minute)
     db.jobs_history.delete_many({})
     await save_while_a_run_ends(run_stats, minutes[-1])
-    assert db.jobs_history.distinct("_id") == minutes[-1:]
+    assert db.jobs_history.distinct("expiresAt") == [minutes[-1] + timedelta(days=7)]
 
 
 async def test_runs_that_are_counted_late_or_during_a_save_are_each_counted_once(app, run_stats):
