@@ -2,10 +2,10 @@
 
 from scheduler.client.admin import AdminCalls
 from scheduler.client.controls import ControlCalls
-from scheduler.client.enqueue import EnqueueCalls
 from scheduler.client.history import HistoryCalls
 from scheduler.client.mutex import MutexCalls
 from scheduler.client.query import QueryCalls
+from scheduler.client.recurring import RecurringCalls
 from scheduler.client.throttle import ThrottleCalls
 from scheduler.client.watch import WatchCalls
 from scheduler.client.workflow import WorkflowCalls
@@ -13,7 +13,7 @@ from scheduler.tasks.task_list import Tasks
 
 
 class Client(
-    EnqueueCalls,
+    RecurringCalls,
     QueryCalls,
     HistoryCalls,
     WatchCalls,

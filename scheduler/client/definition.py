@@ -69,7 +69,8 @@ class Scheduled(Generic[P]):
 
         Args:
             **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `session` and `key`. For
-                one-off jobs also `unique`, `debounce`, `after`, `run_if` and `on_commit`. For
+                one-off jobs also `unique`, `replace`, `debounce`, `after`, `run_if` and
+                `on_commit`. For
                 `every` also `run_now`, `missed`, `spread`, `start`, `end`, `times` and `skip_days`.
                 See `AnyOptions`.
 

@@ -1,12 +1,18 @@
 """Calls that change jobs."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, Unpack
 
+from scheduler.errors import InvalidArguments
+from scheduler.model.arguments import Payload, pack_by_name
+from scheduler.model.changes import Changes, read_update
 from scheduler.model.checks import check_flag
 from scheduler.model.selector import Selection, Selector, read_strict_selector
 from scheduler.runtime import Calls
 from scheduler.store import manage, recurring
 from scheduler.store.store import Store
+from scheduler.store.update import update
 from scheduler.when import Moment, parse_moment
 
 
@@ -15,6 +21,8 @@ class Target(Selection, total=False):
 
     session: Any
     """A session of your MongoDB client, to make the change inside your transaction."""
+    progress: Callable[[int], object] | None
+    """Called after each 1,000 selected jobs, with the number that were changed so far."""
 
 
 class ManageCalls(Calls):
@@ -27,7 +35,7 @@ class ManageCalls(Calls):
 
         Args:
             **target: Any of `id`, `name`, `key`, `state`, `data`, `failing`, `recurring` and
-                `where`, and an optional `session`. See `Target`.
+                `where`, and an optional `session` and `progress`. See `Target`.
 
         Returns:
             How many jobs were changed.
@@ -51,6 +59,41 @@ class ManageCalls(Calls):
         check_flag(restart, "restart")
         store, selector = await self._select(target)
         return await self._resolve_descendants(store, await manage.retry(store, selector, restart))
+
+    async def rerun(self, **target: Unpack[Target]) -> int:
+        """Run succeeded jobs again, as a new pass. Their children do not run again.
+
+        A job is left alone if another job has taken its `unique` key. The selectors, the returned
+        count and the errors are as for `cancel`.
+        """
+        return await manage.rerun(*await self._select(target))
+
+    async def update(
+        self, changes: Changes, /, *, restart: bool = False, **target: Unpack[Target]
+    ) -> int:
+        """Change the arguments or options of unfinished and failed jobs, or a schedule's timing.
+
+        A run that is under way is neither stopped nor repeated, and a failed job stays failed
+        until `retry`. If the change is wrong for one selected job, no job is changed.
+
+        Args:
+            changes: Such as `{"data": {"to": "a@example.com"}, "priority": "high"}`. `data` and
+                `meta` merge by top-level key. See `Changes`.
+            restart: Let a workflow that has recorded steps begin a new pass. Without this, its
+                `data` cannot be changed.
+            **target: The selectors and `session`, as for `cancel`.
+
+        Returns:
+            How many jobs were changed.
+
+        Raises:
+            InvalidArguments: A change or a selector is wrong. Arguments are checked against the
+                handler if this app has the job's definition.
+            InvalidSchedule: The new timing cannot be read, or leaves the schedule no run.
+            Refused: A selected schedule is declared in the code.
+        """
+        checked = read_update(changes, check_flag(restart, "restart"))
+        return await update(*await self._select(target), checked, self._pack_some)
 
     async def disable(self, **target: Unpack[Target]) -> int:
         """Keep unfinished jobs from starting until `enable`. A run in progress continues.
@@ -97,6 +140,15 @@ class ManageCalls(Calls):
         """
         return await recurring.trigger(*await self._select(target))
 
+    async def run_now(self, **target: Unpack[Target]) -> int:
+        """Make jobs due at once, end workflows' sleeps, and give schedules one extra run.
+
+        No job starts later than it would have. So it leaves out, and does not count, the jobs that
+        are due already, are disabled, or wait for something other than a time. `explain` says why
+        such a job is not running. The selectors and the errors are as for `cancel`.
+        """
+        return await manage.run_now(*await self._select(target))
+
     async def remove(self, **target: Unpack[Target]) -> int:
         """Delete jobs in any state. A running job is interrupted, and deleted once it has stopped.
 
@@ -106,12 +158,20 @@ class ManageCalls(Calls):
         store, selector = await self._select(target)
         return await self._resolve_descendants(store, await manage.remove(store, selector))
 
+    def _pack_some(self, name: str, data: Mapping[str, Any]) -> tuple[Payload, list[str]]:
+        registry = self._runtime.registry
+        if spec := registry.specs.get(name):
+            return spec.arguments.pack_some(data)
+        return pack_by_name(registry.keyring, data), []
+
     async def _resolve_descendants(self, store: Store, changed: manage.Changed) -> int:
         if changed.unresolved:
             await self._resolve_dependencies(store, changed.unresolved, with_descendants=True)
         return changed.total
 
     async def _select(self, target: Target) -> tuple[Store, Selector]:
-        session = target.pop("session", None)
-        selector = read_strict_selector(target)
+        session, progress = target.pop("session", None), target.pop("progress", None)
+        if progress is not None and not callable(progress):
+            raise InvalidArguments(f"progress must be a function, not {progress!r:.80}.")
+        selector = replace(read_strict_selector(target), progress=progress)
         return await self._write_store(session, needs=()), selector

@@ -62,6 +62,12 @@ class BlockingClient(Blocking[Client]):
     """The blocking form of `Scheduler.cancel`."""
     retry = blocking(Client.retry)
     """The blocking form of `Scheduler.retry`."""
+    rerun = blocking(Client.rerun)
+    """The blocking form of `Scheduler.rerun`."""
+    update = blocking(Client.update)
+    """The blocking form of `Scheduler.update`."""
+    run_now = blocking(Client.run_now)
+    """The blocking form of `Scheduler.run_now`."""
     disable = blocking(Client.disable)
     """The blocking form of `Scheduler.disable`."""
     enable = blocking(Client.enable)

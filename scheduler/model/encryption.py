@@ -7,9 +7,10 @@ does not show that it has the same secret as another job.
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import is_
 from typing import TYPE_CHECKING, Any
 
 from pydantic import SecretBytes, SecretStr
@@ -45,6 +46,22 @@ class Encrypted:
 
     def __repr__(self) -> str:
         return MASK
+
+
+def unmask(given: Any, stored: Any) -> Any:
+    """`given`, with the stored secret in each place where it has the mask that a form showed.
+
+    It returns `given` itself if there is no such place.
+    """
+    if isinstance(stored, Encrypted):
+        return stored if isinstance(given, str) and given == MASK else given
+    if isinstance(given, Mapping) and isinstance(stored, dict):
+        mapping = {key: unmask(item, stored.get(key)) for key, item in given.items()}
+        return given if all(map(is_, mapping.values(), given.values())) else mapping
+    if isinstance(given, list) and isinstance(stored, list):
+        items = [*map(unmask, given, stored), *given[len(stored) :]]
+        return given if all(map(is_, items, given)) else items
+    return given
 
 
 def new_nonce(identity: str | None = None) -> bytes:

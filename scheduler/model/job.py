@@ -157,8 +157,17 @@ class Job:
     """Its schedule, or None for a one-off job."""
     timezone: str | None = None
     """The zone of its schedule."""
+    in_code: bool = False
+    """Whether it is a schedule that a definition declares with `every=`."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Its own `retry` and `timeout`, and a schedule's options, as far as they are set. Durations
+    are in seconds. `update` takes these values back."""
     parents: tuple[str, ...] = ()
     """The ids in its `after`."""
+    awaits: str | None = None
+    """The id of a parent that it waits for now, or of the parent that made it fail."""
+    has_children: bool = False
+    """Whether another job has waited for it."""
     wait: Wait | None = None
     """What its workflow waits for, while it is `waiting` for that."""
     attempt: int = 0

@@ -103,6 +103,9 @@ class JobOptions(PushOptions, total=False):
     """Like `unique`, but for as long as the job is kept, finished or not."""
     debounce: Debounce | None
     """Turn calls in quick succession into one run with the latest data."""
+    replace: bool | None
+    """With `unique` or `key`: the existing job takes this call's data, time and options. If that
+    job is running or has ended, it runs once more."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +122,7 @@ class Options:
     key: str | None = None
     key_scope: str | None = None
     """The option that gave the key: `unique`, `key` or `debounce`."""
+    replace: bool = False
 
     @property
     def has_dependencies(self) -> bool:
@@ -193,7 +197,19 @@ def read_options(given: Mapping[str, Any], allowed: frozenset[str]) -> Options:
     if check_flag(given.get("on_commit", False), "on_commit") and "session" in given:
         raise InvalidArguments("on_commit and session exclude each other. Use one.")
     checked = {word: check(given[word]) for word, check in _CHECKS.items() if word in given}
-    return Options(**checked, **_read_key(given))
+    return Options(**checked, **_read_key(given), replace=_read_replace(given))
+
+
+def _read_replace(given: Mapping[str, Any]) -> bool:
+    if not check_flag(given.get("replace", False), "replace"):
+        return False
+    if "unique" not in given and "key" not in given:
+        raise InvalidArguments("replace needs unique= or key=, which says which job to replace.")
+    if "after" in given:
+        raise InvalidArguments(
+            "replace and after exclude each other: a job cannot be given other parents."
+        )
+    return True
 
 
 def _read_key(given: Mapping[str, Any]) -> dict[str, Any]:

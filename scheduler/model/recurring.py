@@ -6,6 +6,7 @@ The rules about a schedule's document are in store/recurring_rules.py.
 """
 
 import hashlib
+import math
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from scheduler.model.checks import Key, check_count, check_flag
 from scheduler.model.clock import later
 from scheduler.model.options import CommonOptions, Options, read_options
 from scheduler.when import (
+    DAY_NAMES,
     Duration,
     Moment,
     Timetable,
@@ -96,6 +98,18 @@ class Repeat:
     def is_too_late(self, tick: datetime, job_due_at: datetime, now: datetime) -> bool:
         """Whether missed="skip" drops the tick. A job that was moved counts from its new time."""
         return self.missed == "skip" and now - max(self.due_at(tick), job_due_at) > _TOO_LATE
+
+    def options(self, name: str, key: str) -> dict[str, Any]:
+        """The options that are set, in forms that `every` takes, for this name and key."""
+        options = {
+            "start": self.start,
+            "end": self.end,
+            "times": self.times,
+            "skip_days": [DAY_NAMES[day % 7] for day in sorted(self.skip_days)],
+            "missed": None if self.missed == "once" else self.missed,
+            "spread": self.offset and _spread_of(self.offset, _share(name, key)),
+        }
+        return {word: value for word, value in options.items() if value}
 
     def _on_skipped_day(self, tick: datetime) -> bool:
         if not self.skip_days:
@@ -203,8 +217,22 @@ class Declaration:
         """This key's share of `spread`, which is the same in every process and release."""
         if not self.timing.spread:
             return self.timing.spread
-        share = int(_fingerprint(f"{self.name}\0{self.key}".encode()), 16) / 2**64
-        return timedelta(milliseconds=int(self.timing.spread.total_seconds() * 1000 * share))
+        return _offset_of(self.timing.spread.total_seconds(), _share(self.name, self.key))
+
+
+def _share(name: str, key: str) -> float:
+    return int(_fingerprint(f"{name}\0{key}".encode()), 16) / 2**64
+
+
+def _offset_of(spread: float, share: float) -> timedelta:
+    return timedelta(milliseconds=int(spread * 1000 * share))
+
+
+def _spread_of(offset: timedelta, share: float) -> float:
+    """The roundest number of seconds that gives this offset. Only the offset is stored."""
+    least = offset.total_seconds() / share
+    rounded = (round(math.ceil(least / unit) * unit, 6) for unit in (3600, 60, 1, 0.001, 1e-6))
+    return next((one for one in rounded if _offset_of(one, share) == offset), least)
 
 
 def read_declaration(

@@ -1,6 +1,6 @@
 """Selectors say which jobs a call is about. Only `where` can hold a query operator."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -55,6 +55,8 @@ class Selector:
     failing: bool | None = None
     recurring: bool | None = None
     where: Mapping[str, Any] | None = None
+    progress: Callable[[int], object] | None = None
+    """For an edit: told after each page of jobs how many have been changed so far."""
 
 
 def read_selector(given: Mapping[str, Any]) -> Selector:

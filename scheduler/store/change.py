@@ -17,6 +17,10 @@ MAX_RUNS = 10
 RUN_FIELDS = dict.fromkeys(
     ("attempts", "losses", "scheduledAt", "extra", "checkpoint", "progress", "progressMessage")
 )
+# Removes what a failure or an end has left, when a user starts the job again.
+END_FIELDS = dict.fromkeys(
+    ("attempts", "losses", "expiresAt", "failReason", "failedTickAt", "unreported")
+)
 
 
 @dataclass(slots=True)
@@ -74,6 +78,18 @@ def end_fields(job: Document, state: State, now: datetime, keep: timedelta | Non
         # A scope that no other job has frees the key in the unique index. The "-" sorts it before
         # the scopes in use, and the id sorts it by age, which `query.newest` relies on.
         fields["keyScope"] = f"-{job['_id']}-{job['keyScope']}"
+    return fields
+
+
+def revive_fields(job: Document, now: datetime) -> Document:
+    """The fields that make an ended one-off job due again."""
+    fields: Document = END_FIELDS | {"state": "queued", "nextRunAt": now}
+    if scope := scope_to_retake(job):
+        fields["keyScope"] = scope
+    if "awaits" in job:  # Its parents' states decide when it is queued.
+        fields |= {"state": "waiting", "nextRunAt": job.get("nextRunAt")}
+    if "awaits" in job or job.get("awaited"):
+        fields["tendAt"] = now
     return fields
 
 

@@ -216,7 +216,9 @@ async def _watch_parents(store: Store, jobs: list[Document]) -> dict[ObjectId, D
     parents = await read_parents(store, list(set().union(*awaited)))
     sole = {ids[0] for ids in awaited if len(ids) == 1}
     new = [
-        id for id, job in parents.items() if not job.get("soleParent" if id in sole else "awaited")
+        id
+        for id, job in parents.items()
+        if not (job.get("awaited") and job.get("soleParent" if id in sole else "hasChildren"))
     ]
     await _update(store, [parents[id] for id in new if id in sole], make_parent(sole=True))
     await _update(store, [parents[id] for id in new if id not in sole], make_parent())

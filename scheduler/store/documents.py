@@ -8,6 +8,7 @@ import os
 import secrets
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import compress, repeat
 from operator import not_
@@ -81,7 +82,9 @@ _FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
     "signals": list,
     "signalsSeen": list,
 }
-LISTED = (_FIELD_TYPES.keys() | {"disabled", "stop", "awaits"}) - {
+LISTED = (
+    _FIELD_TYPES.keys() | {"disabled", "stop", "awaits", "awaited", "hasChildren", "inCode"}
+) - {
     "after",
     "signals",
     "signalsSeen",
@@ -194,6 +197,11 @@ def read_job(document: Document, *, created: bool = False) -> Job:
         every=get("repeatInterval"),
         timezone=get("repeatTimezone"),
         parents=tuple(map(str, valid["after"] if "after" in valid else get("parents", ()))),
+        in_code="inCode" in valid,
+        options=_read_options(valid),
+        awaits=str(valid["awaits"]) if "awaits" in valid and "wait" not in valid else None,
+        # Version 0.1.0 sets only `awaited`, which a workflow has for its records too.
+        has_children="hasChildren" in valid or ("awaited" in valid and "passes" not in valid),
         wait=wait_of(valid),
         attempt=get("attempts", 0) + running,
         worker=get("lockedBy"),
@@ -206,6 +214,14 @@ def read_job(document: Document, *, created: bool = False) -> Job:
         runs=runs,
         created=created,
     )
+
+
+def _read_options(document: Document) -> dict[str, Any]:
+    options: Document = {one: document[one] for one in ("retry", "timeout") if one in document}
+    if "repeatInterval" in document:
+        with suppress(Exception):  # A worker fails such a job, and says what is wrong with it.
+            options |= read_repeat(document).options(document["name"], document["key"])
+    return options
 
 
 def _last_start(document: Document, runs: tuple[Run, ...]) -> datetime | None:

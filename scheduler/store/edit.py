@@ -36,10 +36,12 @@ async def edit(
     only: Filter | None = None,
     narrow: Callable[[Store, list[Document]], Awaitable[list[Document]]] | None = None,
     fields: Filter = LIGHT,
+    all_or_none: bool = False,
 ) -> int:
     """Apply `decide` to each selected job that is in one of `states` and matches `only`.
 
-    `narrow` may drop jobs from each page first. Return how many jobs were changed.
+    `narrow` may drop jobs from each page first. With `all_or_none`, every job is decided once
+    before the first write, so that `decide` may raise. Return how many jobs were changed.
     """
     wanted = tuple(state for state in selector.state or states if state in states)
     if not wanted:
@@ -47,10 +49,16 @@ async def edit(
     selector = replace(selector, state=wanted)
     if only:
         selector = replace(selector, where={"$and": [selector.where or {}, only]})
+    if all_or_none:
+        async for page in query.pages(store, selector, _PAGE_SIZE, fields=fields):
+            for document in page:
+                decide(document)
     changed = 0
     async for page in query.pages(store, selector, _PAGE_SIZE, fields=fields):
         chosen = await narrow(store, page) if narrow else page
         changed += await edit_documents(store, chosen, decide, query.matching(selector), fields)
+        if selector.progress:
+            selector.progress(changed)
     return changed
 
 

@@ -1,6 +1,6 @@
-"""Adds one-off jobs: plain ones, those with a unique key, and debounced ones."""
+"""Adds one-off jobs: plain ones, and those with a key, which may change an existing job."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
@@ -9,12 +9,12 @@ from bson import ObjectId
 from scheduler.model.arguments import Payload
 from scheduler.model.clock import later
 from scheduler.model.codec import as_read
-from scheduler.model.job import State
+from scheduler.model.job import UNFINISHED, State
 from scheduler.model.options import Debounce, Options
 from scheduler.model.retry import Retry
 from scheduler.model.selector import Selector
 from scheduler.store import definitions, query
-from scheduler.store.change import Change, new_pass_fields, present, wake_fields
+from scheduler.store.change import Change, new_pass_fields, present, revive_fields, wake_fields
 from scheduler.store.documents import (
     LOWEST_ID,
     has_been_tried,
@@ -28,7 +28,7 @@ from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.errors import Duplicate
 from scheduler.store.store import Store
 
-# The fields in which a debounced call replaces the earlier calls.
+# The fields in which a debounced or replacing call replaces the earlier calls.
 _FROM_THE_CALL = (
     *("v", "data", "shapes", "meta", "priority", "priorityPending", "retry", "timeout"),
     *("calledAt", "call"),
@@ -132,12 +132,27 @@ async def add_debounced(store: Store, new: Document, debounce: Debounce) -> Docu
     if not (debounce.leading and await _was_quiet(store, new, debounce)):
         new["nextRunAt"] = max(not_before, debounce.due(now, now))
 
+    return await _add_or_edit(store, new, lambda job: _merge_call(job, new, debounce, not_before))
+
+
+async def add_or_replace(store: Store, new: Document) -> Document:
+    """Add the job, or give its data, time and options to the job that has its key."""
+    new = new | {"call": new["_id"]}
+    return await _add_or_edit(store, new, lambda job: _replace(job, new))
+
+
+async def _add_or_edit(
+    store: Store, new: Document, fields_for: Callable[[Document], Document]
+) -> Document:
     def decide(job: Document) -> Change:
-        return Change(_merge_call(validated(job)[0], new, debounce, not_before))
+        from_the_call = {field: new.get(field) for field in _FROM_THE_CALL}
+        if "passes" in job:  # Its records need this format.
+            del from_the_call["v"]
+        return Change(from_the_call | fields_for(validated(job)[0]))
 
     while True:
         stored = await add_once(store, new)
-        if stored["_id"] == new["_id"] or _has_later_call(stored, new):
+        if stored["_id"] == new["_id"] or _has_call(stored, new):
             return stored
         if (await try_edits(store, [stored], decide, ObjectId()))[0]:
             if "priorityPending" in new:
@@ -145,10 +160,10 @@ async def add_debounced(store: Store, new: Document, debounce: Debounce) -> Docu
             return await store.jobs.find_one({"_id": stored["_id"]}) or stored
 
 
-def _has_later_call(stored: Document, new: Document) -> bool:
-    """Whether a later call was stored first. Only ids from the same process show the order."""
+def _has_call(stored: Document, new: Document) -> bool:
+    """Whether this call or a later one is stored. Only ids from the same process show the order."""
     call = stored.get("call")
-    return isinstance(call, ObjectId) and same_process(call, new["_id"]) and call > new["_id"]
+    return isinstance(call, ObjectId) and same_process(call, new["_id"]) and call >= new["_id"]
 
 
 async def _was_quiet(store: Store, new: Document, debounce: Debounce) -> bool:
@@ -165,12 +180,11 @@ def _merge_call(job: Document, new: Document, debounce: Debounce, not_before: da
     job keeps the time of its next run in `movedTo`.
     """
     now = new["calledAt"]
-    fields = {field: new.get(field) for field in _FROM_THE_CALL}
     running = job["state"] == State.RUNNING
     pending = job.get("movedTo" if running else "nextRunAt")
     # The start of a run ends a burst. The first call after that begins the next burst.
     same_burst = "movedTo" in job if running else not has_been_tried(job)
-    fields["burstAt"] = first_call = (job.get("burstAt") or now) if same_burst else now
+    first_call = (job.get("burstAt") or now) if same_burst else now
     due = max(not_before, debounce.due(first_call, now))
     if same_burst and pending and pending <= now and (debounce.leading or due <= now):
         # A leading run, or a run whose `max_wait` is over, only waits for a worker. A later time
@@ -178,9 +192,25 @@ def _merge_call(job: Document, new: Document, debounce: Debounce, not_before: da
         due = pending
     elif debounce.leading and later(job.get("calledAt") or now, debounce.wait) <= now:
         due = not_before
-    if running:
+    return {"burstAt": first_call} | run_again_fields(job, due)
+
+
+def _replace(job: Document, new: Document) -> Document:
+    now, due = new["createdAt"], new["nextRunAt"]
+    if "lastRunAt" in job:
+        # A run stands for its due time. An earlier run's time would give its idempotency key too.
+        due = max(due, now)
+    if job.get("state") in UNFINISHED:
+        return run_again_fields(job, due)
+    revived = revive_fields(job, now) | {"removing": None}
+    return revived | new_pass_fields(job) | {"nextRunAt": due}
+
+
+def run_again_fields(job: Document, due: datetime) -> Document:
+    """The fields that give an unfinished one-off job a new pass, after any run in progress."""
+    if job["state"] == State.RUNNING:
         # If the job is being cancelled, its run still stops, but this newer call gets a run.
         stop = True if job.get("ending") or job.get("stop") else None
-        return fields | {"movedTo": due, "renewed": True, "ending": None, "stop": stop}
+        return {"movedTo": due, "renewed": True, "ending": None, "stop": stop}
     woken = wake_fields(job, due) if wait_of(job) else {}
-    return fields | new_pass_fields(job) | woken | {"nextRunAt": due}
+    return new_pass_fields(job) | woken | {"nextRunAt": due}

@@ -14,25 +14,24 @@ from scheduler.model.job import UNFINISHED, State
 from scheduler.model.selector import Selector
 from scheduler.store import definitions
 from scheduler.store.change import (
+    END_FIELDS,
     RUN_FIELDS,
     Change,
     end_fields,
+    new_pass_fields,
     removal,
+    revive_fields,
     scope_to_retake,
     wake_fields,
 )
 from scheduler.store.documents import has_been_tried, read_locked, wait_of
-from scheduler.store.edit import Decide, edit
+from scheduler.store.edit import LIGHT, Decide, edit
 from scheduler.store.mongo.driver import Document
-from scheduler.store.recurring_rules import retry_schedule
+from scheduler.store.recurring_rules import extra_run, last_run, retry_schedule
 from scheduler.store.store import Store
 
 MAX_RESOLVED_BY_CALL = 5000
 """The most jobs whose dependencies one call resolves. Workers resolve the rest."""
-
-_CLEARED_BY_RETRY = dict.fromkeys(
-    ("attempts", "losses", "expiresAt", "failReason", "failedTickAt", "unreported")
-)
 
 
 class Changed(NamedTuple):
@@ -75,16 +74,33 @@ async def set_disabled(store: Store, selector: Selector, disabled: bool) -> int:
 
 
 async def reschedule(store: Store, selector: Selector, at: datetime) -> int:
+    return await edit(store, selector, UNFINISHED, lambda job: _move(job, at, store.clock.now()))
+
+
+async def run_now(store: Store, selector: Selector) -> int:
     def decide(job: Document) -> Change | None:
-        if job.get("ending"):
+        now, running = store.clock.now(), job["state"] == State.RUNNING
+        if job.get("disabled") is not None or job.get("ending"):
             return None
-        if wait := wait_of(job):  # Only a wait for a time can be moved.
-            moved = {"wait": job["wait"] | {"until": at}, "tendAt": at, "nextRunAt": at}
-            woken = wake_fields(job, at) if at <= store.clock.now() else {}
-            return Change(moved | woken) if wait.kind in ("sleep", "retry") else None
-        return Change({"movedTo" if job["state"] == State.RUNNING else "nextRunAt": at})
+        if wait_of(job):
+            return _move(job, now, now)
+        if not running and ("awaits" in job or read_locked(job).due_at <= now):
+            return None  # A new time would only move it behind other due jobs.
+        if job.get("type") == "single":
+            return Change(fields) if (fields := extra_run(job, now, now)) else None
+        return None if running else _move(job, now, now)
 
     return await edit(store, selector, UNFINISHED, decide)
+
+
+def _move(job: Document, at: datetime, now: datetime) -> Change | None:
+    if job.get("ending"):
+        return None
+    if wait := wait_of(job):  # Only a wait for a time can be moved.
+        moved = {"wait": job["wait"] | {"until": at}, "tendAt": at, "nextRunAt": at}
+        woken = wake_fields(job, at) if at <= now else {}
+        return Change(moved | woken) if wait.kind in ("sleep", "retry") else None
+    return Change({"movedTo" if job["state"] == State.RUNNING else "nextRunAt": at})
 
 
 async def retry(store: Store, selector: Selector, restart: bool = False) -> Changed:
@@ -95,12 +111,26 @@ async def retry(store: Store, selector: Selector, restart: bool = False) -> Chan
         fields = (
             retry_schedule(job, repeat, now, restart) if repeat else _retry_job(job, now, restart)
         )
-        return Change(_CLEARED_BY_RETRY | fields) if fields else None
+        return Change(END_FIELDS | fields) if fields else None
 
     ended = {"state": {"$in": ["failed", "cancelled"]}}
     only = {"$or": [ended, {"type": "single", "failReason": {"$ne": None}}]}
     states = [state for state in State if state is not State.RUNNING]
     return await _edit_states(store, selector, states, decide, only, with_free_keys)
+
+
+async def rerun(store: Store, selector: Selector) -> int:
+    def decide(job: Document) -> Change | None:
+        if job.get("removing"):
+            return None
+        now = store.clock.now()
+        if job.get("type") == "single":
+            return Change(END_FIELDS | last_run(job, now, now))
+        return Change(revive_fields(job, now) | new_pass_fields(job))
+
+    # `new_pass_fields` needs the parents of a workflow that has joined other jobs.
+    fields = {field: 0 for field in LIGHT if field != "after"}
+    return await edit(store, selector, [State.SUCCEEDED], decide, None, with_free_keys, fields)
 
 
 async def _edit_states(
@@ -119,13 +149,7 @@ async def _edit_states(
 
 
 def _retry_job(job: Document, now: datetime, restart: bool) -> Document:
-    fields: Document = {"state": "queued", "nextRunAt": now}
-    if scope := scope_to_retake(job):
-        fields["keyScope"] = scope
-    if "awaits" in job:  # Its parents' states decide when it is queued.
-        fields |= {"state": "waiting", "nextRunAt": job.get("nextRunAt")}
-    if "awaits" in job or job.get("awaited"):
-        fields["tendAt"] = now
+    fields = revive_fields(job, now)
     if restart:
         return fields | RUN_FIELDS
     if not has_been_tried(job) and "lastRunAt" in job:

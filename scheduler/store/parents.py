@@ -54,7 +54,7 @@ def make_parent(*, sole: bool = False) -> list[Document]:
     With `sole`, it is the only parent of a child, so `queue_children` is worth its round trip.
     """
     next_visit = {"$ifNull": ["$tendAt", "$expiresAt"]}
-    fields = {"awaited": True, "rev": ObjectId(), "tendAt": next_visit}
+    fields = {"awaited": True, "hasChildren": True, "rev": ObjectId(), "tendAt": next_visit}
     return [{"$set": fields | {"soleParent": True} if sole else fields}]
 
 

@@ -5,15 +5,18 @@ not run. An extra run, such as one from `trigger`, uses up no tick: it sets `ext
 still runs after it. The rules about the ticks themselves are in model/recurring.py.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import lru_cache
+from typing import Any
 
-from scheduler.errors import InvalidSchedule, Refused
+from scheduler.errors import InvalidArguments, InvalidSchedule, Refused
+from scheduler.model.arguments import Payload
 from scheduler.model.clock import later
 from scheduler.model.codec import as_bytes
 from scheduler.model.job import UNFINISHED, State
-from scheduler.model.recurring import Declaration, Repeat, Timing
+from scheduler.model.recurring import Declaration, Repeat, Timing, read_declaration
 from scheduler.store.change import Change, end_fields, new_pass_fields, present
 from scheduler.store.documents import (
     has_been_tried,
@@ -82,6 +85,8 @@ def repeat_fields(schedule: Declaration, repeat: Repeat) -> Document:
 def no_run_left(schedule: Declaration) -> InvalidSchedule:
     timing = schedule.timing
     why = "between its start and its end" if timing.end else "that skip_days does not leave out"
+    if timing.times and not (timing.end or timing.skip_days):
+        why = f"left: it has had its {timing.times:,} already"
     return InvalidSchedule(f'The schedule "{timing.text}" has no run {why}.')
 
 
@@ -121,6 +126,38 @@ def redeclare(
     elif retired or fingerprints.get("bounds") != timing.bounds_fingerprint:
         fields |= _change_bounds(job, schedule, now)
     return Change(fields) if fields else None
+
+
+def retime(job: Document, changes: Mapping[str, Any], now: datetime) -> Document:
+    """What `update` changes in a schedule's timing. Unlike a new declaration, it keeps the rest.
+
+    So the count of runs stays, and an interval keeps its phase unless `every` or `start` changes.
+    """
+    if not (old := read_locked(job).repeat):
+        raise InvalidArguments(
+            f"Job {job['_id']} is not a schedule, so it has no {next(iter(changes))}. "
+            "To move a one-off job, reschedule it."
+        )
+    name, key, timetable = job["name"], job.get("key", ""), old.timetable
+    given = {"timezone": timetable.timezone, **old.options(name, key), **changes}
+    text = given.pop("every", timetable.text)
+    schedule = read_declaration(text, name, Payload({}), given, timetable.timezone)
+    schedule = replace(schedule, key=key)
+    repeat = replace(schedule.timing.repeat(now), offset=schedule.offset)
+    if (repeat.timetable.text, repeat.start) == (timetable.text, old.start):
+        repeat = replace(repeat, timetable=replace(repeat.timetable, anchor=timetable.anchor))
+    if repeat == old:
+        return {}
+    tick = repeat.after(now, job.get("runCount", 0))
+    if tick is None and job["state"] != State.RUNNING:
+        raise no_run_left(schedule)
+    fields = repeat_fields(schedule, repeat)
+    if job["state"] == State.FAILED or job.get("ending"):
+        return fields  # It stays stopped.
+    if replace(repeat, end=old.end, times=old.times, missed=old.missed, offset=old.offset) != old:
+        return fields | _set_next_tick(job, repeat, tick, now)
+    fields["repeat"]["ticks"] = job["repeat"].get("ticks")
+    return _change_bounds(job, schedule, now) | fields
 
 
 def _differ(stored: object, wanted: object) -> bool:
@@ -243,6 +280,12 @@ def extra_run(job: Document, stands_for: datetime, now: datetime) -> Document | 
     return {**_extra_run_now(stands_for, now), "tickDueAt": moved_to}
 
 
+def last_run(job: Document, stands_for: datetime, now: datetime) -> Document:
+    """Give a schedule that has ended one extra run, with no tick after it."""
+    queued = {"state": "queued", "tickAt": None}
+    return new_pass_fields(job) | queued | _extra_run_now(stands_for, now)
+
+
 def _extra_run_now(stands_for: datetime, now: datetime) -> Document:
     return {"nextRunAt": now, "scheduledAt": stands_for, "extra": True}
 
@@ -262,10 +305,5 @@ def retry_schedule(job: Document, repeat: Repeat, now: datetime, restart: bool) 
         return None
     failed = new_pass_at(job, failed) if restart else failed
     if job["state"] == State.SUCCEEDED:
-        return {
-            **new_pass_fields(job),
-            "state": "queued",
-            "tickAt": None,
-            **_extra_run_now(failed, now),
-        }
+        return last_run(job, failed, now)
     return extra_run(job, failed, now)

@@ -3,11 +3,12 @@
 from scheduler.when.cron import Cron
 from scheduler.when.durations import Duration, parse_duration
 from scheduler.when.moments import Moment, parse_moment
-from scheduler.when.phrases import parse_weekdays
+from scheduler.when.phrases import DAY_NAMES, parse_weekdays
 from scheduler.when.timetable import Timetable, next_runs, schedule_text
 from scheduler.when.zones import parse_zone
 
 __all__ = [
+    "DAY_NAMES",
     "Cron",
     "Duration",
     "Moment",

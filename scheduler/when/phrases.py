@@ -18,7 +18,8 @@ def _numbered(names: str, first: int) -> dict[str, int]:
 
 
 # Written out, because the calendar module's names follow the host's locale.
-WEEKDAYS = _numbered("sunday monday tuesday wednesday thursday friday saturday", 0)
+DAY_NAMES = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
+WEEKDAYS = _numbered(" ".join(DAY_NAMES), 0)
 WEEKDAYS |= {"tues": 2, "weds": 3, "thur": 4, "thurs": 4}
 MONTHS = _numbered(
     "january february march april may june july august september october november december", 1

@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from copy import copy
 from functools import cached_property, partial
 from typing import Any
 
@@ -111,6 +112,16 @@ class Arguments:
             message = "The job %r stores %s as plain text. To encrypt it, set secret_keys."
             log.warning(message, self._name, ", ".join(secrets))
         return payload
+
+    def pack_some(self, data: Mapping[str, Any]) -> tuple[Payload, list[str]]:
+        """Encode the arguments that an update sets. Also name those that it removes.
+
+        `None` removes an argument that the handler does not take, as after a renamed parameter.
+        """
+        removed = [key for key, value in data.items() if value is None and not self._parameter(key)]
+        optional = copy(self)
+        optional._required = []
+        return optional.pack({key: data[key] for key in data if key not in removed}), removed
 
     def restore(
         self,
