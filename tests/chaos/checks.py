@@ -161,6 +161,17 @@ def children_ran_after_their_parents(history):
                 yield f"{run} did not wait for {parent}"
 
 
+def each_edit_won(history):
+    """A replacement has its run, and no outcome undoes it or an update."""
+    for job_id, version, updated in history.edited:
+        job, runs = history.jobs[job_id], history.by_job.get(job_id, ())
+        ran = [run.data["version"] for run in runs if run.how == "returned"]
+        if job.data["version"] < version or (updated and "note" not in job.data):
+            yield f"{job_id} holds {job.data}, after version {version} and {updated=}"
+        if job.data["version"] not in ran[-1:] and not _doomed(job):
+            yield f"{job_id} holds {job.data}, and ran with the versions {ran}"
+
+
 def nothing_ran_while_paused(history):
     yield from (
         str(run) for run in history.runs if run.name == "paused" and run.start < history.calm
@@ -181,6 +192,7 @@ CHECKS = [
     each_key_ran_in_order,
     the_rate_held,
     children_ran_after_their_parents,
+    each_edit_won,
     nothing_ran_while_paused,
     *workflow_checks.CHECKS,
 ]

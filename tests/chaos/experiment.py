@@ -10,6 +10,7 @@ from pymongo.errors import ConnectionFailure
 from scheduler import Scheduler, Unavailable
 from tests.chaos import checks, workflow_checks
 from tests.chaos.cluster import cluster
+from tests.chaos.editor import Editor
 from tests.chaos.faults import KINDS, Saboteur, plan
 from tests.chaos.fleet import fleet
 from tests.chaos.producer import Producer
@@ -48,7 +49,8 @@ def run(
         signaller = stack.enter_context(signalling(app, folder))
         wait_for(lambda: _retried(lambda: producer.declare() or True), "the schedules")
         saboteur = Saboteur(servers, processes, producer, trace, random)
-        with repeating(producer.produce, 0.2):
+        editor = Editor(app, Random(random.random()))
+        with repeating(producer.produce, 0.2), repeating(editor.edit_one_job, 0.2):
             for number, kind in enumerate(kinds, 1):
                 producer.allow(jobs * number // faults)
                 time.sleep(random.uniform(0.1, 0.6))
@@ -79,6 +81,7 @@ def run(
         released=processes.released() if excuse else set(),
         writes=servers.writes,
         calm=calm,
+        edited=editor.edited,
         signals=signaller.sent,
         steps=steps,
         accounts=balances,
@@ -93,7 +96,9 @@ def run(
         "scheduling calls that raised": dict(producer.errors),
         "jobs by state": dict(Counter(job.state.value for job in snapshots if not job.every)),
         "runs": len(history.runs),
-        "ticks": sum(bool(tick) for _, tick in history.by_tick),
+        "ticks": sum(bool(history.jobs[job].every) for job, _ in history.by_tick),
+        "jobs replaced": len(editor.edited),
+        "jobs updated": sum(one.updated for one in editor.edited),
         "extra runs by cause": dict(blamed),
         "runs on the released code": sum(run.pid in old for run in history.runs),
         "outcomes or results that it dropped": len(checks.excused_runs(history)),
@@ -132,6 +137,6 @@ def _settle(app, trace, calm):
         if left is not None and left < fewest:
             fewest, deadline = left, time.monotonic() + _STUCK_AFTER
         if left == len(SCHEDULES):
-            runs = trace.runs.values()
+            runs = [run for run in trace.runs.values() if run.name != "edited"]
             if len({r.job for r in runs if r.tick and r.stored and r.start > calm}) == left:
                 return

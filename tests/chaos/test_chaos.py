@@ -8,4 +8,5 @@ def test_the_promises_hold_through_one_fault_of_each_kind(tmp_path):
     assert checks.breaches(history) == {}
     assert len(history.accepted) >= 500
     assert figures["transfers"], "No workflow ran."
+    assert figures["jobs updated"], "No edit met an unfinished job."
     assert figures["extra runs by cause"], "No fault hit a run, so nothing was shown."

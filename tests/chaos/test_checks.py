@@ -6,7 +6,7 @@ import pytest
 
 from scheduler import Job, State, Step
 from tests.chaos import checks
-from tests.chaos.trace import Accepted, Call, Fault, History, Run, Sent
+from tests.chaos.trace import Accepted, Call, Edited, Fault, History, Run, Sent
 
 JOB = Job(id="job", name="on_loop", state=State.SUCCEEDED, result="second")
 FIRST = Run("first", "job", "on_loop", pid=1, locked=10, start=10, end=11, how="returned")
@@ -46,6 +46,21 @@ def test_an_unfinished_or_missing_job_is_found(job):
 )
 def test_a_fault_that_did_not_cost_the_lock_explains_no_extra_run(change):
     assert checks.each_extra_run_traces_to_a_fault in broken(**change)
+
+
+@pytest.mark.parametrize(
+    ("data", "ran", "found"),
+    [
+        ({"version": 2, "note": "x"}, 2, False),
+        ({"version": 2}, 2, True),
+        ({"version": 1, "note": "x"}, 1, True),
+        ({"version": 2, "note": "x"}, 1, True),
+    ],
+)
+def test_an_edit_that_was_undone_or_had_no_run_is_found(data, ran, found):
+    runs = [replace(run, data={"version": ran}) for run in (FIRST, SECOND)]
+    breaches = broken(*runs, replace(JOB, data=data), edited=[Edited(JOB.id, 2, updated=True)])
+    assert (checks.each_edit_won in breaches) == found
 
 
 def probed(begin, end):

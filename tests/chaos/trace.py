@@ -57,6 +57,7 @@ class Run:
     start: float
     attempt: int = 1
     tick: str = ""
+    """The time that the run stands for, if its job has several passes."""
     data: dict = field(default_factory=dict)
     end: float | None = None
     how: str | None = None
@@ -80,6 +81,14 @@ class Sent(NamedTuple):
     number: int
     begin: float
     end: float
+
+
+class Edited(NamedTuple):
+    """The last replacement of a job whose call returned, and whether an update then changed it."""
+
+    job: str
+    version: int
+    updated: bool
 
 
 class Accepted(NamedTuple):
@@ -173,6 +182,7 @@ class History:
     """When each write of the probe that succeeded was sent, and when it was answered."""
     calm: float = 0.0
     """When the last fault was over."""
+    edited: list = field(default_factory=list)
     signals: list = field(default_factory=list)
     steps: dict = field(default_factory=dict)
     """The finished records of each order, by its id and their names."""

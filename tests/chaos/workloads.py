@@ -40,7 +40,7 @@ def traced():
         name=job.name,
         locked=monotonic(job.locked.document["lockedAt"]),
         attempt=job.attempt,
-        tick=job.scheduled_at.isoformat() if job.locked.repeat else "",
+        tick=job.scheduled_at.isoformat() if job.locked.repeat or job.name == "edited" else "",
         data={name: value for name, value in job.data.items() if name != "padding"},
     )
     how = "returned"
@@ -131,6 +131,11 @@ async def brief(key: int = 0, seconds: float = 0.02, padding: str = "", order: s
     with traced() as nonce:
         await asyncio.sleep(seconds)
         return nonce
+
+
+@app.job
+async def edited(version: int, note: str = ""):
+    return await brief()
 
 
 for name, limit in LIMITS.items():

@@ -120,6 +120,9 @@ class ModelJob:
         self.edits += 1
 
     def declare(self, period, now):
+        if self.data or self.priority:  # An update has set them.
+            self.data, self.priority = {}, 0
+            self.note_edit()
         if period == self.period and self.unfinished and not self.wish:
             return
         self.note_edit()
@@ -158,6 +161,12 @@ class ModelJob:
             self.moved_to = at
         else:
             self.due = at
+        return True
+
+    def update(self, changes):
+        if not self.unfinished and self.state != "failed":
+            return False
+        self.data, self.priority = self.data | changes["data"], changes["priority"]
         return True
 
     def retry(self, now):
@@ -263,7 +272,32 @@ class Child(ModelJob):
 
 
 @dataclass
-class DebouncedJob(ModelJob):
+class KeyedJob(ModelJob):
+    """A job that a later call with its key may change."""
+
+    called_during_run: bool = False
+
+    def replace(self, at, data, priority, max_attempts):
+        self.data, self.priority, self.max_attempts = data, priority, max_attempts
+        self.failing &= self.unfinished
+        self._run_again(at)
+
+    def release(self, outcome, now, result=None):
+        next_run = self.moved_to if self.called_during_run and not self.wish else None
+        super().release(outcome, now, result)
+        if next_run is not None:
+            self._start_afresh(next_run)
+        self.called_during_run = False
+
+    def _run_again(self, at):
+        if self.state == "running":
+            self.moved_to, self.wish, self.called_during_run = at, None, True
+        else:
+            self._start_afresh(at)
+
+
+@dataclass
+class DebouncedJob(KeyedJob):
     """A job that joins calls. A burst is the calls that one run serves."""
 
     max_wait: int | None = None
@@ -273,7 +307,6 @@ class DebouncedJob(ModelJob):
     first_call: int = 0
     """Of the latest burst."""
     last_call: int = 0
-    called_during_run: bool = False
 
     def begin(self, now, data):
         """The call that adds the job."""
@@ -289,7 +322,7 @@ class DebouncedJob(ModelJob):
         if not running and self.pinned is not None:  # An attempt has served the earlier calls.
             planned = None
         quiet = self.last_call + WAIT <= now
-        self.last_call, self.data = now, data
+        self.last_call, self.data, self.priority = now, data, 0
         if planned is None:
             self.first_call = now
         overdue = planned is not None and planned <= now
@@ -299,17 +332,7 @@ class DebouncedJob(ModelJob):
             due = now
         else:
             due = max(self._end_of_burst(), now)
-        if running:
-            self.moved_to, self.wish, self.called_during_run = due, None, True
-        else:
-            self._start_afresh(due)
-
-    def release(self, outcome, now, result=None):
-        next_run = self.moved_to if self.called_during_run and not self.wish else None
-        super().release(outcome, now, result)
-        if next_run is not None:
-            self._start_afresh(next_run)
-        self.called_during_run = False
+        self._run_again(due)
 
     def retry(self, now):
         return not any(job.unfinished for job in self.same_key) and super().retry(now)

@@ -10,6 +10,7 @@ from tests.store.machines.base import EDITS, OUTCOMES, StillClock
 from tests.store.machines.debounce import DebounceMachine
 from tests.store.machines.dependencies import DependencyMachine
 from tests.store.machines.limits import LimitMachine
+from tests.store.machines.replace import ReplaceMachine
 from tests.store.machines.schedules import ScheduleMachine
 
 MAX_SEEDS = 8
@@ -52,6 +53,7 @@ def test_any_order_of_single_and_batched_writes_leaves_what_the_model_says(searc
     transitions = [
         *OUTCOMES,
         *EDITS,
+        *(f"update of a {state} job" for state in ("queued", "running", "failed")),
         "last loss",
         "late rescue",
         "edited during its run",
@@ -122,3 +124,14 @@ def test_a_debounced_call_is_served_by_one_job_whatever_its_state(search):
         "retry refused: key is taken",
     ]
     search(DebounceMachine, 50, transitions)
+
+
+def test_a_replacing_call_gets_its_run_whatever_the_state_of_its_job(search):
+    states = ("queued", "running", "succeeded", "failed", "cancelled")
+    transitions = [
+        *(f"replaced a {state} job" for state in states),
+        *(f"one more run after: {outcome}" for outcome in OUTCOMES),
+        "replaced a cancel or removal",
+        "update of a running job",
+    ]
+    search(ReplaceMachine, 15, transitions)

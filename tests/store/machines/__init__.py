@@ -3,6 +3,5 @@
 import pytest
 
 # Without this, a failed assertion outside a test file does not show its values.
-pytest.register_assert_rewrite(
-    *(f"{__name__}.{name}" for name in ("base", "debounce", "dependencies", "limits", "schedules"))
-)
+_MACHINES = ("base", "debounce", "dependencies", "limits", "replace", "schedules")
+pytest.register_assert_rewrite(*(f"{__name__}.{name}" for name in _MACHINES))

@@ -25,7 +25,7 @@ CLAIM = lock.Claim("worker", timedelta(seconds=LIFETIME))
 NAMES = ["a", "b"]
 ERRORS = {"failed": ValueError("no"), "aborted": Abort("no"), "snoozed": Snooze(SNOOZE)}
 OUTCOMES = ["succeeded", *ERRORS, "interrupted", "unstarted"]
-EDITS = ["cancel", "retry", "reschedule", "disable", "enable", "remove"]
+EDITS = ["cancel", "retry", "reschedule", "disable", "enable", "remove", "update"]
 
 picks = st.integers(0, 11)
 outcomes = st.sampled_from(OUTCOMES)
@@ -351,11 +351,14 @@ class Machine(RuleBasedStateMachine):
     def edit(self, number, edit, delay):
         id, at = pick(self.jobs, number), self.now + delay
         model = self.jobs[id]
-        changed = self.send_edit(edit, *([moment(at)] if edit == "reschedule" else []), id=id)
-        arguments = {"reschedule": [at], "retry": [self.now]}.get(edit, [])
+        changes = {"data": {"edits": model.edits}, "priority": 1 - model.priority}
+        sent = {"reschedule": [moment(at)], "update": [changes]}.get(edit, [])
+        changed = self.send_edit(edit, *sent, id=id)
+        arguments = {"reschedule": [at], "retry": [self.now]}.get(edit, sent)
         assert changed == getattr(model, edit)(*arguments)
         if changed:
             self.seen[edit] += 1
+            self.seen[f"{edit} of a {model.state} job"] += 1
             self.seen[f"{edit} of a blocked job"] += bool(model.blocked_by)
             model.note_edit()
 
@@ -371,6 +374,7 @@ class Machine(RuleBasedStateMachine):
             job.id: {
                 "state": job.state,
                 "data": job.data,
+                "priority": job.priority,
                 "next": job.next_run_at,
                 "attempt": job.attempt,
                 "disabled": job.disabled,
@@ -384,6 +388,7 @@ class Machine(RuleBasedStateMachine):
             id: {
                 "state": "waiting" if job.blocked_by else job.state,
                 "data": job.data,
+                "priority": job.priority,
                 "next": moment(job.due) if job.unfinished else None,
                 "attempt": job.attempts + (job.state == "running"),
                 "disabled": job.disabled,
