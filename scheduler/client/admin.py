@@ -10,6 +10,7 @@ from scheduler.client import problems
 from scheduler.errors import InvalidArguments, InvalidSettings, SchedulerError
 from scheduler.model.checks import JobId, check_count, check_id, check_name
 from scheduler.model.job import Job, State, Wait
+from scheduler.model.overrides import limits_in_force
 from scheduler.model.registry import Spec
 from scheduler.model.stats import Finding, WorkerInfo
 from scheduler.model.timeline import Timeline
@@ -19,6 +20,7 @@ from scheduler.store import (
     definitions,
     fetch,
     limits,
+    overrides,
     pauses,
     query,
     recurring,
@@ -80,8 +82,7 @@ class AdminCalls(Calls):
         stuck, can_start = await problems.of_name(store, job.name)
         if reasons or not can_start:
             return reasons + stuck
-        published = (await definitions.published(store, job.name)).get(job.name)
-        return [_why_limited(job, document, published.limits if published else None), *stuck]
+        return await _why_limited(store, job, document) + stuck
 
     async def timeline(self, id: JobId, *, limit: int = 50, offset: int | None = None) -> Timeline:
         """Return some of a workflow's steps, the signals that it holds, and the jobs that it joins.
@@ -203,12 +204,18 @@ def _first_few(words: list[str]) -> str:
     return ", ".join(words[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _why_limited(job: Job, document: Document, limits: str | None) -> str:
-    """The reason for a job that is due, is not paused and has a worker."""
-    if job.state is State.WAITING and "lane" in document:
-        return f"It waits for its key's turn. The limit is {limits}."
+async def _why_limited(store: Store, job: Job, document: Document) -> list[str]:
+    """The reasons for a job that is due, is not paused and has a worker."""
+    published = (await definitions.published(store, job.name)).get(job.name)
+    limit: object = published and published.limits
+    override = (await overrides.by_name(store)).get(job.name)
+    if override and published and published.declared:
+        limit = limits_in_force(published.declared, override)
     turn = "It is due, and waits for a free slot behind any earlier or more urgent jobs."
-    return f"{turn} The limit is {limits}." if limits else turn
+    if job.state is State.WAITING and "lane" in document:
+        turn = "It waits for its key's turn."
+    reasons = [f"{turn} The limit is {limit}." if limit else turn]
+    return reasons + ([f'"{job.name}" has an override: {override}.'] if override else [])
 
 
 async def _check_contents(store: Store) -> AsyncIterator[Finding]:
@@ -247,7 +254,12 @@ async def _check_workers(store: Store) -> AsyncIterator[Finding]:
     wanted = {*await limits.blocked_names(store), *await fetch.job_names(store)}
     for name in sorted(unserved := wanted - served - set(paused)):
         yield Finding("error", "jobs", f'"{name}" has due jobs, and no live worker runs it.')
+    active = {name for worker in live if not worker.paused for name in worker.names}
+    for name in sorted((wanted & served) - active - set(paused)):
+        yield Finding("warning", "jobs", f'"{name}" has due jobs, and all its workers are paused.')
     for finding in await problems.findings(store, entries, unserved):
+        yield finding
+    for finding in problems.of_overrides(await overrides.by_name(store), entries):
         yield finding
 
 

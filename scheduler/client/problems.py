@@ -1,13 +1,14 @@
-"""What `check` and `explain` say about workers that make no progress.
+"""What `check` and `explain` say about workers that make no progress, or are held back.
 
 A worker reports its own problems in its entry. If the entry has expired, the worker cannot tell
 why, so a test write shows whether MongoDB is the cause.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from scheduler.errors import Refused, Unavailable
 from scheduler.model.job import Job
+from scheduler.model.overrides import Override
 from scheduler.model.stats import Finding, Problem
 from scheduler.store import workers
 from scheduler.store.store import Store
@@ -36,6 +37,7 @@ async def of_name(store: Store, name: str) -> tuple[list[str], bool]:
         return reasons + await _refused_writes(store, runners), False
     by_worker = [
         [_stuck(one, p) for p in one.problems if not p.job and p.name in (None, name)]
+        + ([_paused(one)] if one.info.paused else [])
         for one in live
     ]
     return [reason for reasons in by_worker for reason in reasons], not all(by_worker)
@@ -52,6 +54,8 @@ async def findings(store: Store, entries: Sequence[Entry], unserved: set[str]) -
         if one.live
         for problem in one.problems
     ]
+    paused = [one for one in entries if one.live and one.info.paused]
+    found += [Finding("warning", "workers", _paused(one)) for one in paused]
     # A worker that has died is no problem while others do its work.
     missed = [one for one in silent if unserved.intersection(one.info.names)]
     found += [Finding("warning", "workers", _silent(one)) for one in missed]
@@ -60,6 +64,24 @@ async def findings(store: Store, entries: Sequence[Entry], unserved: set[str]) -
             Finding("error", "connection", one) for one in await _refused_writes(store, silent)
         ]
     return found
+
+
+def of_overrides(overrides: Mapping[str, Override], entries: Sequence[Entry]) -> Iterator[Finding]:
+    """Each override, since it is easily forgotten, and each worker that cannot follow it."""
+    for name, override in overrides.items():
+        yield Finding("warning", "jobs", f'"{name}" has an override: {override}.')
+        for worker in (one for one in entries if one.live and name in one.info.names):
+            who, most = f"Worker {worker.info.id}", worker.info.max_concurrency
+            if not worker.knows_overrides:
+                message = f'{who} runs an older version, and ignores the override of "{name}".'
+                yield Finding("warning", "workers", message)
+            elif (override.concurrency or 0) > most:
+                message = f'{who} has a max_concurrency of {most}, below the override of "{name}".'
+                yield Finding("warning", "workers", message)
+
+
+def _paused(worker: Entry) -> str:
+    return f"Worker {worker.info.id} is paused."
 
 
 def _stuck(worker: Entry, problem: Problem) -> str:

@@ -23,8 +23,8 @@ class Entry(NamedTuple):
     live: bool
     """False if the entry has expired, and MongoDB has not deleted it yet."""
     problems: tuple[Problem, ...]
-    obeys: bool
-    """False for a worker of an older version, which knows of no overrides."""
+    knows_overrides: bool
+    """False for a worker of an older version."""
 
 
 async def register(

@@ -3,6 +3,7 @@ from datetime import date
 import pytest
 from pydantic import BaseModel
 
+from scheduler import Refused
 from tests.support.processes import exit_code
 from tests.upgrade.releases import export
 
@@ -56,3 +57,18 @@ async def test_a_released_worker_runs_no_job_wrongly_and_a_current_one_takes_ove
 def test_a_release_that_the_clone_lacks_is_a_failure_that_says_what_to_do(tmp_path):
     with pytest.raises(pytest.fail.Exception, match=r"(?s)commit 0000000.*git fetch --unshallow"):
         export("0000000", "scheduler", tmp_path)
+
+
+async def test_an_operator_is_told_that_a_released_worker_follows_no_override_or_pause(
+    app, released
+):
+    released.define("app.job('mail')(lambda: None)")
+    await released.ready_worker()
+    (worker,) = await app.workers()
+    with pytest.raises(Refused, match="too old"):
+        await app.pause(worker=worker.id)
+    with pytest.raises(Refused, match="too old"):
+        await app.override("mail", concurrency=1)
+    app.job("mail")(lambda: None)
+    await app.override("mail", concurrency=1)
+    assert any("ignores the override" in finding.message for finding in await app.check())

@@ -22,7 +22,9 @@ PAST = datetime(2020, 1, 1, tzinfo=UTC)
 THEIRS = {"title": "Plumber", "state": "cancelled", "expiresAt": PAST}
 AGENDAS = {"name": "mail", "type": "normal", "priority": 0, "data": {}, "nextRunAt": PAST}
 CASELESS = {"locale": "en", "strength": 2}
-HELPERS = "definitions history imports locks pauses rates reservations workers"
+HELPERS = (
+    "definitions history imports locks overrides paused_workers pauses rates reservations workers"
+)
 
 FOREIGN = {
     "holds documents that are not": lambda db, name: db[name].insert_one(dict(THEIRS)),
@@ -203,7 +205,9 @@ async def test_all_that_the_scheduler_stores_opens_without_its_indexes(make_app,
     connections = Connections(app.settings, app.clock)
     store = await connections.store(blocking=False)
     await reservations.reserve(store, "worker", "a", [], {}, 1)
-    async with app.worker(), app.lock("held"):
+    await app.override("a", concurrency=2)
+    async with app.worker() as worker, app.lock("held"):
+        await app.pause(worker=worker.id)
         assert all(db[f"jobs_{helper}"].find_one() for helper in HELPERS.split())
         for name in db.list_collection_names():
             db[name].drop_indexes()
