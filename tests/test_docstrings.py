@@ -22,7 +22,7 @@ from scheduler.settings import Settings
 PUBLIC = [
     *(getattr(module, name) for module in (scheduler, testing) for name in module.__all__),
     *(BlockingClient, Definition, BlockingScheduled, Lock, BlockingLock, Settings),
-    *(AnyOptions, DefinitionOptions, Target, tracing.instrument, logs.configure_logging),
+    *(AnyOptions, DefinitionOptions, Selection, Target, tracing.instrument, logs.configure_logging),
 ]
 # The worker or pydantic uses these. The reference leaves out what has no docstring.
 NOT_FOR_USERS = {"locked", "notes", "secrets", "model_config"}
@@ -85,8 +85,6 @@ def test_a_public_name_and_all_its_members_have_docstrings(public):
         (Scheduler.schedule, JobOptions),
         (Scheduler.every, EveryOptions),
         (Scheduler.push, PushOptions),
-        (Scheduler.jobs, Selection),
-        (Scheduler.cancel, Target),
         (Definition.options, AnyOptions),
     ],
 )

@@ -25,7 +25,7 @@ from scheduler.cli.options import (
 )
 from scheduler.cli.output import counted, note, print_json, say, working
 from scheduler.errors import InvalidArguments, SchedulerError
-from scheduler.model.checks import check_name
+from scheduler.model.checks import check_id, check_name
 from scheduler.model.job import UNFINISHED, Job, State
 from scheduler.model.selector import Selection, read_strict_selector
 
@@ -121,7 +121,7 @@ def signal(
     selections = _required_selections(context, words, flags)
     value = None if payload is None else read_value(payload, "--payload")
     with connected(flags["app"]) as app:
-        before = [app.sync.get(one["id"]) if "id" in one else None for one in selections]
+        before = [app.sync.get(check_id(one["id"])) if "id" in one else None for one in selections]
         with working("Sending"):
             counts = [app.sync.signal(name, value, once=once, **one) for one in selections]
         _report(sum(counts), f"Sent the signal {name!r} to", flags)
@@ -235,7 +235,7 @@ def _explain_unchanged(
     unknown: list[object] = []
     for selection in unchanged:
         if job_id := selection.get("id"):
-            if job := app.sync.get(job_id):
+            if job := app.sync.get(check_id(job_id)):
                 scope = action.applies_to if len(selection) == 1 else "what the flags select"
                 note(f"Left {job.id} as it is ({job.state}): {action.method} is for {scope}.")
             else:

@@ -81,7 +81,7 @@ def _print_each(
 
 def _find(app: Scheduler, selection: Selection) -> Job:
     name = None if "id" in selection else selection.get("name")
-    if name and (job := app.sync.get(name=name, key=selection.get("key"))):
+    if isinstance(name, str) and (job := app.sync.get(name=name, key=selection.get("key"))):
         return job
     for job in app.sync.jobs(limit=1, newest_first=True, **selection):
         return job

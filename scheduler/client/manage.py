@@ -34,8 +34,7 @@ class ManageCalls(Calls):
         Workers update the rest at their next poll.
 
         Args:
-            **target: Any of `id`, `name`, `key`, `state`, `data`, `failing`, `recurring` and
-                `where`, and an optional `session` and `progress`. See `Target`.
+            **target: The selectors in `Selection`, and the options in `Target`.
 
         Returns:
             How many jobs were changed.

@@ -35,6 +35,10 @@ class BlockingClient(Blocking[Client]):
     """The blocking form of `Scheduler.parents`."""
     count = blocking(Client.count)
     """The blocking form of `Scheduler.count`."""
+    ids = blocking(Client.ids)
+    """The blocking form of `Scheduler.ids`."""
+    errors = blocking(Client.errors)
+    """The blocking form of `Scheduler.errors`."""
     stats = blocking(Client.stats)
     """The blocking form of `Scheduler.stats`."""
     result = blocking(Client.result)

@@ -71,6 +71,22 @@ class Tally(_Report):
 
 
 @dataclass(frozen=True)
+class ErrorGroup(_Report):
+    """The failing jobs that have one kind of error, from `app.errors`."""
+
+    error: str
+    """The kind: the message with `*` for each id or number. Pass it as the selector `error`."""
+    count: int
+    """How many of the selected jobs have it."""
+    names: tuple[str, ...]
+    """The names of those jobs, the commonest first."""
+    last_at: datetime | None
+    """When one of them last failed."""
+    job_id: str
+    """A recent one of them. Its last run has the traceback, if it failed in a run."""
+
+
+@dataclass(frozen=True)
 class WorkerInfo(_Report):
     """A live worker, from `app.workers`."""
 

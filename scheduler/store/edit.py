@@ -53,10 +53,10 @@ async def edit(
         async for page in query.pages(store, selector, _PAGE_SIZE, fields=fields):
             for document in page:
                 decide(document)
-    changed = 0
+    changed, still = 0, query.matching(replace(selector, id=None))
     async for page in query.pages(store, selector, _PAGE_SIZE, fields=fields):
         chosen = await narrow(store, page) if narrow else page
-        changed += await edit_documents(store, chosen, decide, query.matching(selector), fields)
+        changed += await edit_documents(store, chosen, decide, still, fields)
         if selector.progress:
             selector.progress(changed)
     return changed

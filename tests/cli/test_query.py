@@ -1,5 +1,5 @@
 from scheduler import current_job
-from scheduler.store import query
+from scheduler.store import listing
 from tests.support.waiting import drain
 
 HOSTILE = "[red]x[/blue] :smile: \x1b[2J\x9b\r\u202e"
@@ -24,7 +24,7 @@ def test_a_list_goes_on_page_by_page_in_either_order(command, app, monkeypatch):
 
 
 def test_a_search_says_where_it_stopped_and_all_goes_on(command, app, monkeypatch):
-    monkeypatch.setattr(query, "MAX_SCAN", 3)
+    monkeypatch.setattr(listing, "MAX_SCAN", 3)
     added = app.sync.push("a", ({"n": n} for n in range(9)))
     short = command("""list --data '{"n": 0}' --json""")
     assert short.json == []

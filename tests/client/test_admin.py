@@ -6,7 +6,7 @@ from bson import ObjectId
 from pydantic import BaseModel
 
 from scheduler import InvalidArguments, Limit, Scheduler
-from scheduler.store import query
+from scheduler.store import listing
 from tests.store.test_plans import examining
 from tests.support.waiting import drain, reaches, until
 
@@ -74,7 +74,7 @@ async def test_check_reports_a_server_that_is_down(own_mongod):
 async def test_pages_cover_the_selection_and_each_reads_a_bounded_part(
     app, db, monkeypatch, newest_first, selection
 ):
-    monkeypatch.setattr(query, "MAX_SCAN", 25)
+    monkeypatch.setattr(listing, "MAX_SCAN", 25)
     await app.push("a", [{"rare": n % 40 < 10} for n in range(100)])
     found, after = [], None
     with examining(db, 55):

@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 
 from scheduler import Unavailable, current_job
-from scheduler.store import query
+from scheduler.store import listing
 from scheduler.web import backend
 from tests.support.waiting import drain
 
@@ -51,7 +51,7 @@ async def test_schedules_and_workers_are_listed(app, web):
 
 
 async def test_a_search_that_stops_short_offers_to_go_on(app, web, monkeypatch):
-    monkeypatch.setattr(query, "MAX_SCAN", 3)
+    monkeypatch.setattr(listing, "MAX_SCAN", 3)
     await app.push("a", [{"n": n} for n in range(5)])
     assert "No match in this stretch of jobs. Search further" in await text_of(web, "/jobs?q=n=0")
     link = re.search(r'rel="next"[^>]*href="([^"]+)', (await web.get("/jobs?q=n=0")).text)[1]

@@ -50,7 +50,7 @@ _WHOLE = 100_000
 
 TWINS = {"parents": "parents_partial", "tend": "tend_partial"}
 """The strict Stable API ignores sparse indexes. Such a client uses a partial twin of each."""
-_OPTIONAL_HINTS = ("listing", "schedules", "failing")
+_OPTIONAL_HINTS = ("listing", "schedules", "failing", "errors", "disabled")
 """A query that names one of these indexes runs without it while it is missing."""
 
 # With a codec that decodes, pymongo leaves the reply of a `findAndModify` undecoded around its

@@ -19,6 +19,7 @@ MAX_MERGE = 200
 SHARD_KEY = {"name": 1}
 
 _LISTING = ["name", "state", "_id"]
+_FAILING = {"failReason": {"$exists": True}}
 
 LOCK_INDEX = IndexModel(
     [("name", 1), *LOCK_ORDER.items()], name="lock", partialFilterExpression=LOCKABLE
@@ -49,7 +50,13 @@ JOB_INDEXES = [
     IndexModel(_LISTING, name="listing"),
     # Most jobs are in none of the following indexes.
     IndexModel(_LISTING, name="schedules", partialFilterExpression={"type": "single"}),
-    IndexModel(_LISTING, name="failing", partialFilterExpression={"failReason": {"$exists": True}}),
+    IndexModel(_LISTING, name="failing", partialFilterExpression=_FAILING),
+    IndexModel(
+        ["name", "state", "failReason", "failedAt", "_id"],
+        name="errors",
+        partialFilterExpression=_FAILING,
+    ),
+    IndexModel(_LISTING, name="disabled", partialFilterExpression={"disabled": {"$exists": True}}),
     IndexModel(
         ["name", "slot"],
         name="slot",
