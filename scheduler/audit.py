@@ -7,6 +7,7 @@ never their values, which may be secrets.
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from scheduler.logs import audit_log
@@ -14,6 +15,7 @@ from scheduler.model.codec import to_json
 from scheduler.model.redact import redact
 
 _USER_VALUES = {"data", "meta", "where"}
+_NEVER_SHOWN = {"payload", "once"}
 _MAX_TEXT = 200
 _MAX_ITEMS = 20
 _MAX_SELECTION = 2000
@@ -72,13 +74,11 @@ def _summary(value: Any) -> Any:
         return {
             _text(word): _summary(list(item) if word in _USER_VALUES else item)
             for word, item in value.items()
-            if item is not None or word not in _USER_VALUES
+            if word not in _NEVER_SHOWN and (item is not None or word not in _USER_VALUES)
         }
     if isinstance(value, list | tuple | set | frozenset):
-        first = [_summary(item) for item in list(value)[:_MAX_ITEMS]]
-        return (
-            first if len(value) <= _MAX_ITEMS else [*first, f"and {len(value) - _MAX_ITEMS} more"]
-        )
+        first = [_summary(item) for item in islice(value, _MAX_ITEMS)]
+        return first if len(value) <= _MAX_ITEMS else [*first, f"{_MAX_ITEMS} of {len(value)}"]
     value = to_json(value)
     return _text(value) if isinstance(value, str) else value
 

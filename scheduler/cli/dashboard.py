@@ -26,6 +26,9 @@ def dashboard(
         list[str] | None,
         typer.Option(metavar="NAME", help="A name that clients reach it by. May be repeated."),
     ] = None,
+    root_path: Annotated[
+        str, typer.Option(metavar="PREFIX", help="The path under which a proxy serves it.")
+    ] = "",
 ) -> None:
     """Serve the web page and the HTTP API. With SCHEDULER_DASHBOARD_TOKEN, both ask for it."""
     scheduler = open_app(app, long_running=True)
@@ -45,7 +48,12 @@ def dashboard(
     configure_logging(scheduler.settings)
     # No access log: a search's URL holds users' data, and an open page polls every few seconds.
     config = uvicorn.Config(
-        site, log_config=None, log_level="warning", access_log=False, timeout_graceful_shutdown=5
+        site,
+        root_path=f"/{root_path.strip('/')}".rstrip("/"),
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        timeout_graceful_shutdown=5,
     )
     # Uvicorn raises its signal again once it has stopped. Treat SIGTERM like Ctrl-C, so that both
     # end the process with status 0.

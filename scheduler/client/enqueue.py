@@ -145,12 +145,17 @@ class EnqueueCalls(CommitCalls):
         return ids
 
     async def _add(
-        self, when: Moment | None, name: str, data: Data | None, options: JobOptions
+        self,
+        when: Moment | None,
+        name: str,
+        data: Data | None,
+        options: JobOptions,
+        id: ObjectId | None = None,
     ) -> Job:
         runtime, name = self._runtime, check_name(name)
         checked = self._with_ambient_meta(read_options(options, JobOptions.__optional_keys__))
         payload = self._packer(name)(data)
-        ids, debounce = _ids_in_step(name, 1), options.get("debounce")
+        ids, debounce = [id] if id else _ids_in_step(name, 1), options.get("debounce")
         if when is not None and runtime.clock.stale:  # Refuse a bad time before connecting.
             self._due(when, checked, runtime.clock.now())
         if not (transaction := await self._transaction(options)):

@@ -77,6 +77,8 @@ def _scope(request: HttpRequest, prefix: str, route: str) -> "Scope":
         "type": "http",
         "method": request.method,
         "scheme": request.scheme,
+        "client": (request.META.get("REMOTE_ADDR", ""), 0),
+        "state": {"operator": request.user.get_username()},  # For the audit log.
         "root_path": prefix,
         "path": prefix + route,
         "query_string": request.GET.urlencode().encode(),

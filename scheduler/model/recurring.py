@@ -78,6 +78,13 @@ class Repeat:
                 tick = self.timetable.after(max(tick, self._midnight(tick, days=1) - _MILLISECOND))
         return None
 
+    def due_times(self, moment: datetime, runs: int, count: int) -> list[datetime]:
+        """When the runs of the first `count` ticks after `moment` are due."""
+        ticks: list[datetime] = []
+        while len(ticks) < count and (tick := self.after(moment, runs + len(ticks))):
+            ticks.append(moment := tick)
+        return [self.due_at(tick) for tick in ticks]
+
     def tick_to_run(self, oldest: datetime, now: datetime) -> datetime:
         """The tick that a run starting `now` stands for, given the oldest tick that has not run.
 

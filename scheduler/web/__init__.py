@@ -14,8 +14,9 @@ __all__ = ["Auth", "build"]
 
 _ABOUT = """Schedule, read and manage jobs.
 
-A duration is a number of seconds or text (`"90s"`, `"1 hour 30 minutes"`, `"PT5M"`). A moment is
-ISO 8601 or a phrase (`"in 20 minutes"`, `"tomorrow at 9am"`). Bodies are `application/json`.
+A duration is a number of seconds or text (`"90s"`, `"1 hour 30 minutes"`, `"PT5M"`), and in a
+reply always seconds. A moment is ISO 8601 or a phrase (`"in 20 minutes"`, `"tomorrow at 9am"`).
+Bodies are `application/json`.
 """
 
 
@@ -23,7 +24,8 @@ def build(
     app: Scheduler, auth: Auth | None, *, read_only: bool, hosts: Iterable[str], blocking: bool
 ) -> FastAPI:
     """Put the pages, the API and their guard together as one ASGI app."""
-    access = read_access(auth, app.settings.dashboard_token, read_only, hosts)
+    backend = Backend(app, blocking=blocking)
+    access = read_access(auth, backend, read_only, hosts)
     site = FastAPI(
         title="Scheduler",
         description=_ABOUT,
@@ -33,10 +35,10 @@ def build(
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=errors.HANDLERS,
     )
-    site.state.backend, site.state.access = Backend(app, blocking=blocking), access
+    site.state.backend, site.state.access = backend, access
     site.add_middleware(Guard, access=access)
     scheme = [public.BEARER] if access.token else []
-    for router in (api.enqueue, api.manage, api.query):
+    for router in api.ROUTERS:
         site.include_router(router, prefix="/api", responses=errors.RESPONSES, dependencies=scheme)
     site.include_router(pages.router, include_in_schema=False)
     site.include_router(public.router, include_in_schema=False)

@@ -1,9 +1,7 @@
 """Who may use the dashboard, and the middleware that checks every request."""
 
-import hmac
 import inspect
 import ipaddress
-import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -11,25 +9,21 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from fastapi import Request
-from pydantic import SecretStr
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from scheduler.errors import InvalidArguments, InvalidSettings
+from scheduler.errors import InvalidArguments, SchedulerError
 from scheduler.model.checks import check_flag
 from scheduler.web import errors
+from scheduler.web.backend import Backend
 from scheduler.web.errors import Refusal
 from scheduler.web.render import ASSETS, route_of
+from scheduler.web.sessions import Token
 
 Check = Callable[[Request], bool | Awaitable[bool]]
 Auth = Literal["token", "none"] | Check
-
-MIN_TOKEN = 16
-COOKIE = "scheduler_session"
-SESSION_SECONDS = 12 * 3600
-_MAKE_TOKEN = "Set SCHEDULER_DASHBOARD_TOKEN to the output of: openssl rand -hex 24"
 
 MAX_BODY = 10_000_000
 _MAX_PUBLIC_BODY = 20_000
@@ -45,39 +39,6 @@ _HEADERS = {
     "cross-origin-resource-policy": "same-origin",
     "cache-control": "no-store",
 }
-
-
-class Token:
-    """The dashboard's token, and the session cookies that it signs.
-
-    A browser stores only the signed cookie, never the token.
-    """
-
-    def __init__(self, secret: SecretStr | None) -> None:
-        text = secret.get_secret_value().strip() if secret else ""
-        if len(text) < MIN_TOKEN or not (text.isascii() and text.isprintable()):
-            raise InvalidSettings(
-                f"dashboard_token must be at least {MIN_TOKEN} ASCII characters. {_MAKE_TOKEN}"
-            )
-        self._secret = text.encode()
-
-    def matches(self, given: str) -> bool:
-        return hmac.compare_digest(given.strip().encode(), self._secret)
-
-    def new_session(self) -> str:
-        return self._signed(str(int(time.time()) + SESSION_SECONDS))
-
-    def admits(self, request: Request) -> bool:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            return self.matches(given)
-        session = request.cookies.get(COOKIE, "")
-        expiry = session.partition(".")[0]
-        genuine = hmac.compare_digest(session.encode(), self._signed(expiry).encode())
-        return genuine and time.time() < int(expiry)
-
-    def _signed(self, expiry: str) -> str:
-        return f"{expiry}.{hmac.digest(self._secret, expiry.encode(), 'sha256').hex()}"
 
 
 @dataclass(frozen=True)
@@ -103,7 +64,7 @@ class Access:
 
 
 def read_access(
-    auth: Auth | None, secret: SecretStr | None, read_only: bool, hosts: Iterable[str]
+    auth: Auth | None, backend: Backend, read_only: bool, hosts: Iterable[str]
 ) -> Access:
     """Check the arguments of `app.dashboard()`."""
     if not callable(auth) and auth not in ("token", "none"):
@@ -116,7 +77,7 @@ def read_access(
     if any(":" in name or "/" in name for name in names):
         raise InvalidArguments('A host is a name with no scheme or port, like "jobs.example.com".')
     return Access(
-        token=Token(secret) if auth == "token" else None,
+        token=Token(backend) if auth == "token" else None,
         check=auth if callable(auth) else None,
         read_only=check_flag(read_only, "read_only"),
         hosts=names,
@@ -150,7 +111,7 @@ class Guard:
             await self._admit(request)
             most = _MAX_PUBLIC_BODY if route_of(request) in _PUBLIC_ROUTES else MAX_BODY
             receive = _limit_body(request, receive, most)
-        except HTTPException as refusal:
+        except (HTTPException, SchedulerError) as refusal:
             return await (await errors.answer(request, refusal))(scope, receive, send_guarded)
         return await self._app(scope, receive, send_guarded)
 
@@ -170,9 +131,11 @@ class Guard:
             raise Refusal(403, "cross_site", "A page of another site may change nothing here.")
         if route in _PUBLIC_ROUTES:
             return
-        if access.token and not access.token.admits(request):
-            message = "Send the dashboard token in the header: Authorization: Bearer <token>"
-            raise Refusal(401, "unauthorized", message, {"www-authenticate": "Bearer"})
+        if access.token:
+            if not (credential := await access.token.admit(request)):
+                message = "Send the dashboard token in the header: Authorization: Bearer <token>"
+                raise Refusal(401, "unauthorized", message, {"www-authenticate": "Bearer"})
+            request.state.operator = getattr(request.state, "operator", credential)
         if access.check:
             verdict = await run_in_threadpool(access.check, request)
             # Only True admits. A Response object that was meant as a refusal is also truthy.
@@ -180,6 +143,12 @@ class Guard:
                 raise Refusal(403, "forbidden", "You may not use this dashboard.")
         if writes and access.read_only:
             raise Refusal(403, "read_only", "This dashboard is read-only.")
+
+
+def operator_of(request: Request) -> str:
+    """Who sent a request, for the audit log. The application may set `request.state.operator`."""
+    who = getattr(request.state, "operator", "anonymous")
+    return f"{who} from {request.client.host}" if request.client else str(who)
 
 
 def _from_another_site(request: Request) -> bool:

@@ -12,6 +12,8 @@ from fastapi import Depends, HTTPException, Request
 from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 
 from scheduler.app import Scheduler
+from scheduler.blocking import run_blocking
+from scheduler.client.web import WebCalls
 from scheduler.errors import SchedulerError
 from scheduler.model.job import Job
 from scheduler.model.stats import Stats, rest_after_counting
@@ -27,6 +29,9 @@ class Backend:
 
     def __init__(self, app: Scheduler, *, blocking: bool) -> None:
         self.app = cast(Scheduler, _OnThreads(app)) if blocking else app
+        own = WebCalls(app._runtime, blocking=blocking)
+        self.own = cast(WebCalls, _OwnOnThreads(own)) if blocking else own
+        """The calls that are not part of the app."""
         self.stats = StatsCache(self.app)
 
     async def job(self, id: str) -> Job:
@@ -35,12 +40,15 @@ class Backend:
         raise HTTPException(404, f"There is no job {id}. It may have expired or been removed.")
 
     async def parents(self, id: str, most: int) -> list[Job]:
-        found: list[Job] = []
-        async for parent in self.app.parents(id):
-            found.append(parent)
-            if len(found) == most:
-                break
-        return found
+        """The first of a job's parents that are kept. They are brief if they fill over a page."""
+        listed = (await self.job(id)).parents
+        kept = set(await self.app.ids(id=listed)) if listed else set()
+        if not (ids := [one for one in listed if one in kept][:most]):
+            return []
+        page = await self.app.page(id=ids, limit=most + 1)
+        if page.next_id:
+            page = await self.app.page(id=ids, limit=most, brief=True)
+        return sorted(page.jobs, key=lambda parent: ids.index(parent.id))
 
 
 class _OnThreads:
@@ -56,6 +64,17 @@ class _OnThreads:
         if inspect.isasyncgenfunction(own):
             return lambda *args: iterate_in_threadpool(getattr(self._app.sync, name)(*args))
         return own
+
+
+class _OwnOnThreads:
+    """The same for `WebCalls`, which has no blocking forms."""
+
+    def __init__(self, calls: WebCalls) -> None:
+        self._calls = calls
+
+    def __getattr__(self, name: str) -> Any:
+        call = getattr(self._calls, name)
+        return lambda *args, **named: run_in_threadpool(run_blocking, call(*args, **named))
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,15 @@ from scheduler.errors import (
     Unavailable,
 )
 from scheduler.model.redact import redact
+from scheduler.store.mongo.errors import ServerRefused
 from scheduler.web.render import render, route_of
-from scheduler.web.schemas import ErrorReply
+from scheduler.web.replies import ErrorReply
 
 _STATUS_AND_CODE: dict[type[Exception], tuple[int, str]] = {
     InvalidArguments: (422, "invalid_arguments"),
     InvalidSchedule: (422, "invalid_schedule"),
-    Refused: (502, "refused"),
+    ServerRefused: (502, "refused"),
+    Refused: (409, "conflict"),
     Unavailable: (503, "unavailable"),
     InvalidSettings: (503, "invalid_settings"),  # Such as a collection of another program.
 }
@@ -31,6 +33,7 @@ _DESCRIPTIONS = {
     400: "`unknown_host`, or `bad_request` for a body that cannot be read.",
     401: "`unauthorized`: the token is missing or wrong.",
     403: "`forbidden`, `read_only` or `cross_site`.",
+    409: "`conflict`, as for a schedule that the code declares, or `exists`.",
     413: "`too_large`.",
     422: "`invalid_arguments` or `invalid_schedule`.",
     502: "`refused`: MongoDB said no, as it does for a missing role.",
@@ -39,13 +42,18 @@ _DESCRIPTIONS = {
         "`invalid_settings`: a setting of the server must change, as the message says."
     ),
 }
-RESPONSES: dict[int | str, dict[str, Any]] = {
-    status: {"model": ErrorReply, "description": text} for status, text in _DESCRIPTIONS.items()
-}
+
+
+def documented(descriptions: dict[int, str]) -> dict[int | str, dict[str, Any]]:
+    """Errors by their status, as a route's `responses` takes them."""
+    return {code: {"model": ErrorReply, "description": text} for code, text in descriptions.items()}
+
+
+RESPONSES = documented(_DESCRIPTIONS)
 
 
 class Refusal(HTTPException):
-    """A request that the guard refuses, with the `code` that the API reports."""
+    """A request that is refused, with the `code` that the API reports."""
 
     def __init__(
         self, status: int, code: str, message: str, headers: dict[str, str] | None = None

@@ -9,11 +9,18 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 from fastapi.security import HTTPBearer
 
-from scheduler.web.auth import COOKIE, SESSION_SECONDS, Token
+from scheduler.errors import SchedulerError
+from scheduler.web import errors
 from scheduler.web.render import ASSETS, base_of, render
+from scheduler.web.sessions import SESSION_SECONDS, Token
 
 # This only describes the token in the OpenAPI document. `auth.Guard` checks it.
 BEARER = Depends(HTTPBearer(auto_error=False, description="The dashboard_token setting."))
+
+_NOT_STORED = (
+    "This browser is signed out, but that could not be stored. "
+    "A copy of its cookie may work until it expires, or until the token is changed."
+)
 
 router = APIRouter()
 
@@ -44,13 +51,13 @@ async def sign_in(request: Request) -> Response:
         raise HTTPException(404)
     form = dict(parse_qsl((await request.body()).decode(errors="replace")))
     target = form.get("next", "")
-    if not token.matches(form.get("token", "")):
+    if not await token.matches(form.get("token", ""), request):
         return render(request, "login.html", status=401, target=target, wrong=True)
     path = quote(target.lstrip("/"), safe="/?&=%+")
     response = RedirectResponse(f"{base_of(request)}/{path}", 303)
     response.set_cookie(
-        COOKIE,
-        token.new_session(),
+        token.cookie_name(request),
+        token.new_cookie(request),
         max_age=SESSION_SECONDS,
         path=base_of(request) or "/",
         # Behind a proxy, only the browser's Origin header may show that the site uses TLS.
@@ -63,6 +70,13 @@ async def sign_in(request: Request) -> Response:
 
 @router.post("/logout")
 async def sign_out(request: Request) -> Response:
+    token: Token | None = request.app.state.access.token
     response = await home(request)
-    response.delete_cookie(COOKIE, path=base_of(request) or "/")
+    if token and (session := token.session_of(request)):
+        try:
+            await token.end_session(session)
+        except SchedulerError as error:
+            error.args = (f"{_NOT_STORED} {error}",)
+            response = await errors.answer(request, error)
+        response.delete_cookie(token.cookie_name(request), path=base_of(request) or "/")
     return response

@@ -31,12 +31,16 @@ def read_search(text: str) -> dict[str, Any]:
     if _ID.fullmatch(text):
         return {"id": text}
     if text.startswith("{"):
-        if not isinstance(data := _value(text), dict):
-            raise InvalidArguments('The search is not valid JSON. Try {"user_id": "u1"}.')
-        return {"data": data}
+        return {"data": read_object(text, "The search")}
     if text.startswith(('"', "'")):
         return {"key": _value(text)}
     return {"data": _arguments(text)} if "=" in text else {"key": text}
+
+
+def read_object(text: str, label: str) -> dict[str, Any]:
+    if not isinstance(found := _value(text), dict):
+        raise InvalidArguments(f'{label} is not valid JSON of an object. Try {{"user_id": "u1"}}.')
+    return found
 
 
 def describe(text: str) -> str:

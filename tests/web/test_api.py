@@ -7,22 +7,10 @@ import pytest
 from bson import ObjectId
 
 from scheduler import Scheduler
-from scheduler.web import schemas
+from scheduler.web import replies
+from tests.support.api import answers_with, get, post
 from tests.support.profiler import profiled
-from tests.support.servers import throwaway_mongod
-from tests.support.waiting import drain
-
-
-async def post(web, path, **body):
-    response = await web.post(f"/api/{path}", json=body)
-    assert response.is_success, response.text
-    return response.json()
-
-
-async def get(web, path, **query):
-    response = await web.get(f"/api/{path}", params=query)
-    assert response.is_success, response.text
-    return response.json()
+from tests.support.waiting import drain, until
 
 
 async def test_a_job_added_over_http_runs_and_shows_its_result(app, web):
@@ -76,6 +64,8 @@ async def test_a_search_takes_an_id_a_key_or_arguments(app, web):
     await app.now("a", {"n": "7"})
     for q in (job.id, '"k=1"', "n=7", "to.city = Oslo", '{"n": 7}', f'user=ObjectId("{user}")'):
         assert [found["id"] for found in (await get(web, "jobs", q=q))["jobs"]] == [job.id], q
+    for q in ("to.city='Oslo'", 'n=7, to.city="Oslo"', "n=7 and to.city=Oslo"):
+        assert (await get(web, "ids", q=q))["ids"] == [job.id], q
     assert (await get(web, "jobs", q='n={"$ne": 0}'))["jobs"] == []
 
 
@@ -83,7 +73,7 @@ async def test_each_managing_call_changes_only_its_target(app, web):
     job, other = [await app.schedule("in 1 day", "a") for _ in "12"]
 
     async def after(action, **more):
-        assert await post(web, f"jobs/{action}", id=job.id, **more) == {"changed": 1}
+        assert (await post(web, f"jobs/{action}", id=job.id, **more))["changed"] == 1
         return await app.get(job.id)
 
     assert (await after("disable")).disabled
@@ -129,6 +119,10 @@ async def test_a_name_is_paused_and_resumed(web):
         {"name": "a", "data": {"$where": "true"}},
         {"data": {"n": 1}},
         {"failing": False},
+        {"meta": {"n": 1}},
+        {"name": []},
+        {"id": "0" * 24, "ids": ["0" * 24]},
+        {"q": "0" * 24, "ids": ["1" * 24]},
     ],
 )
 async def test_an_unclear_target_removes_nothing(app, web, target):
@@ -178,28 +172,43 @@ async def test_missing_things_and_an_outage_have_their_codes(web, make_app, conn
 
 async def test_a_foreign_collection_is_a_503_that_says_what_to_set(web, db):
     db.jobs.insert_one({"title": "Plumber"})
-    replies = [
+    answers = [
         await web.get("/api/jobs"),
         await web.get("/api/stats"),
         await web.post("/api/jobs", json={"name": "a"}),
     ]
-    for reply in replies:
+    for reply in answers:
         assert (reply.status_code, reply.json()["error"]["code"]) == (503, "invalid_settings")
         assert "SCHEDULER_COLLECTION" in reply.json()["error"]["message"]
 
 
-async def test_a_frozen_server_is_a_503(make_app, connect):
-    with throwaway_mongod() as server:
-        app = make_app(server.url, operation_timeout=1)
-        web = connect(app.dashboard(auth="none"))
-        await get(web, "jobs")
-        os.kill(server.pid, signal.SIGSTOP)
-        try:
-            reply = await web.get("/api/jobs")
-        finally:
-            os.kill(server.pid, signal.SIGCONT)
-        await app.close()
-    assert (reply.status_code, reply.json()["error"]["code"]) == (503, "unavailable")
+async def test_a_frozen_server_is_a_503_on_every_route(own_mongod, make_app, connect):
+    job = make_app(own_mongod.url).sync.now("a")
+    app = make_app(own_mongod.url, operation_timeout=1)
+    web = connect(app.dashboard(auth="none"))
+    await until(lambda: answers_with(web, "/api/jobs", 200))
+    needed = {
+        "name": "a", "worker": "w", "every": "1 day", "items": [{}], "when": "in 1 day",
+        "signal": "s", "changes": {"priority": 1},
+    }  # fmt: skip
+    document = (await web.get("/openapi.json")).json()
+    calls = [web.get(path) for path in ("/", "/jobs", "/schedules", "/workers")]
+    for path, methods in document["paths"].items():
+        if "get" in methods and path != "/api/next-runs":
+            query = {"name": "a"} if path in ("/api/runs", "/api/limits") else {}
+            calls.append(web.get(path.format(id=job.id), params=query))
+        if "post" in methods:
+            model = methods["post"]["requestBody"]["content"]["application/json"]["schema"]["$ref"]
+            schema = document["components"]["schemas"][model.rpartition("/")[2]]
+            words = {*schema.get("required", ()), *({"name"} & schema["properties"].keys())}
+            calls.append(web.post(path, json={word: needed[word] for word in words}))
+    os.kill(own_mongod.pid, signal.SIGSTOP)
+    try:
+        answers = await asyncio.gather(*calls)
+    finally:
+        os.kill(own_mongod.pid, signal.SIGCONT)
+    await app.close()
+    assert [str(answer.url) for answer in answers if answer.status_code != 503] == []
 
 
 async def test_the_replies_are_as_the_openapi_document_says(app, web):
@@ -209,7 +218,7 @@ async def test_the_replies_are_as_the_openapi_document_says(app, web):
         await worker.drain()
         [live] = await get(web, "workers")
     shown = await get(web, f"jobs/{job.id}")
-    schemas.Job.model_validate(shown)
+    replies.Job.model_validate(shown)
     document = (await web.get("/openapi.json")).json()
     described = document["components"]["schemas"]
     for name, value in {"Job": shown, "Run": shown["runs"][0], "Worker": live}.items():
@@ -242,11 +251,38 @@ async def test_an_app_with_only_a_blocking_database_is_served(db, connect):
     assert await post(web, "jobs/cancel", id=child["id"]) == {"changed": 1}
 
 
-async def test_a_count_refuses_a_selector_that_it_would_ignore(app, web):
-    await app.now("a")
-    response = await web.get("/api/count", params={"name": "a", "failing": True})
-    assert response.status_code == 422
-    assert "failing" in response.json()["error"]["message"]
+async def test_no_query_parameter_is_ignored(app, web):
+    job = await app.now("a")
+    for path, methods in (await web.get("/openapi.json")).json()["paths"].items():
+        for method in methods:
+            reply = await web.request(method, path.format(id=job.id), params={"nmae": "a"})
+            assert "Unknown query parameter 'nmae'" in reply.json()["error"]["message"], path
+    twice = await web.get("/api/history?name=a&name=b")
+    assert twice.json()["error"]["message"] == "The query parameter name takes one value."
+
+
+async def test_a_body_of_too_many_values_is_refused_before_it_is_parsed(app, web):
+    headers = {"content-type": "application/json"}
+    unfinished = b'{"name": "a", "data": {"n": [' + b"[]," * 3_000_000
+    reply = await web.post("/api/jobs", content=unfinished, headers=headers)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (413, "too_large")
+    await post(web, "jobs", name="a", data={"text": '[],"' * 1_000_000})
+    assert await app.count() == 1
+
+
+async def test_large_jobs_make_a_page_shorter(app, web):
+    ids = await app.push("a", [{"text": "x" * 3_000_000}] * 8)
+    child = await app.now("b", after=ids)
+    seen, query = [], {"name": "a", "limit": 100, "brief": False}
+    while query.get("after_id", True):
+        page = await get(web, "jobs", **query)
+        assert len(page["jobs"]) < len(ids)
+        seen += [job["id"] for job in page["jobs"]]
+        query["after_id"] = page["next_id"]
+    assert seen == ids
+    parents = await web.get(f"/api/jobs/{child.id}/parents")
+    assert [job["id"] for job in parents.json()] == ids
+    assert len(parents.content) < 3_000_000
 
 
 async def test_states_are_taken_alone_or_with_commas(app, web):

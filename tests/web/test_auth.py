@@ -5,7 +5,7 @@ import pytest
 from fastapi import FastAPI, HTTPException, Response
 
 from scheduler import InvalidArguments, InvalidSettings
-from scheduler.web.auth import COOKIE, MAX_BODY
+from scheduler.web.auth import MAX_BODY
 
 TOKEN = "0123456789abcdef-for-tests"
 JOB = {"name": "a"}
@@ -46,26 +46,6 @@ async def test_only_the_health_check_answers_without_the_token(locked):
             assert response.status_code == 401, path
     assert (await locked.get("/healthz", headers={"host": "probe"})).status_code == 200
     assert (await locked.post("/api/jobs", json=JOB, headers=right)).status_code == 201
-
-
-async def test_signing_in_gives_a_session_that_does_not_hold_the_token(locked):
-    assert (await locked.post("/login", data={"token": "wröng"})).status_code == 401
-    response = await locked.post("/login", data={"token": TOKEN, "next": "//example.com"})
-    assert response.headers["location"] == "/example.com"
-    assert "HttpOnly" in response.headers["set-cookie"]
-    assert TOKEN not in response.headers["set-cookie"]
-    assert (await locked.get("/")).status_code == 200
-    await locked.post("/logout")
-    assert (await locked.get("/")).status_code == 401
-
-
-async def test_an_expired_session_is_refused_even_with_a_new_date(locked, monkeypatch):
-    monkeypatch.setattr("scheduler.web.auth.SESSION_SECONDS", -1)
-    response = await locked.post("/login", data={"token": TOKEN})
-    session = re.search(r"=([^;]+)", response.headers["set-cookie"])[1]
-    for value in (session, f"9{session}"):
-        response = await locked.get("/", headers={"cookie": f"{COOKIE}={value}"})
-        assert response.status_code == 401
 
 
 async def test_a_function_admits_only_by_returning_true(app, connect):

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from scheduler import current_job
-from scheduler.web import schemas
+from scheduler.web import replies
 from tests.support.orders import SECRET, waiting_order
 from tests.support.waiting import drain
 
@@ -17,7 +17,7 @@ async def test_the_api_gives_the_steps_sends_a_signal_once_and_restarts(app, web
     job = await waiting_order(app)
     reply = await web.get(f"/api/jobs/{job.id}/steps")
     timeline, wait = reply.json(), (await web.get(f"/api/jobs/{job.id}")).json()["wait"]
-    schemas.Timeline.model_validate(timeline)
+    replies.Timeline.model_validate(timeline)
     described = (await web.get("/openapi.json")).json()["components"]["schemas"]
     for name, value in {"Timeline": timeline, "Step": timeline["steps"][0], "Wait": wait}.items():
         assert set(described[name]["properties"]) == set(value)

@@ -25,11 +25,15 @@ _TRANSIENT_CODES |= {215, 276, 285}
 _TRANSIENT_LABELS = ("SystemOverloadedError", "RetryableError", "RetryableWriteError")
 
 
-class Duplicate(Refused):
+class ServerRefused(Refused):
+    """MongoDB refused the call, and not a rule of the scheduler."""
+
+
+class Duplicate(ServerRefused):
     """A unique index refused a write."""
 
 
-class InternalError(Refused):
+class InternalError(ServerRefused):
     """The server failed at a request that may be good, so another try may work."""
 
 
@@ -71,7 +75,7 @@ def translate(error: errors.PyMongoError, server: str) -> Exception:
 
 
 def refusal(code: int | None, cause: str) -> Refused:
-    kind = InternalError if code == _INTERNAL_ERROR else Refused
+    kind = InternalError if code == _INTERNAL_ERROR else ServerRefused
     return kind(f"MongoDB refused: {cause}")
 
 

@@ -44,6 +44,7 @@ _HELPERS = {
     "reservations": _Signature("int", ("entries",)),
     "runs": _Signature("string", ("schedule", "number", "startedAt")),
     "steps": _Signature("string", ("kind", "position", "startedAt")),
+    "web": _Signature("string", ("kind", "expiresAt")),
     "workers": _Signature("string", ("pid", "names", "seenAt", "expiresAt")),
 }
 
