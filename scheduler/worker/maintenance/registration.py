@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 
-from scheduler.blocking import shielded
 from scheduler.errors import SchedulerError
 from scheduler.model.registry import Spec
 from scheduler.model.stats import Problem
@@ -100,7 +99,7 @@ class Registration:
             await ensure_expiry(self._store, "workers")
             await ensure_expiry(self._store, history.HELPER)
             self._published.clear()
-        write = workers.register(
+        await workers.register(
             self._store,
             self._worker,
             self._lifetime,
@@ -111,7 +110,6 @@ class Registration:
             schedule_versions=self._schedules.versions(),
             problems=self._problems(),
         )
-        await shielded(write, blocking=False)  # Or it could restore the entry after `leave`.
         if self._controls.worker_paused:
             await pauses.renew_worker_pause(self._store, self._lineage)
 
