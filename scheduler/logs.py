@@ -5,7 +5,8 @@ import logging
 import math
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, ClassVar, TextIO
 
@@ -58,16 +59,46 @@ def configure_logging(settings: Settings) -> None:
         if logging.lastResort:
             logging.lastResort.setFormatter(TextFormatter())
         return
-    as_text = settings.log_format == "text" or (
-        settings.log_format == "auto" and sys.stderr.isatty()
-    )
     console = _OwnLogger.console = _Console(sys.stderr)
-    console.setFormatter(TextFormatter() if as_text else JsonFormatter())
+    console.setFormatter(_formatter(settings))
     logging.root.setLevel(settings.log_level)
     # At DEBUG the driver logs every command, with the jobs' data.
     logging.getLogger("pymongo").setLevel(max(logging.root.level, logging.INFO))
     logging.captureWarnings(True)
     console.take_over()
+
+
+@contextmanager
+def audit_on_stderr(settings: Settings) -> Iterator[None]:
+    """Print the audit log on standard error during the block, and leave logging as it was.
+
+    The application's handlers for files and services get the lines too. Its console handlers do
+    not, because they would repeat a line, or put it in a command's standard output.
+    """
+    audit = audit_log.logger
+    handlers = (*audit.handlers, *log.logger.handlers, *logging.root.handlers)
+
+    def is_other(record: logging.LogRecord) -> bool:
+        return record.name != audit.name
+
+    with ExitStack() as undo:
+        for handler in filter(_is_console, handlers):
+            handler.addFilter(is_other)
+            undo.callback(handler.removeFilter, is_other)
+        own = logging.StreamHandler(sys.stderr)
+        own.setFormatter(_formatter(settings))
+        audit.addHandler(own)
+        undo.callback(audit.removeHandler, own)
+        # An application's `dictConfig` disables the loggers that it does not name.
+        undo.callback(setattr, audit, "disabled", audit.disabled)
+        audit.disabled = False
+        yield
+
+
+def _formatter(settings: Settings) -> logging.Formatter:
+    chosen = settings.log_format
+    as_text = chosen == "text" or (chosen != "json" and sys.stderr.isatty())
+    return TextFormatter() if as_text else JsonFormatter()
 
 
 def all_loggers() -> dict[str, logging.Logger]:

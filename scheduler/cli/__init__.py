@@ -3,13 +3,12 @@
 import io
 import sys
 from collections import Counter
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from scheduler.cli import admin, enqueue, manage, query, show
+from scheduler.cli import admin, controls, enqueue, history, manage, query, show
 from scheduler.cli.agenda import import_agenda
 from scheduler.cli.dashboard import dashboard
 from scheduler.cli.dev import dev
@@ -19,6 +18,7 @@ from scheduler.cli.worker import worker
 from scheduler.errors import SchedulerError
 
 _ID = "6778f0c2a1b2c3d4e5f60718"
+_WORKER = "web1-4127-9c1f3a"
 
 # The arguments of the examples that each command's --help shows.
 EXAMPLES = {
@@ -39,6 +39,7 @@ EXAMPLES = {
     "list": (
         "--state failed",
         """send-welcome --data '{"user_id": "u1"}'""",
+        "--state queued --order due",
         "--recurring --all --json",
     ),
     "shard": ("", "--place crawl=shard2"),
@@ -59,12 +60,25 @@ EXAMPLES = {
     "enable": (_ID, "digest --key u1"),
     "remove": (_ID, "--name send-welcome --state failed,cancelled --yes"),
     "reschedule": (f'"in 2 hours" {_ID}', "now --name send-welcome --state queued"),
-    "pause": ("send-welcome digest",),
-    "resume": ("send-welcome digest",),
+    "rerun": (_ID, """export --data '{"day": "2027-01-01"}'"""),
+    "update": (
+        f"""{_ID} --set-data '{{"user_id": "u2"}}' --priority high""",
+        """send-welcome --error-contains KeyError --set-data '{"locale": "en"}'""",
+        'digest --key u1 --every "day at 7am" --timezone Europe/Berlin --clear end',
+    ),
+    "run-now": (_ID, "backup"),
+    "running": ("", "send-welcome", _WORKER),
+    "errors": ("", "send-welcome --state failed --json"),
+    "runs": ("backup", 'digest --key u1 --outcome failed --since "30 days"'),
+    "history": ("", 'send-welcome --span "1 day" --step "1 hour"'),
+    "pause": ("send-welcome digest", f"--worker {_WORKER}"),
+    "resume": ("send-welcome digest", f"--worker {_WORKER}"),
+    "override": ('send-welcome --global-limit 2 --rate-limit "100/minute"',),
+    "clear-override": ("send-welcome",),
 }
 
 
-_PANELS: dict[str, dict[str, Callable[..., None]]] = {
+_PANELS: dict[str, dict[str, Any]] = {
     "Set up and run": {
         "init": init,
         "dev": dev,
@@ -78,17 +92,34 @@ _PANELS: dict[str, dict[str, Callable[..., None]]] = {
         "list": query.list_jobs,
         "show": show.show,
         "explain": show.explain,
+        "running": query.running,
+        "errors": history.errors,
+        "runs": history.runs,
+        "history": history.history,
         "stats": admin.stats,
         "workers": admin.workers,
         "check": admin.check,
         "next": query.show_next,
     },
     "Change jobs": {
-        **{action.method: manage.command_for(action) for action in manage.ACTIONS},
+        "cancel": manage.cancel,
+        "retry": manage.retry,
+        "rerun": manage.rerun,
+        "update": manage.update,
+        "run-now": manage.run_now,
+        "trigger": manage.trigger,
         "reschedule": manage.reschedule,
+        "disable": manage.disable,
+        "enable": manage.enable,
+        "remove": manage.remove,
         "signal": manage.signal,
-        "pause": manage.pause,
-        "resume": manage.resume,
+    },
+    "Pause and limit": {
+        "pause": controls.pause,
+        "resume": controls.resume,
+        "override": controls.override,
+        "overrides": controls.overrides,
+        "clear-override": controls.clear_override,
     },
 }
 

@@ -5,9 +5,23 @@ from typing import Annotated
 
 import typer
 
+from scheduler.cli.audit import audited
 from scheduler.cli.loading import connected, open_app
 from scheduler.cli.options import AppOption, JsonOption
-from scheduler.cli.output import STYLES, Cell, note, print_json, print_table, say, styled, working
+from scheduler.cli.output import (
+    PERCENTILES,
+    STYLES,
+    Cell,
+    counted,
+    lasting,
+    note,
+    percentiles,
+    print_json,
+    print_table,
+    say,
+    styled,
+)
+from scheduler.cli.progress import working
 from scheduler.errors import SchedulerError, Unavailable
 from scheduler.model.job import UNFINISHED, State
 from scheduler.model.stats import Finding, Stats
@@ -25,7 +39,7 @@ def stats(
     as_json: JsonOption = False,
     app: AppOption = None,
 ) -> None:
-    """Count the jobs of each name by state."""
+    """Count the jobs of each name by state, with their run times and failing schedules."""
     with connected(app) as scheduler, working("Counting"):
         try:
             by_name = scheduler.sync.stats(ended=not unfinished)
@@ -48,6 +62,17 @@ def stats(
         counts = [state.upper() for state in states]
         rows = (_stats_row(name, one, states, now) for name, one in by_name.items())
         print_table(("NAME", *counts, "OLDEST DUE", "LAST SUCCESS"), rows, numbers=counts)
+        _print_timings_and_failing_schedules(by_name)
+
+
+def _print_timings_and_failing_schedules(by_name: dict[str, Stats]) -> None:
+    if rows := [(name, *cells) for name, one in by_name.items() if any(cells := percentiles(one))]:
+        say("")
+        print_table(("IN THE LAST HOUR", *PERCENTILES), rows, numbers=PERCENTILES)
+    if failing := {name: n for name, one in by_name.items() if (n := one.failing_schedules)}:
+        say("")
+        for name, count in failing.items():
+            say(f"{name} has {counted(count, 'schedule')} whose last run failed.")
 
 
 def _stats_row(name: str, one: Stats, states: tuple[State, ...], now: datetime) -> list[Cell]:
@@ -55,7 +80,7 @@ def _stats_row(name: str, one: Stats, states: tuple[State, ...], now: datetime) 
     return [
         (f"{name} (paused)", "yellow") if one.paused else name,
         *((f"{count:,}", STYLES.get(state, "") if count else "dim") for state, count in counts),
-        "" if one.oldest_due_age is None else span(one.oldest_due_age),
+        lasting(one.oldest_due_age),
         relative(one.last_success_at, now),
     ]
 
@@ -71,7 +96,7 @@ def workers(as_json: JsonOption = False, app: AppOption = None) -> None:
     else:
         rows = (
             (
-                worker.id,
+                (f"{worker.id} (paused)", "yellow") if worker.paused else worker.id,
                 f"{worker.running}/{worker.max_concurrency}",
                 span(now - worker.started_at),
                 relative(worker.seen_at, now),
@@ -120,8 +145,13 @@ def shard(
 ) -> None:
     """Shard the jobs collection by name. Safe to repeat."""
     place = _read_places(places or [])
-    with connected(app) as scheduler, working("Sharding"):
+    with (
+        connected(app) as scheduler,
+        audited(scheduler, "shard", {"place": place}) as log_changed,
+        working("Sharding"),
+    ):
         changed = scheduler.sync.shard(place=place)
+        log_changed(changed + len(place))
     where = f"{scheduler.settings.database_name}.{scheduler.settings.collection}"
     if as_json:
         print_json({"collection": where, "changed": changed, "placed": place})

@@ -1,13 +1,16 @@
 """`scheduler import-agenda`: the command line of `scheduler.agenda`."""
 
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
 
 from scheduler.agenda import Finding, ImportReport, import_agenda_sync
+from scheduler.cli.audit import audited
 from scheduler.cli.loading import connected
 from scheduler.cli.options import AppOption, JsonOption, split_commas
-from scheduler.cli.output import note, print_json, say, working
+from scheduler.cli.output import note, print_json, say
+from scheduler.cli.progress import working
 from scheduler.errors import InvalidArguments
 
 _SHOWN_IDS = 5
@@ -61,14 +64,16 @@ def import_agenda(
         _read_pairs(rename, "--rename", "OLD=NEW"),
         _read_pairs(key, "--key", "NAME=FIELD"),
     )
-    left = 0
+    logged = {"source": source, "database": database, "name": names, "exclude": exclude}
+    with (
+        connected(app) as scheduler,
+        nullcontext() if dry_run else audited(scheduler, "import-agenda", logged) as log_changed,
+        working("Reading" if dry_run else "Importing") as work,
+    ):
 
-    def advance(read: int, total: int) -> None:
-        nonlocal left
-        left = total - read
+        def advance(read: int, total: int) -> None:
+            work.done, work.total = read, total
 
-    label = "Reading" if dry_run else "Importing"
-    with connected(app) as scheduler, working(label, lambda: left):
         report = import_agenda_sync(
             scheduler,
             source,
@@ -83,6 +88,8 @@ def import_agenda(
             dry_run=dry_run,
             on_progress=advance,
         )
+        if log_changed:
+            log_changed(report.imported + report.updated)
     if as_json:
         print_json(report.to_dict())
     else:

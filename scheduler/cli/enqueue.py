@@ -1,6 +1,5 @@
 """The commands that add jobs: `scheduler now`, `schedule` and `every`."""
 
-import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
@@ -8,23 +7,30 @@ from typing import Annotated, Any
 import typer
 
 from scheduler.app import Scheduler
+from scheduler.cli.audit import audited
+from scheduler.cli.job_options import (
+    RUN_FLAGS,
+    TICK_FLAGS,
+    given_flags,
+    read_group,
+    read_job_options,
+)
+from scheduler.cli.json_input import read_object, read_objects
 from scheduler.cli.loading import connected
 from scheduler.cli.options import (
     COMMON_FLAGS,
     Moment,
+    Name,
     Timezone,
     flag,
-    read_object,
-    read_objects,
     split_commas,
     with_flags,
 )
-from scheduler.cli.output import dated, print_json, say
+from scheduler.cli.output import dated, note, print_json, say
+from scheduler.errors import Refused
 from scheduler.model.job import Job
 from scheduler.model.options import Debounce
-from scheduler.model.retry import Retry
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The job's name.")]
 Data = Annotated[
     str | None,
     typer.Argument(metavar="DATA", help="Its arguments: JSON, @file, or - for standard input."),
@@ -36,12 +42,7 @@ Ticks = Annotated[
 _job = partial(flag, "Job")
 _JOB_FLAGS = {
     "data_flag": _job(list[str], "JSON", "The same as DATA.", "--data", "-d", "--data-file"),
-    "priority": _job(str, "LEVEL", "-100 to 100, or lowest, low, normal, high, highest."),
-    "retry": _job(int, "N", "Attempts, the first included.", "--retry", "--attempts"),
-    "backoff": _job(str, "KIND", "exponential, linear or constant."),
-    "retry_delay": _job(str, "DURATION", "The wait before the first retry."),
-    "max_delay": _job(str, "DURATION", "The longest wait before a retry."),
-    "timeout": _job(str, "DURATION", "The longest that one run may take."),
+    **RUN_FLAGS,
     "meta": _job(str, "JSON", "Context that is stored beside the arguments."),
 }
 
@@ -49,6 +50,7 @@ _one_off = partial(flag, "Duplicates and order")
 _ONE_OFF_FLAGS = {
     "unique": _one_off(str, "KEY", "Add nothing while a job with this key is unfinished."),
     "key": _one_off(str, "KEY", "Add nothing while a job with this key is kept.", "--key"),
+    "replace": _one_off(bool, None, "Give the job with that key these values.", "--replace"),
     "debounce": _one_off(str, "KEY", "Merge the calls with this key into one run."),
     "debounce_wait": _one_off(str, "DURATION", "The quiet time that ends a burst."),
     "max_wait": _one_off(str, "DURATION", "The longest that a burst may delay the run."),
@@ -61,16 +63,11 @@ _repeat = partial(flag, "Repeating")
 _REPEAT_FLAGS = {
     "key": _repeat(str, "KEY", "Tells apart the schedules of one name.", "--key"),
     "run_now": _repeat(bool, None, "Also run once when it is created.", "--run-now"),
-    "missed": _repeat(str, "WHICH", "Missed ticks to run: once, all or skip."),
-    "spread": _repeat(str, "DURATION", "Delay each key by its share of this."),
-    "start": _repeat(str, "MOMENT", "No tick before this."),
-    "end": _repeat(str, "MOMENT", "No tick after this."),
-    "times": _repeat(int, "N", "Stop after this many runs."),
-    "skip_days": _repeat(list[str], "SAT,SUN", "Weekdays to leave out."),
+    **TICK_FLAGS,
 }
 
 # The flags whose value goes unchanged to the option of the same name.
-_UNCHANGED = {"timeout", "timezone", "unique", "key", "run_if", *_REPEAT_FLAGS}
+_UNCHANGED = ("unique", "key", "replace", "run_if", "run_now")
 
 
 @with_flags(_JOB_FLAGS, _ONE_OFF_FLAGS, COMMON_FLAGS)
@@ -87,7 +84,7 @@ def schedule(when: Moment, name: Name, data: Data = None, **flags: Any) -> None:
 
 @with_flags(_JOB_FLAGS, _REPEAT_FLAGS, {"timezone": Timezone}, COMMON_FLAGS)
 def every(when: Ticks, name: Name, data: Data = None, **flags: Any) -> None:
-    """Add a schedule, or replace the one with this name and key."""
+    """Add a schedule, or replace the one with this name and key. `update` changes a part of it."""
     _add("every", [when, name], data, flags)
 
 
@@ -96,26 +93,39 @@ def _add(method: str, first: list[str], data: str | None, flags: Mapping[str, An
     arguments = read_objects([*([] if data is None else [data]), *(flags["data_flag"] or ())])
     options = _read_options(flags)
     with connected(flags["app"]) as app:
-        job = getattr(app.sync, method)(*first, arguments, **options)
-        _report(app, job, flags["as_json"])
+        if method == "every":
+            _refuse_if_in_code(app.sync.get(name=first[-1], key=flags["key"]))
+        logged = {"name": first[-1], "data": arguments, **options}
+        with audited(app, method, logged) as log_changed:
+            job = getattr(app.sync, method)(*first, arguments, **options)
+            logged["id"] = job.id
+            edits = method == "every" or "replace" in options or "debounce" in options
+            log_changed(int(job.created or edits))
+        if flags["as_json"]:
+            print_json(job.to_dict())
+        else:
+            say(_outcome(app, job, options))
+        if not (job.created or edits):
+            note("To give that job these values and run it with them, add --replace.")
+
+
+def _refuse_if_in_code(schedule: Job | None) -> None:
+    if schedule and schedule.in_code:
+        raise Refused(
+            f"The code declares the schedule {schedule.name!r}, and workers would undo this "
+            "change. Change it in the code, or add another schedule with --key."
+        )
 
 
 def _read_options(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords for `now`, `schedule` or `every`, from the flags that were given."""
-    given = {word: one for word, one in flags.items() if one is not None and one is not False}
-    options = {word: value for word, value in given.items() if word in _UNCHANGED}
-    if "priority" in given:
-        level = given["priority"]
-        options["priority"] = int(level) if re.fullmatch(r"[-+]?[0-9]{1,9}", level) else level
+    given = given_flags(flags)
+    options = read_job_options(flags) | {word: given[word] for word in _UNCHANGED if word in given}
     if "meta" in given:
         options["meta"] = read_object(given["meta"], "--meta")
     if "after" in given:
         options["after"] = split_commas(given["after"])
-    if parts := _group(
-        given, "retry", backoff="backoff", delay="retry_delay", max_delay="max_delay"
-    ):
-        options["retry"] = Retry(parts.pop("retry"), **parts)
-    if parts := _group(
+    if parts := read_group(
         given, "debounce", wait="debounce_wait", max_wait="max_wait", leading="leading"
     ):
         if "wait" not in parts:
@@ -124,25 +134,15 @@ def _read_options(flags: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _group(given: Mapping[str, Any], main: str, **details: str) -> dict[str, Any]:
-    """Collect a main flag and the flags that refine it, such as --retry and --backoff.
-
-    `details` maps each keyword of the result to the flag that gives its value.
-    """
-    found = {keyword: given[name] for keyword, name in details.items() if name in given}
-    if main in given:
-        return {main: given[main], **found}
-    if found:
-        name = details[next(iter(found))].replace("_", "-")
-        raise typer.BadParameter(f"--{name} needs --{main}.")
-    return {}
-
-
-def _report(app: Scheduler, job: Job, as_json: bool) -> None:
-    if as_json:
-        print_json(job.to_dict())
-        return
-    verb = "Added" if job.created else "Declared" if job.every else "Already there:"
+def _outcome(app: Scheduler, job: Job, options: Mapping[str, Any]) -> str:
     due = dated(job.next_run_at, app.clock.now(), job.timezone or app.settings.timezone)
     status = "disabled" if job.disabled else f"due {due}" if job.state == "queued" else job.state
-    say(f"{verb} {job.name} {job.id}, {status}")
+    if job.created:
+        verb = "Added"
+    elif job.every or "replace" in options:
+        verb = "Replaced"
+    elif "debounce" in options:
+        verb = "Merged into"
+    else:
+        verb = f"Added nothing: the key {job.key!r} is in use by"
+    return f"{verb} {job.name} {job.id}, {status}"

@@ -1,105 +1,197 @@
-"""The commands that change jobs, such as `scheduler cancel`, `retry` and `pause`."""
+"""The commands that change selected jobs, such as `scheduler cancel`, `retry` and `update`."""
 
-import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from scheduler.app import Scheduler
-from scheduler.cli.loading import connected
-from scheduler.cli.options import (
-    COMMON_FLAGS,
-    NAME_FLAG,
-    SELECTOR_FLAGS,
-    Flags,
-    Moment,
-    Timezone,
-    Words,
-    are_ids,
-    read_selections,
-    read_value,
-    with_flags,
-)
-from scheduler.cli.output import counted, note, print_json, say, working
-from scheduler.errors import InvalidArguments, SchedulerError
-from scheduler.model.checks import check_id, check_name
+from scheduler.cli.change import Action, Yes, apply, brief
+from scheduler.cli.job_options import RUN_FLAGS, TICK_FLAGS, read_job_options
+from scheduler.cli.json_input import read_objects, read_value
+from scheduler.cli.options import COMMON_FLAGS, Moment, Timezone, flag, split_commas, with_flags
+from scheduler.cli.output import counted
+from scheduler.cli.selection import SELECTOR_FLAGS, Selection, Words, are_ids, in_states
 from scheduler.model.job import UNFINISHED, Job, State
-from scheduler.model.selector import Selection, read_strict_selector
 
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Only remove asks.")]
 Restart = Annotated[
     bool, typer.Option("--restart", help="Forget its steps and checkpoint, and run it all again.")
 ]
-JobNames = Annotated[list[str] | None, typer.Argument(metavar="NAME", help="Job names.")]
+_FLAGS = {**SELECTOR_FLAGS, "yes": Yes, **COMMON_FLAGS}
+_UNFINISHED_OR_FAILED = (*UNFINISHED, State.FAILED)
 
 
-@dataclass(frozen=True)
-class Action:
-    """A command that applies one of the app's methods to the selected jobs."""
-
-    method: str
-    past_tense: str
-    applies_to: str
-    """Which jobs the method changes, to explain why a job was left unchanged."""
-    help: str
-    from_states: tuple[State, ...] = ()
-    """The states that the jobs leave. The progress bar counts the jobs that are still in them."""
-    options: Flags = field(default_factory=dict)
-    """The flags whose values go to the method."""
+def _remark_if_parent(job: Job) -> str | None:
+    if job.has_children and job.state is not State.SUCCEEDED:
+        return f"Other jobs wait for {job.id}. Those that need it to succeed fail."
+    return None
 
 
-ACTIONS = (
-    Action(
-        "cancel",
-        "Cancelled",
-        "unfinished jobs",
-        "End jobs or schedules, and interrupt their runs.",
-        (State.WAITING, State.QUEUED),
-    ),
-    Action(
-        "retry",
-        "Retried",
-        "failed and cancelled jobs whose unique key is free, and failing schedules",
-        "Run failed or cancelled jobs again, with fresh attempts.",
-        (State.FAILED, State.CANCELLED),
-        {"restart": Restart},
-    ),
-    Action("trigger", "Triggered", "live schedules", "Give schedules one extra run now."),
-    Action("disable", "Disabled", "unfinished jobs that are enabled", "Keep jobs from starting."),
-    Action("enable", "Enabled", "unfinished jobs that are disabled", "Undo disable."),
-    Action(
-        "remove",
-        "Removed",
-        "jobs that are not yet being removed",
-        "Delete jobs for good. Asks first, unless they are given by id.",
-        tuple(State),
-    ),
-)
-_SPELLING_HINT = "Check its spelling: a name is matched whole, with no * or comma list."
-_RESCHEDULE = Action(
-    "reschedule", "Rescheduled", "unfinished jobs that do not wait for a signal or a join", ""
-)
-_SIGNAL = Action("signal", "Sent", "unfinished and failed jobs", "")
+def _still_stopping(app: Scheduler, selection: Selection) -> str | None:
+    running = in_states(selection, [State.RUNNING])
+    if running and any(job.stopping for job in brief(app, running)):
+        return "Running jobs were asked to stop. `scheduler running` lists those that have not yet."
+    return None
 
 
-def command_for(action: Action) -> Callable[..., None]:
-    @with_flags(SELECTOR_FLAGS, action.options, {"yes": Yes}, COMMON_FLAGS)
+def _remark_if_disabled(job: Job) -> str | None:
+    return f"{job.id} is disabled, so it starts only after `enable`." if job.disabled else None
+
+
+def _disabled_schedules(app: Scheduler, selection: Selection) -> str | None:
+    disabled: Selection = selection | {"recurring": True, "disabled": True}
+    count = app.sync.count(**disabled)
+    return f"{counted(count, 'disabled schedule')} will run only after `enable`." if count else None
+
+
+def _why_not_started(app: Scheduler, job: Job) -> str | None:
+    is_due = job.state is State.QUEUED and job.next_run_at and job.next_run_at <= app.clock.now()
+    reasons = app.sync.explain(job)
+    if is_due and not any(reason.startswith("It is due") for reason in reasons):
+        reasons.insert(0, "It is due already.")
+    return " ".join(reasons) or None
+
+
+def _plain(action: Action, help: str) -> Callable[..., None]:
+    """The command for an action that takes nothing but selectors."""
+
+    @with_flags(_FLAGS)
     def command(context: typer.Context, words: Words = None, **flags: Any) -> None:
-        _apply(context, action, words, flags, **{name: flags[name] for name in action.options})
+        apply(context, action, words, flags)
 
-    command.__doc__ = action.help
+    command.__doc__ = help
     return command
 
 
-@with_flags(SELECTOR_FLAGS, {"timezone": Timezone, "yes": Yes}, COMMON_FLAGS)
+cancel = _plain(
+    Action(
+        "cancel",
+        "Cancelled {jobs}.",
+        "unfinished jobs",
+        remark=_remark_if_parent,
+        caveat=_still_stopping,
+    ),
+    "End jobs or schedules, and interrupt their runs.",
+)
+rerun = _plain(
+    Action(
+        "rerun",
+        "Queued {jobs} to run again.",
+        "succeeded jobs whose unique key is free",
+        "run {jobs} in {where} again",
+        (State.SUCCEEDED,),
+    ),
+    "Run succeeded jobs again. Asks first, unless they are given by id.",
+)
+run_now = _plain(
+    Action(
+        "run_now",
+        "Made {jobs} due now.",
+        "schedules and jobs that are due later, unless they are disabled or wait for something",
+        reason=_why_not_started,
+    ),
+    "Trigger schedules, and make jobs that are due later due now.",
+)
+trigger = _plain(
+    Action("trigger", "Triggered {jobs}.", "live schedules", caveat=_disabled_schedules),
+    "Give schedules one extra run now.",
+)
+disable = _plain(
+    Action("disable", "Disabled {jobs}.", "unfinished jobs that are enabled"),
+    "Keep jobs from starting.",
+)
+enable = _plain(
+    Action("enable", "Enabled {jobs}.", "unfinished jobs that are disabled"), "Undo disable."
+)
+remove = _plain(
+    Action(
+        "remove",
+        "Removed {jobs}.",
+        "jobs that are not yet being removed",
+        "remove {jobs} from {where} for good",
+        remark=_remark_if_parent,
+        caveat=_still_stopping,
+    ),
+    "Delete jobs for good. Asks first, unless they are given by id.",
+)
+
+_RETRY = Action(
+    "retry",
+    "Retried {jobs}.",
+    "failed and cancelled jobs whose unique key is free, and failing schedules",
+    remark=_remark_if_disabled,
+)
+
+
+@with_flags(_FLAGS)
+def retry(
+    context: typer.Context, words: Words = None, restart: Restart = False, **flags: Any
+) -> None:
+    """Run failed or cancelled jobs again, with fresh attempts."""
+    action = replace(_RETRY, report="Restarted {jobs}.") if restart else _RETRY
+    apply(context, action, words, flags, restart=restart)
+
+
+_RESCHEDULE = Action(
+    "reschedule",
+    "Rescheduled {jobs}.",
+    "unfinished jobs that do not wait for a signal or a join",
+    remark=_remark_if_disabled,
+)
+
+
+@with_flags({"timezone": Timezone}, _FLAGS)
 def reschedule(context: typer.Context, when: Moment, words: Words = None, **flags: Any) -> None:
     """Move jobs' next run."""
     if words and are_ids(when):  # Also accept "reschedule ID WHEN".
         words, when = [when, *words[:-1]], words[-1]
-    _apply(context, _RESCHEDULE, words, flags, when=when, timezone=flags["timezone"])
+    apply(context, _RESCHEDULE, words, flags, when=when, timezone=flags["timezone"])
+
+
+def _remark_on_update(job: Job) -> str | None:
+    if job.state is State.RUNNING:
+        return f"{job.id} is running, and that run keeps the old values."
+    return f"{job.id} stays failed until `retry`." if job.state is State.FAILED else None
+
+
+_UPDATE = Action(
+    "update",
+    "Updated {jobs}.",
+    "unfinished and failed jobs that do not have these values yet",
+    "update {jobs} in {where}",
+    _UNFINISHED_OR_FAILED,
+    in_one_call=True,
+    remark=_remark_on_update,
+)
+_job, _repeat = partial(flag, "Job"), partial(flag, "Repeating")
+_CHANGE_FLAGS = {
+    "set_data": _job(list[str], "JSON", "New values of arguments. The others stay.", "--set-data"),
+    "set_meta": _job(list[str], "JSON", "New values in meta. The others stay.", "--set-meta"),
+    **RUN_FLAGS,
+    "clear": _job(list[str], "OPTION,OPTION", "Take these options off, such as timeout or end."),
+    "every": _repeat(str, "WHEN", 'In quotes: "5 minutes", "0 3 * * *", "day at 9am".'),
+    "timezone": _repeat(str, "ZONE", "The schedule's IANA zone.", "--timezone", "--tz"),
+    **TICK_FLAGS,
+}
+
+
+@with_flags(_CHANGE_FLAGS, _FLAGS)
+def update(
+    context: typer.Context, words: Words = None, restart: Restart = False, **flags: Any
+) -> None:
+    """Change jobs' arguments or options, or a schedule's timing. Asks first, unless given ids."""
+    changes = read_job_options(flags)
+    for word in ("data", "meta"):
+        if flags[f"set_{word}"]:
+            changes[word] = read_objects(flags[f"set_{word}"])
+    for word in (one.replace("-", "_") for one in split_commas(flags["clear"])):
+        if changes.setdefault(word, None) is not None:
+            context.fail(f"{word} is both set and cleared. Choose one.")
+    if not changes:
+        context.fail("Say what to change, as with --set-data or --priority. --data only selects.")
+    apply(context, _UPDATE, words, flags, changes, logged={"changes": changes}, restart=restart)
 
 
 @with_flags(SELECTOR_FLAGS, COMMON_FLAGS)
@@ -118,157 +210,20 @@ def signal(
     **flags: Any,
 ) -> None:
     """Send a signal to workflows. A job keeps it until a wait_for takes it."""
-    selections = _required_selections(context, words, flags)
     value = None if payload is None else read_value(payload, "--payload")
-    with connected(flags["app"]) as app:
-        before = [app.sync.get(check_id(one["id"])) if "id" in one else None for one in selections]
-        with working("Sending"):
-            counts = [app.sync.signal(name, value, once=once, **one) for one in selections]
-        _report(sum(counts), f"Sent the signal {name!r} to", flags)
-        for job, count in zip(before, counts, strict=True):
-            if job and count:
-                _note_if_kept(job, name)
-        unsent = [one for one, count in zip(selections, counts, strict=True) if not count]
-        if once is not None:
-            unsent = [one for one in unsent if not _note_if_repeated(app, one, once)]
-        _explain_unchanged(app, _SIGNAL, unsent, positional=bool(words))
+    new = "" if once is None else f" that have not had this signal with --once {once!r}"
+    action = Action(
+        "signal",
+        f"Sent the signal {name!r} to {{jobs}}.",
+        f"unfinished and failed jobs{new}",
+        remark=partial(_remark_if_kept, name),
+    )
+    apply(context, action, words, flags, name, value, logged={"signal": name}, once=once)
 
 
-def _note_if_kept(job: Job, name: str) -> None:
+def _remark_if_kept(signal: str, job: Job) -> str | None:
     if not job.wait:
-        note(f"{job.id} is {job.state}, and keeps the signal until it waits for it.")
-    elif (job.wait.kind, job.wait.name) != ("signal", name):
-        note(f"{job.id} keeps it for later. It now waits for {job.wait.describe()}.")
-
-
-def _note_if_repeated(app: Scheduler, selection: Selection, once: str) -> bool:
-    """If a job that could get the signal got none, it has had this `once` before."""
-    if count := _count(app, [selection], (*UNFINISHED, State.FAILED)):
-        note(f"Skipped {counted(count)} that already had this signal with --once {once!r}.")
-    return bool(count)
-
-
-@with_flags(NAME_FLAG, COMMON_FLAGS)
-def pause(words: JobNames = None, **flags: Any) -> None:
-    """Have every worker start no more jobs of a name."""
-    _set_paused(True, words, flags)
-
-
-@with_flags(NAME_FLAG, COMMON_FLAGS)
-def resume(words: JobNames = None, **flags: Any) -> None:
-    """Undo pause."""
-    _set_paused(False, words, flags)
-
-
-def _apply(
-    context: typer.Context,
-    action: Action,
-    words: list[str] | None,
-    flags: Mapping[str, Any],
-    **arguments: Any,
-) -> None:
-    selections = _required_selections(context, words, flags)
-    with connected(flags["app"]) as app:
-        agreed = True
-        if action.method == "remove" and not flags["yes"] and "id" not in selections[0]:
-            agreed = _confirm(app, selections)
-        call = partial(getattr(app.sync, action.method), **arguments)
-        left = partial(_count, app, selections, action.from_states) if action.from_states else None
-        try:
-            with working(action.method.capitalize(), left):
-                counts = [call(**selection) if agreed else 0 for selection in selections]
-        except KeyboardInterrupt:
-            note("Interrupted. Some jobs may have changed: run it again for the rest.")
-            raise
-        _report(sum(counts), "Restarted" if flags.get("restart") else action.past_tense, flags)
-        unchanged = [one for one, count in zip(selections, counts, strict=True) if not count]
-        _explain_unchanged(app, action, unchanged, positional=bool(words))
-
-
-def _required_selections(
-    context: typer.Context, words: list[str] | None, flags: Mapping[str, Any]
-) -> list[Selection]:
-    selections = read_selections(words, flags)
-    if selections == [{}]:
-        context.fail("Say which jobs: by id, by name, or with a flag such as --state failed.")
-    for selection in selections:
-        read_strict_selector(selection)
-    return selections
-
-
-def _report(count: int, what_happened: str, flags: Mapping[str, Any]) -> None:
-    if flags["as_json"]:
-        print_json({"changed": count})
-    else:
-        say(f"{what_happened} {counted(count)}.")
-
-
-def _count(app: Scheduler, selections: list[Selection], states: tuple[State, ...]) -> int:
-    total = 0
-    for selection in selections:
-        selected = selection.get("state") or states
-        if counted_states := [state for state in states if state in selected]:
-            total += app.sync.count(**selection | {"state": counted_states})
-    return total
-
-
-def _confirm(app: Scheduler, selections: list[Selection]) -> bool:
-    with working("Counting"):
-        count = _count(app, selections, tuple(State))
-    if not count:
-        return False  # The user has not agreed to remove a job that arrives after the count.
-    if not sys.stdin.isatty():
-        raise SchedulerError(f"This would remove {counted(count)} for good. Add --yes to do so.")
-    where = f"{app.settings.database_name}.{app.settings.collection}"
-    typer.confirm(f"Remove {counted(count)} from {where} for good?", abort=True, err=True)
-    return True
-
-
-def _explain_unchanged(
-    app: Scheduler, action: Action, unchanged: list[Selection], positional: bool
-) -> None:
-    """Say why each selection changed no job.
-
-    An unknown id is an error. So is an unknown name, if it was given as a `positional` argument and
-    not with --name.
-    """
-    unknown: list[object] = []
-    for selection in unchanged:
-        if job_id := selection.get("id"):
-            if job := app.sync.get(check_id(job_id)):
-                scope = action.applies_to if len(selection) == 1 else "what the flags select"
-                note(f"Left {job.id} as it is ({job.state}): {action.method} is for {scope}.")
-            else:
-                unknown.append(job_id)
-        elif (name := selection.get("name")) and not _has_jobs(app, str(name)):
-            if positional:
-                unknown.append(name)
-            else:  # A script may name jobs that have all expired.
-                note(f"No job has the name {name!r}. {_SPELLING_HINT}")
-        elif name and len(selection) == 1:
-            note(f"Left {name} as it is: {action.method} is for {action.applies_to}.")
-    if unknown:
-        raise InvalidArguments(f"There is no job {', '.join(map(repr, unknown))}.")
-
-
-def _has_jobs(app: Scheduler, name: str) -> bool:
-    return bool(app.sync.page(name=name, limit=1, brief=True).jobs)
-
-
-def _set_paused(paused: bool, words: list[str] | None, flags: Mapping[str, Any]) -> None:
-    names = [*(words or ()), *(flags["names"] or ())]
-    if not names:
-        raise typer.BadParameter("Give at least one job name.")
-    changed = {check_name(name): 0 for name in names}
-    with connected(flags["app"]) as app:
-        served = {name for worker in app.sync.workers() for name in worker.names}
-        for name in changed:
-            changed[name] = (app.sync.pause if paused else app.sync.resume)(name)
-            if paused and name not in served and not _has_jobs(app, name):
-                note(f'No job or live worker has the name "{name}". {_SPELLING_HINT}')
-    if flags["as_json"]:
-        print_json({"changed": sum(changed.values())})
-        return
-    verb, idle = ("Paused", "was paused already") if paused else ("Resumed", "was not paused")
-    for name, count in changed.items():
-        say(f"{verb} {name}." if count else f"{name} {idle}.")
+        return f"{job.id} is {job.state}, and keeps the signal until it waits for it."
+    if (job.wait.kind, job.wait.name) != ("signal", signal):
+        return f"{job.id} keeps it for later. It now waits for {job.wait.describe()}."
+    return None

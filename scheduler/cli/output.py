@@ -2,19 +2,16 @@
 
 import json
 import sys
-import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import UTC, datetime
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
 
 import typer
 
-from scheduler.errors import SchedulerError
 from scheduler.model.codec import to_json
 from scheduler.model.redact import redact
+from scheduler.model.stats import Stats, Tally
 from scheduler.when import parse_zone
-from scheduler.when.formatting import relative
+from scheduler.when.formatting import relative, span
 
 Cell = str | tuple[str, str]
 """Text, or text and its style."""
@@ -27,12 +24,12 @@ STYLES = {
     "lost": "red",
     "error": "red",
     "warning": "yellow",
+    "stopping": "yellow",
     "cancelled": "dim",
 }
+PERCENTILES = ("TOOK P50", "TOOK P95", "LATE P50", "LATE P95")
 _UNLIMITED_WIDTH = 100_000
 _COLUMN_GAP = 2
-
-_BAR_DELAY = 0.5  # Work that takes fewer seconds than this shows no progress bar.
 
 
 def say(line: str) -> None:
@@ -96,6 +93,10 @@ def styled(word: str) -> Cell:
     return word, STYLES.get(word, "")
 
 
+def lasting(length: timedelta | None) -> str:
+    return "" if length is None else span(length)
+
+
 def as_text(value: object) -> str:
     return json.dumps(to_json(value), ensure_ascii=False)
 
@@ -108,57 +109,20 @@ def counted(count: int, noun: str = "job") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def dated(moment: datetime | None, now: datetime, timezone: str) -> str:
+def zoned(moment: datetime | None, timezone: str) -> str:
     if moment is None:
         return ""
     zone = parse_zone(timezone) if 1 < moment.year < 9999 else UTC  # An offset could overflow.
-    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S %Z} ({relative(moment, now)})"
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
 
 
-@contextmanager
-def working(label: str, left: Callable[[], int] | None = None) -> Iterator[None]:
-    """Show a progress bar on a terminal while the block runs.
-
-    `left` counts the work that remains. Without it, the bar shows only that work goes on.
-    """
-    if not sys.stderr.isatty():
-        yield
-        return
-    done = threading.Event()
-    thread = threading.Thread(target=_draw_bar, args=(label, left, done), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
+def dated(moment: datetime | None, now: datetime, timezone: str) -> str:
+    return "" if moment is None else f"{zoned(moment, timezone)} ({relative(moment, now)})"
 
 
-def _draw_bar(label: str, left: Callable[[], int] | None, done: threading.Event) -> None:
-    if done.wait(_BAR_DELAY):
-        return
-    from rich.console import Console
-    from rich.progress import Progress, TimeElapsedColumn
-
-    columns = *Progress.get_default_columns(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(label, total=None)
-
-        def measure(left: Callable[[], int]) -> None:
-            total = 0
-            while not done.is_set():
-                started = time.monotonic()
-                try:
-                    count = left()
-                except SchedulerError:
-                    return  # The work itself reports what is wrong.
-                total = max(total, count)
-                bar.update(task, total=total, completed=total - count)
-                done.wait(max(_BAR_DELAY, 5 * (time.monotonic() - started)))
-
-        if left:  # Count on another thread, so that a slow count cannot delay the command's end.
-            threading.Thread(target=measure, args=(left,), daemon=True).start()
-        done.wait()
+def percentiles(of: Stats | Tally) -> list[str]:
+    """The cells under `PERCENTILES`."""
+    return list(map(lasting, (of.run_time_p50, of.run_time_p95, of.lateness_p50, of.lateness_p95)))
 
 
 def _escape(text: str) -> str:

@@ -1,36 +1,31 @@
-"""The commands that show jobs and their times: `scheduler list` and `next`."""
+"""The commands that show jobs and their times: `scheduler list`, `running` and `next`."""
 
 import json
 from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from scheduler.app import Scheduler
+from scheduler.cli.controls import is_worker_id
 from scheduler.cli.loading import connected
-from scheduler.cli.options import (
-    SELECTOR_FLAGS,
-    AppOption,
-    JsonOption,
-    Timezone,
-    read_selections,
-    with_flags,
-)
+from scheduler.cli.options import COMMON_FLAGS, AppOption, JsonOption, Limit, Timezone, with_flags
 from scheduler.cli.output import (
     Cell,
     as_text,
+    lasting,
     note,
     print_json,
     print_table,
     say,
     shortened,
     styled,
-    working,
 )
+from scheduler.cli.progress import working
+from scheduler.cli.selection import SELECTOR_FLAGS, Names, Selection, read_selection
 from scheduler.model.job import Job, State
-from scheduler.model.selector import Selection
 from scheduler.settings import load_settings
 from scheduler.when import next_runs, parse_zone
 from scheduler.when.formatting import relative
@@ -41,27 +36,31 @@ _HEADERS = ("ID", "NAME", "STATE", "WHEN", "DETAIL")
 
 @with_flags(SELECTOR_FLAGS)
 def list_jobs(
-    context: typer.Context,
-    words: Annotated[
-        list[str] | None, typer.Argument(metavar="NAME", help="The same as --name.")
-    ] = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="How many to show.")] = 50,
+    words: Names = None,
+    limit: Limit = 50,
     everything: Annotated[bool, typer.Option("--all", help="Go on to the last job.")] = False,
     after_id: Annotated[
         str | None, typer.Option("--after-id", "--after", metavar="ID", help="Go on from this job.")
     ] = None,
-    newest_first: Annotated[bool, typer.Option("--newest-first/--oldest-first")] = True,
+    newest_first: Annotated[
+        bool | None, typer.Option("--newest-first/--oldest-first", show_default=False)
+    ] = None,
+    order: Annotated[
+        Literal["added", "due"], typer.Option(help="With due, the job that is due first is first.")
+    ] = "added",
     as_json: JsonOption = False,
     app: AppOption = None,
     **flags: Any,
 ) -> None:
     """List jobs, the newest first."""
-    selection, *others = read_selections(words, flags)
-    if others:
-        context.fail("List one name or id at a time.")
+    search = read_selection(words, flags) | {
+        "order": order,
+        "newest_first": order == "added" if newest_first is None else newest_first,
+        "brief": not as_json,
+    }
     with connected(app) as scheduler:
         most = None if everything else limit
-        listing = _Listing(scheduler, selection, most, after_id, newest_first, brief=not as_json)
+        listing = _Listing(scheduler, search, most, after_id)
         if as_json:
             _print_json_array(listing.pages())
         else:
@@ -72,6 +71,47 @@ def list_jobs(
         note(f"There may be more: add --after-id {listing.after_id}, or --all.")
     elif not listing.found and not as_json:
         note("No jobs found.")
+
+
+@with_flags(COMMON_FLAGS)
+def running(
+    word: Annotated[
+        str | None, typer.Argument(metavar="NAME|WORKER", help="A job name, or a worker's id.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Of this name.")
+    ] = None,
+    worker: Annotated[str | None, typer.Option(metavar="ID", help="On this worker.")] = None,
+    limit: Limit = 50,
+    **flags: Any,
+) -> None:
+    """List the running jobs, the longest-running first."""
+    if word is not None and (name, worker) != (None, None):
+        raise typer.BadParameter("For both a name and a worker, use --name and --worker.")
+    with connected(flags["app"]) as app:
+        if word is not None:
+            name, worker = (None, word) if is_worker_id(app, word) else (word, None)
+        jobs = app.sync.running(name=name, worker=worker, limit=limit)
+        now = app.clock.now()
+    if flags["as_json"]:
+        print_json([job.to_dict() for job in jobs])
+    elif jobs:
+        rows = (
+            [
+                job.id,
+                job.name,
+                _state(job),
+                lasting(now - job.started_at if job.started_at else None),
+                job.worker or "",
+                _detail(job),
+            ]
+            for job in jobs
+        )
+        print_table(("ID", "NAME", "STATE", "FOR", "WORKER", "DETAIL"), rows, crop=True)
+    else:
+        note("No running jobs found.")
+    if len(jobs) == limit:
+        note("There may be more: raise --limit.")
 
 
 def show_next(
@@ -104,15 +144,9 @@ class _Listing:
     """Reads a page at a time, so that a list of any length takes little memory."""
 
     def __init__(
-        self,
-        app: Scheduler,
-        selection: Selection,
-        limit: int | None,
-        after_id: str | None,
-        newest_first: bool,
-        brief: bool,
+        self, app: Scheduler, search: Selection, limit: int | None, after_id: str | None
     ) -> None:
-        self._read = partial(app.sync.page, newest_first=newest_first, brief=brief, **selection)
+        self._read = partial(app.sync.page, **search)
         self._limit = limit
         self.after_id = after_id
         self.found = 0
@@ -141,20 +175,31 @@ def _print_json_array(pages: Iterator[list[Job]]) -> None:
 
 
 def _row(job: Job, now: datetime) -> list[Cell]:
-    state = "disabled" if job.disabled and job.state in (State.QUEUED, State.WAITING) else job.state
     when = relative(job.finished_at if job.state.ended else job.next_run_at, now)
     if job.state is State.RUNNING:
-        when = "" if job.progress is None else f"{job.progress:.0f}%"
+        when = relative(job.started_at, now)
     elif job.wait and not job.wait.until:
         when = ""
+    return [job.id, job.name, _state(job), when, _detail(job)]
+
+
+def _state(job: Job) -> Cell:
+    if job.stopping:
+        return styled("stopping")
+    held = job.disabled and job.state in (State.QUEUED, State.WAITING)
+    return styled("disabled" if held else job.state)
+
+
+def _detail(job: Job) -> str:
     details = (
+        job.state is State.RUNNING and job.progress is not None and f"{job.progress:.0f}%",
         job.wait and f"waits for {job.wait.describe(with_time=False)}",
-        job.every and f"every {job.every}",
+        job.every and f"every {job.every} ({job.timezone})",
+        job.in_code and "declared in the code",
         job.key and f"key {job.key}",
         job.error or (job.data and as_text(job.data)),
     )
-    detail = shortened(", ".join(str(part) for part in details if part), 80)
-    return [job.id, job.name, styled(state), when, detail]
+    return shortened(", ".join(str(part) for part in details if part), 120)
 
 
 def _format_moment(moment: datetime) -> str:

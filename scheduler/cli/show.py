@@ -10,13 +10,7 @@ import typer
 
 from scheduler.app import Scheduler
 from scheduler.cli.loading import connected
-from scheduler.cli.options import (
-    COMMON_FLAGS,
-    IDENTITY_FLAGS,
-    Words,
-    read_selections,
-    with_flags,
-)
+from scheduler.cli.options import COMMON_FLAGS, with_flags
 from scheduler.cli.output import (
     Cell,
     as_text,
@@ -27,9 +21,9 @@ from scheduler.cli.output import (
     shortened,
     styled,
 )
+from scheduler.cli.selection import IDENTITY_FLAGS, Selection, Words, one_by_one, read_selection
 from scheduler.errors import InvalidArguments
 from scheduler.model.job import Job
-from scheduler.model.selector import Selection
 from scheduler.model.timeline import Timeline, TimelineStep
 from scheduler.when.formatting import span
 
@@ -60,11 +54,10 @@ def _print_each(
     print_one: Callable[[Scheduler, Job], None],
     fields: Callable[[Job], dict[str, Any]],
 ) -> None:
-    selections = read_selections(words, flags)
-    if selections == [{}]:
+    if not (selection := read_selection(words, flags)):
         context.fail("Say which job: by id, by name, or with --key.")
     with connected(flags["app"]) as app:
-        jobs = [_find(app, selection) for selection in selections]
+        jobs = [_find(app, one) for one in one_by_one(selection)]
         if flags["as_json"]:
             found = [
                 fields(job)
@@ -80,12 +73,15 @@ def _print_each(
 
 
 def _find(app: Scheduler, selection: Selection) -> Job:
-    name = None if "id" in selection else selection.get("name")
-    if isinstance(name, str) and (job := app.sync.get(name=name, key=selection.get("key"))):
+    name = None if "id" in selection else selection.get("name", [None])[0]
+    if name and (job := app.sync.get(name=name, key=selection.get("key"))):
         return job
     for job in app.sync.jobs(limit=1, newest_first=True, **selection):
         return job
-    wanted = " and ".join(f"{word} {value!r}" for word, value in selection.items())
+    wanted = " and ".join(
+        f"{word} {' or '.join(map(repr, value if isinstance(value, list) else [value]))}"
+        for word, value in selection.items()
+    )
     raise InvalidArguments(f"There is no job with {wanted}.")
 
 
@@ -97,7 +93,9 @@ def _describe(app: Scheduler, job: Job) -> None:
         "Name": job.name,
         "Key": job.key,
         "State": ", ".join([job.state, *["stopping"] * job.stopping, *["disabled"] * job.disabled]),
-        "Every": job.every and f"{job.every} ({job.timezone})",
+        "Every": job.every
+        and f"{job.every} ({job.timezone}){', declared in the code' * job.in_code}",
+        "Options": _format_value(job.options) if job.options else "",
         "Priority": str(job.priority),
         "Attempt": str(job.attempt),
         "Worker": job.worker,
@@ -123,7 +121,8 @@ def _describe(app: Scheduler, job: Job) -> None:
     _print_section("Log of the run in progress", job.logs)
     for run in job.runs:
         say("")
-        say(f"Attempt {run.attempt} {run.outcome} on {run.worker}, {at(run.finished_at)}")
+        took = "" if run.duration is None else f" after {span(run.duration)}"
+        say(f"Attempt {run.attempt} {run.outcome}{took} on {run.worker}, {at(run.finished_at)}")
         for line in (*run.logs, *(run.traceback or run.error or "").rstrip().split("\n")):
             if line:
                 say(f"  | {line}")

@@ -25,7 +25,8 @@ async def test_the_options_reach_the_import_and_json_reports_it(five, deployment
     options = "--names digest,text-*,cron* --exclude cron --rename digest=mail --key digest=user"
     options += " --wrap text --timezone America/New_York --json"
     code, output = await run(deployment, *options.split())
-    assert (code, json.loads(output)["imported"]) == (0, 4)
+    logged, report = map(json.loads, output.splitlines())
+    assert (code, report["imported"], logged["changed"]) == (0, 4, 4)
     assert {(job["name"], job.get("key")) for job in db.jobs.find()} == {
         *(("mail", "u1"), ("mail", "u2"), ("text-data", None), ("cron-no-zone", "")),
     }

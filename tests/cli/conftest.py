@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -11,6 +12,8 @@ from typing import NamedTuple
 import pytest
 
 from scheduler.cli import main
+
+AUDIT_LINE = re.compile(r'^\{"time".*"logger": "scheduler.audit".*\n', re.M)
 
 
 class Ran(NamedTuple):
@@ -26,7 +29,7 @@ class Ran(NamedTuple):
 
 @pytest.fixture
 def command(app, capsys, monkeypatch, tmp_path):
-    """Runs a command line in this process, on the test's app."""
+    """Runs a command line in this process, on the test's app. `audit` has the audit log."""
     module = ModuleType("under_test")
     module.app = app
     monkeypatch.setitem(sys.modules, module.__name__, module)
@@ -39,8 +42,11 @@ def command(app, capsys, monkeypatch, tmp_path):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
         with pytest.raises(SystemExit) as ended:
             main()
-        return Ran(ended.value.code, *capsys.readouterr())
+        out, err = capsys.readouterr()
+        run.audit += map(json.loads, AUDIT_LINE.findall(err))
+        return Ran(ended.value.code, out, AUDIT_LINE.sub("", err))
 
+    run.audit = []
     return run
 
 

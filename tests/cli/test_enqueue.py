@@ -3,7 +3,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from scheduler import Retry
-from scheduler.cli import options
+from scheduler.cli import json_input
 from tests.support.waiting import drain
 
 
@@ -45,7 +45,7 @@ def test_a_mistake_is_named_and_adds_nothing(command, app, line, cause):
 
 
 def test_input_past_the_limit_is_refused(command, monkeypatch):
-    monkeypatch.setattr(options, "MAX_BYTES", 10)
+    monkeypatch.setattr(json_input, "MAX_BYTES", 10)
     assert "over 10 bytes" in command("now a -", stdin=b'{"n": "0123456789"}').err
 
 
@@ -76,7 +76,37 @@ def test_job_flags_store_what_the_keywords_do(command, app, db):
         "call", priority=-5, retry=retry, timeout=90, meta={"t": 1}, unique="k", after=parent
     )
     assert stored(db, "flags") == stored(db, "call")
-    assert command("now flags --unique k").out.startswith("Already there: flags ")
+
+
+@pytest.mark.parametrize("flag", ["--unique", "--key"])
+def test_a_key_in_use_adds_nothing_unless_the_job_is_replaced(command, app, flag):
+    job = command(f"""now a '{{"n": 1}}' {flag} k --json""").json
+    again = command(f"""now a '{{"n": 2}}' {flag} k""")
+    assert again.out.startswith(f"Added nothing: the key 'k' is in use by a {job['id']}, due")
+    assert ("--replace" in again.err, app.sync.get(job["id"]).data) == (True, {"n": 1})
+    replaced = command(f"""schedule 1h a '{{"n": 2}}' {flag} k --replace""")
+    assert replaced.out.startswith(f"Replaced a {job['id']}, due")
+    assert [one.data for one in app.sync.jobs()] == [{"n": 2}]
+    assert [line["changed"] for line in command.audit] == [1, 0, 1]
+
+
+@pytest.mark.parametrize("verb", ["now", "schedule 1h", "every 1h"])
+def test_spaces_around_a_new_jobs_name_are_dropped(command, verb):
+    assert command(f"{verb} ' mail ' --json").json["name"] == "mail"
+
+
+async def test_a_schedule_of_the_code_is_marked_and_its_change_is_refused(command, app):
+    app.job("nightly", every="day at 9am", timezone="Europe/Berlin")(lambda: None)
+    await drain(app)
+    before = await app.get(name="nightly")
+    for line in ("every 5m nightly", "every 5m 'nightly '", "update nightly --every 5m --yes"):
+        ran = command(line)
+        assert (ran.code, "code" in ran.err, ran.out) == (1, True, "")
+    assert await app.get(name="nightly") == before
+    for line in ("show nightly", "list"):
+        assert "day at 9am (Europe/Berlin), declared in the code" in command(line).out
+    assert " 09:00:00 CE" in command("show nightly").out
+    assert command("every 5m nightly --key other").code == 0
 
 
 def test_debounced_calls_become_one_job(command, app):

@@ -108,6 +108,22 @@ def test_a_terminal_is_asked_before_a_bulk_removal(launch, app, terminal, answer
     assert (process.wait(), app.sync.count()) == (code, left)
 
 
+@pytest.mark.parametrize("line", ["remove", "update --priority 7"])
+def test_a_command_that_asks_changes_only_jobs_that_it_counted_and_that_still_match(
+    launch, app, terminal, line
+):
+    screen, tty = terminal
+    _, moved_on = app.sync.push("a", [{"n": 0}] * 2)
+    process = launch(f"{line} --data '{{\"n\": 0}}'", stdin=tty, stderr=tty)
+    read_until(screen, "[y/N]")
+    app.sync.update({"data": {"n": 1}}, id=moved_on)
+    late = app.sync.now("a", {"n": 0}).id
+    os.write(screen, b"y\n")
+    read_until(screen, "Left 1 of them unchanged")
+    assert process.wait() == 0
+    assert [job.id for job in app.sync.jobs() if job.priority == 0] == [moved_on, late]
+
+
 def test_starting_loads_no_extra():
     code = "import sys, scheduler.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -68,3 +68,14 @@ def test_show_explains_a_wait_and_finds_a_schedule_by_name(command, app):
 def test_list_selects_by_id_as_the_other_commands_do(command, app):
     first, _ = app.sync.push("a", [{}] * 2)
     assert [job["id"] for job in command(f"list --id {first} --json").json] == [first]
+
+
+def test_a_list_takes_several_names_and_pages_in_the_order_of_due_times(command, app):
+    third, first, second = (app.sync.schedule(f"{n}h", name).id for n, name in ["3a", "1b", "2a"])
+    app.sync.now("c")
+    page = command("list a b --order due --limit 2 --json")
+    assert ids(page) == [first, second]
+    after = page.err.split("add ")[1].split(",")[0]
+    assert ids(command(f"list a b --order due {after} --json")) == [third]
+    app.sync.disable(id=second)
+    assert ids(command("list --disabled --json")) == [second]

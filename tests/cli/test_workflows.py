@@ -38,7 +38,8 @@ async def test_signal_says_whether_it_was_sent_kept_or_skipped(app, run):
     line = f"signal approved {job.id} --payload - --once w17"
     assert await run(line, b"[1, null]") == (0, "Sent the signal 'approved' to 1 job.\n", "")
     again = await run(f"{line} --json", b"2")
-    assert (again.json, "Skipped 1 job that already had" in again.err) == ({"changed": 0}, True)
+    assert again.json == {"changed": 0}
+    assert "that have not had this signal with --once 'w17'" in again.err
     await drain(app)
     assert await app.result(job) == [1, None]
     assert "(succeeded): signal is for unfinished and failed jobs" in (await run(line, b"3")).err

@@ -34,7 +34,7 @@ async def test_the_command_places_a_name_that_has_no_jobs_yet(app, db, cluster, 
     command = deployment.python("-m", "scheduler", "shard", "--place", "a=b=second", "--json")
     assert await exit_code(command) == 0
     report = {"collection": db.jobs.full_name, "changed": True, "placed": {"a=b": "second"}}
-    assert json.loads(command.output()) == report
+    assert json.loads(command.output().splitlines()[-1]) == report
     assert len(db.jobs.index_information()) == len(JOB_INDEXES) + 1
     for name in ("a=b", "c"):
         await app.now(name)
