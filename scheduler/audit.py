@@ -5,11 +5,13 @@ never their values, which may be secrets.
 """
 
 import json
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
+from scheduler import errors
 from scheduler.logs import audit_log
 from scheduler.model.codec import to_json
 from scheduler.model.redact import redact
@@ -41,9 +43,10 @@ def record(
         selected = json.dumps(shown)[:_MAX_SELECTION]
     outcome = f"failed with {error} after at least {changed}" if error else str(changed)
     fields = {"action": action, "by": by, "selection": shown, "changed": changed, "error": error}
-    audit_log.info(
-        "%s by %s: %s changed, for %s", action, json.dumps(by), outcome, selected, extra=fields
-    )
+    # Where an application has set up no logging, Python prints only warnings.
+    level = logging.INFO if audit_log.hasHandlers() else logging.WARNING
+    message = "%s by %s: %s changed, for %s"
+    audit_log.log(level, message, action, json.dumps(by), outcome, selected, extra=fields)
 
 
 @contextmanager
@@ -63,10 +66,16 @@ def recording(
     try:
         yield count
     except BaseException as raised:
-        error = type(raised).__name__  # Its message may quote an argument.
+        error = _class_name(raised)  # Its message may quote an argument.
         raise
     finally:
         record(action, selection, changed, by=by, error=error)
+
+
+def _class_name(error: BaseException) -> str:
+    """The documented class, where the store has raised a subclass of its own."""
+    public = (kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+    return next(public, type(error)).__name__
 
 
 def _summary(value: Any) -> Any:

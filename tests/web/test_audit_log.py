@@ -1,4 +1,5 @@
 import json
+import logging
 from contextlib import suppress
 
 import httpx
@@ -60,7 +61,7 @@ async def test_a_change_that_fails_partway_is_logged_with_its_count(
     added, cancelled = lines()
     assert added.changed == await app.count() == 2000
     assert 0 < cancelled.changed == await app.count(state="cancelled") < 2000
-    assert f"failed with ServerRefused after at least {cancelled.changed}" in cancelled.getMessage()
+    assert f"failed with Refused after at least {cancelled.changed}" in cancelled.getMessage()
 
 
 async def test_the_application_may_name_the_operator(app, connect, lines):
@@ -70,6 +71,12 @@ async def test_the_application_may_name_the_operator(app, connect, lines):
 
     await post(connect(app.dashboard(auth=is_staff)), "names/pause", name="a")
     assert lines()[0].getMessage() == 'pause by "ada from 127.0.0.1": 1 changed, for {"name": "a"}'
+
+
+async def test_an_application_without_logging_prints_the_line(web, monkeypatch, capsys):
+    monkeypatch.setattr(logging.getLogger("scheduler"), "propagate", False)
+    await post(web, "names/pause", name="a")
+    assert capsys.readouterr().err.count('pause by "anonymous from 127.0.0.1": 1 changed') == 1
 
 
 @pytest.mark.parametrize("settings", [{}, {"log_format": "text", "log_level": "ERROR"}])
