@@ -5,18 +5,19 @@ import inspect
 import time
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
 from typing import Annotated, Any, cast
 
 from fastapi import Depends, HTTPException, Request
-from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
+from starlette.concurrency import run_in_threadpool
 
 from scheduler.app import Scheduler
 from scheduler.blocking import run_blocking
+from scheduler.client import Client
 from scheduler.client.web import WebCalls
 from scheduler.errors import SchedulerError
 from scheduler.model.job import Job
 from scheduler.model.stats import Stats, rest_after_counting
+from scheduler.runtime import Calls
 
 COUNT_TIMEOUT = 1.0
 """The seconds that a page waits for the counts before it is shown without them."""
@@ -28,10 +29,12 @@ class Backend:
     """What the routes of one dashboard share."""
 
     def __init__(self, app: Scheduler, *, blocking: bool) -> None:
-        self.app = cast(Scheduler, _OnThreads(app)) if blocking else app
-        own = WebCalls(app._runtime, blocking=blocking)
-        self.own = cast(WebCalls, _OwnOnThreads(own)) if blocking else own
+        self.app = app
+        self.own = WebCalls(app._runtime, blocking=blocking)
         """The calls that are not part of the app."""
+        if blocking:
+            self.app = cast(Scheduler, _OnThreads(Client(app._runtime, blocking=True), app))
+            self.own = cast(WebCalls, _OnThreads(self.own, app))
         self.stats = StatsCache(self.app)
 
     async def job(self, id: str) -> Job:
@@ -52,29 +55,16 @@ class Backend:
 
 
 class _OnThreads:
-    """Gives an app with only a blocking database the async calls, by running them on threads."""
+    """Makes the calls on a blocking database async, by running them on threads."""
 
-    def __init__(self, app: Scheduler) -> None:
+    def __init__(self, calls: Calls, app: Scheduler) -> None:
+        self._calls = calls
         self._app = app
 
     def __getattr__(self, name: str) -> Any:
-        own = getattr(self._app, name)
-        if inspect.iscoroutinefunction(own):
-            return partial(run_in_threadpool, getattr(self._app.sync, name))
-        if inspect.isasyncgenfunction(own):
-            return lambda *args: iterate_in_threadpool(getattr(self._app.sync, name)(*args))
-        return own
-
-
-class _OwnOnThreads:
-    """The same for `WebCalls`, which has no blocking forms."""
-
-    def __init__(self, calls: WebCalls) -> None:
-        self._calls = calls
-
-    def __getattr__(self, name: str) -> Any:
-        call = getattr(self._calls, name)
-        return lambda *args, **named: run_in_threadpool(run_blocking, call(*args, **named))
+        if not inspect.iscoroutinefunction(call := getattr(self._calls, name, None)):
+            return getattr(self._app, name)  # Such as the clock and the settings.
+        return lambda *args, **named: run_in_threadpool(lambda: run_blocking(call(*args, **named)))
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,7 @@ async def test_staff_alone_use_the_dashboard_under_wsgi_and_asgi(project, db):
     output = await project.shell("import visits")
     assert "Missing: The dashboard is an extra" in output
     assert "Clients: 1\n" in output
+    assert output.count('add by "staff from 127.0.0.1": 1 changed') == 4
     assert db.jobs.count_documents({}) == 4
 
 

@@ -249,6 +249,8 @@ async def test_an_app_with_only_a_blocking_database_is_served(db, connect):
     for path in ("/", "/jobs", f"/jobs/{child['id']}"):
         assert "first" in (await web.get(path)).text
     assert await post(web, "jobs/cancel", id=child["id"]) == {"changed": 1}
+    assert len((await post(web, "jobs/batch", name="third", items=[{}]))["ids"]) == 1
+    assert (await post(web, "schedules", name="third", every="1 day"))["created"]
 
 
 async def test_no_query_parameter_is_ignored(app, web):

@@ -13,6 +13,7 @@ from pydantic import Field
 from scheduler.client.admin import MAX_TIMELINE
 from scheduler.client.query import MAX_PAGE
 from scheduler.errors import InvalidArguments
+from scheduler.model.job import State
 from scheduler.web import replies
 from scheduler.web.api.base import Parameters, new_router
 from scheduler.web.api.selection import Among
@@ -68,7 +69,8 @@ async def list_ids(query: Annotated[IdListing, Query()], backend: WithBackend) -
 @router.get("/count")
 async def count_jobs(query: Annotated[Among, Query()], backend: WithBackend) -> replies.Count:
     """How many jobs are selected at this moment."""
-    return replies.Count(count=await backend.app.count(**query.given()))
+    selection = query.given() or {"state": list(State)}  # So that an index alone gives the count.
+    return replies.Count(count=await backend.app.count(**selection))
 
 
 @router.get("/errors", response_model=list[replies.ErrorGroup])
