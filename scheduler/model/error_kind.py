@@ -7,6 +7,7 @@ in Python and in MongoDB's PCRE.
 """
 
 import re
+import sys
 from itertools import islice
 
 MAX_WORDS = 100
@@ -15,19 +16,20 @@ MAX_WORDS = 100
 _CUT = " …"
 _STARTS, _ENDS, _END = r"(?<![\w*])", r"(?![\w*])", r"(?![\s\S])"
 _HEX = "[0-9a-fA-F]"
-# The name of an exception's class, such as `Http404` or `S3Error`, is not an id.
-_CLASS = rf"^_*[A-Z]\w*+(?:: |{_END})|[A-Z]\w*(?:Error|Exception){_ENDS}"
+# The name of an exception's class, such as `Http404` or `S3Error`, is not an id. It begins a
+# message, and follows "which failed" in that of a job whose parent failed.
+_CLASS = rf"(?:^|(?<=, which failed: ))_*[A-Z]\w*+(?:: |{_END})|[A-Z]\w*(?:Error|Exception){_ENDS}"
 _VALUES = (
-    r"[\w.+-]++@[\w-]++(?:\.[\w-]++)++",  # An email address.
+    r"\w[\w.+-]*+@[\w-]++(?:\.[\w-]++)++",  # An email address.
     rf"{_HEX}++(?:[-:]{{1,2}}{_HEX}++{_ENDS}){{3,}}+",  # A UUID, or a MAC or IPv6 address.
     r"[A-Za-z_]*+[0-9*][\w*]*+",  # A word with a digit. With `*`, a kind is its own kind.
     r"[a-z]++_[a-z]*+[A-Z]\w*+",  # A random id that has no digit, such as `cus_XfAb`.
     rf"{_HEX}{{8,}}+",
 )
 _DATE_WORD = "(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec),? ++"
-_ONE = rf"(?:{_DATE_WORD})*+(?!{_CLASS})(?:{'|'.join(_VALUES)}){_ENDS}"
+_ONE = rf"-*+(?:{_DATE_WORD}-*+)*+(?!{_CLASS})(?:{'|'.join(_VALUES)}){_ENDS}"
 # Values in a row count as one, such as the parts of a timestamp or the items of a list.
-_VALUE = rf"(?>{_STARTS}(?:(?<!-)-++)?{_ONE}(?:(?:[-+:./, ]++|', '){_ONE})*+)"
+_VALUE = rf"(?>{_STARTS}{_ONE}(?:(?:[-+:./, ]++|', '){_ONE})*+)"
 
 _FIND_VALUE = re.compile(_VALUE, re.ASCII)
 _WORD = re.compile(r"([\w*]+)", re.ASCII)
@@ -50,6 +52,12 @@ def pattern_of(kind: str) -> str:
     )
     rest = rf"{_ENDS}[\s\S]" if is_cut else _END
     return f"^{body}{rest}(?(DEFINE)(?<value>{_VALUE}))"
+
+
+def bounds_of(kind: str) -> tuple[str, str]:
+    """Two texts between which the messages of this kind sort. They narrow a scan of an index."""
+    start = kind[: _end_of_words(kind)].partition("*")[0]
+    return start, start + chr(sys.maxunicode)
 
 
 def literal(text: str) -> str:

@@ -29,8 +29,8 @@ from scheduler.model.job import State
 
 MAX_IDS = 1_000_000
 MAX_NAMES = 1_000
-MAX_ERROR_TEXT = 4_000
-"""Twice the length of a stored error. Its pattern stays within MongoDB's limit for one."""
+MAX_ERROR_TEXT = 3_000
+"""More than a stored error has. Its pattern stays within the 16 kB that MongoDB 7.0 allows."""
 
 Order = Literal["added", "due"]
 

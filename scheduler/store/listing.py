@@ -66,10 +66,9 @@ async def one_page(
         last, found = found[size - 1] if len(found) > size else last, found[:size]
     ids = [one.id for one in found]
     if not brief:
-        fitting, *rest = query.within_bytes(
-            await query.in_order(store, selector, ids, query.SIZE)
-        ) or [[]]
-        last, ids = found[ids.index(fitting[-1])] if rest else last, fitting
+        lists = query.within_bytes(await query.in_order(store, selector, ids, query.SIZE))
+        if len(lists) > 1:
+            last, ids = found[ids.index(lists[0][-1])], lists[0]
     return await query.in_order(store, selector, ids, query.BRIEF if brief else None), last
 
 
@@ -80,16 +79,15 @@ def _listed(selector: Selector, order: Ordering) -> Selector:
 
 
 def _indexed(selector: Selector) -> Selector:
-    """The part of a selector that one index serves."""
-    index = query.partial_index(selector)
+    """The selector without the parts that have no index."""
     return replace(
         selector,
         data={},
         meta={},
         where=None,
         failing=selector.failing or None,
-        recurring=index == "schedules" or None,
-        disabled=index == "disabled" or None,
+        recurring=selector.recurring or None,
+        disabled=selector.disabled or None,
     )
 
 
@@ -163,8 +161,11 @@ async def _sorted(
 ) -> list[Position]:
     """The first positions in all the ranges. A job that moves between two ranges counts once."""
     fields = ("nextRunAt", "_id") if order.by_due else ("_id",)
-    sort, found = dict.fromkeys(fields, -1 if order.reverse else 1), dict[ObjectId, Position]()
+    found: dict[ObjectId, Position] = {}
     for part, how in parts:
+        # MongoDB would sort the jobs of one time if the order also named the time.
+        keys = ("_id",) if isinstance(part.get("nextRunAt"), datetime) else fields
+        sort = dict.fromkeys(keys, -1 if order.reverse else 1)
         rows = await store.jobs.find(part, dict.fromkeys(fields, 1), sort=sort, limit=size, **how)
         found |= {row["_id"]: Position(row.get("nextRunAt"), row["_id"]) for row in rows}
     return sorted(found.values(), reverse=order.reverse)[:size]

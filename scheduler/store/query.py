@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from bson import ObjectId
 
-from scheduler.model.error_kind import literal, pattern_of
+from scheduler.model.error_kind import bounds_of, literal, pattern_of
 from scheduler.model.job import State
 from scheduler.model.selector import Selector
 from scheduler.store.documents import LISTED, LOWEST_ID
@@ -51,7 +51,9 @@ def matching(selector: Selector) -> Document:
     if selector.failing is not None:
         parts.append({"failReason": {"$exists": selector.failing}})
     if selector.error is not None:
-        parts.append({"failReason": {"$regex": pattern_of(selector.error)}})
+        low, high = bounds_of(selector.error)
+        pattern = pattern_of(selector.error)
+        parts.append({"failReason": {"$gte": low, "$lte": high, "$regex": pattern}})
     if selector.error_contains is not None:
         parts.append({"failReason": {"$regex": literal(selector.error_contains), "$options": "i"}})
     if selector.recurring is not None:

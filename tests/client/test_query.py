@@ -71,3 +71,31 @@ async def test_a_change_without_a_whole_selector_changes_nothing(app, selector):
     with pytest.raises(InvalidArguments):
         await app.cancel(**selector)
     assert await app.count(state="queued") == 1
+
+
+async def test_jobs_are_selected_by_meta_by_being_disabled_and_by_lists(app):
+    a, b, c = [await app.now(name, meta={"by": {"team": name}}) for name in "abc"]
+    await app.disable(name=["a", "b", "absent"])
+    assert await app.ids(meta={"by.team": "b"}) == [b.id]
+    assert await app.ids(meta={"by": {"$ne": 1}}) == []
+    assert await app.ids(disabled=True) == [a.id, b.id]
+    assert (await app.page(disabled=False)).jobs == [c]
+    assert await app.ids(id=[c, a.id, ObjectId(a.id), b], name={"a", "c"}) == [a.id, c.id]
+    for nothing in ({"id": []}, {"name": []}, {"state": []}):
+        assert await app.count(**nothing) == len(await ids(app.jobs(**nothing))) == 0
+    for wrong in ({"id": ["42"]}, {"id": [a] * 1_000_001}, {"name": [{"$ne": ""}]}, {"meta": 1}):
+        with pytest.raises(InvalidArguments):
+            await app.count(**wrong)
+
+
+async def test_a_long_list_of_ids_selects_only_those_jobs(app):
+    added = await app.push("a", [{}] * 2100)
+    assert await app.ids(name="a") == added
+    assert await app.ids(limit=2, after_id=added[4]) == added[5:7]
+    absent = [f"{n:024x}" for n in range(1, 12_000)] + [f"f{n:023x}" for n in range(1500)]
+    chosen = [*absent, *added[1:]]
+    assert await app.count(id=chosen) == 2099
+    assert await ids(app.jobs(id=chosen, newest_first=True)) == added[:0:-1]
+    assert (await app.page(id=chosen, limit=3, after_id=added[1])).next_id == added[4]
+    assert await app.cancel(id=chosen, name="a") == 2099
+    assert await app.ids(state="queued") == added[:1]

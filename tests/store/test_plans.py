@@ -78,3 +78,13 @@ async def test_batches_and_paused_or_waiting_jobs_examine_only_what_runs(crowded
     with examining(db, 400):
         await drain(crowded)
     assert await crowded.count(name="tiny", state="succeeded") == 300
+
+
+async def test_a_page_in_due_order_reads_only_the_next_queued_jobs(crowded, db):
+    await crowded.push("mine", [{}] * 5, priority=5)
+    db.jobs.delete_many({"disabled": True})
+    with examining(db, 60):
+        page = await crowded.page(order="due", limit=20, after_id=f"{7000:024}")
+        assert page.jobs[0].id == f"{7001:024}"
+        assert len((await crowded.page(order="due", limit=20, newest_first=True)).jobs) == 20
+        assert await crowded.count(disabled=True) == 0

@@ -72,3 +72,21 @@ async def test_an_operator_is_told_that_a_released_worker_follows_no_override_or
     app.job("mail")(lambda: None)
     await app.override("mail", concurrency=1)
     assert any("ignores the override" in finding.message for finding in await app.check())
+
+
+async def test_the_kind_of_error_follows_a_released_worker_that_fails_the_job_again(
+    released, deployment, app
+):
+    released.define("""
+        import scheduler
+
+        @app.job(retry=scheduler.Retry(attempts=1))
+        def fail(n):
+            raise (KeyError if hasattr(scheduler, "ErrorGroup") else OSError)(n)
+    """)
+    first, second = await app.push("fail", [{"n": 1}, {"n": 2}])
+    assert await exit_code(deployment.worker("--drain")) == 0
+    assert await app.retry(id=first) == 1
+    assert await exit_code(released.worker("--drain")) == 0
+    kinds = {one.error: await app.ids(error=one.error) for one in await app.errors()}
+    assert kinds == {"OSError: *": [first], "KeyError: *": [second]}
