@@ -12,9 +12,8 @@ from scheduler.store.documents import read_job, wait_of
 from scheduler.store.mongo.driver import Document, Filter
 from scheduler.store.store import Store
 
-_FIELDS = dict.fromkeys(
-    ("name", "type", "state", "failReason", "awaits", "awaited", "soleParent", "removing"), 1
-)
+_FIELDS = dict.fromkeys(("name", "type", "state", "failReason", "awaits", "removing"), 1)
+_FIELDS |= dict.fromkeys(("awaited", "hasChildren", "soleParent"), 1)
 _IDS_PER_READ = 5000
 JOBS_PER_WRITE = 1000
 

@@ -309,3 +309,12 @@ async def test_a_cancel_resolves_5000_jobs_and_a_worker_resolves_the_rest(app, s
     assert await app.count(state="failed") == 4999  # The parent is one of the 5,000.
     await drain(app)
     assert await app.count(state="failed") == 5010
+
+
+async def test_a_further_child_does_not_write_to_its_parents_again(app, db):
+    """Such writes could make a parent and its child undo each other's resolving for ever."""
+    parents = await app.push("parent", [{}, {}])
+    await app.now("child", after=parents)
+    before = list(db.jobs.find({"name": "parent"}))
+    await app.now("child", after=parents)
+    assert list(db.jobs.find({"name": "parent"})) == before
