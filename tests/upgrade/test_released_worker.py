@@ -5,6 +5,7 @@ from pydantic import BaseModel
 
 from scheduler import Refused
 from tests.support.processes import exit_code
+from tests.support.waiting import drain
 from tests.upgrade.releases import export
 
 
@@ -22,6 +23,23 @@ async def test_a_released_worker_runs_a_job_that_the_current_code_adds(
     assert await exit_code(released.worker("--drain")) == 0
     ran_on = str(released_code / "scheduler" / "__init__.py")
     assert await app.result(job.id, timeout=1) == [5, ran_on]
+
+
+async def test_the_history_has_the_runs_of_a_released_worker_and_of_a_current_one(released, app):
+    released.define("""
+        @app.job
+        def tick():
+            return "released"
+    """)
+    app.job("tick")(lambda: "current")
+    await app.every("1 day", "tick", run_now=True)
+    assert await exit_code(released.worker("--drain")) == 0
+    assert [run.result for run in await app.runs("tick")] == ["released"]
+    await app.trigger(name="tick")
+    await drain(app)
+    await app.remove(name="tick")
+    assert [run.result for run in await app.runs("tick")] == ["current", "released"]
+    assert sum(tally.succeeded for tally in await app.history()) == 2
 
 
 class Patch(BaseModel):

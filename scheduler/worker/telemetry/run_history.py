@@ -14,7 +14,7 @@ from scheduler.store.store import Store
 _MAX_PENDING = 10_000
 """Past this, the oldest are dropped. Their jobs still hold them, so their next runs store them."""
 _GATHER = 0.05
-"""Seconds between writes. They are few, because a job holds only 10 runs for a worker that dies."""
+"""Seconds between writes. If the worker dies, only the last 10 runs of a job can be found."""
 _RETRY_AFTER = 1.0
 
 

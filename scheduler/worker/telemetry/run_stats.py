@@ -16,6 +16,9 @@ from scheduler.store.history import MINUTE, Increment, minute_of
 from scheduler.store.release import Released
 from scheduler.store.store import Store
 
+_MAX_UNSAVED = 60
+"""How many minutes a worker remembers while it cannot store them."""
+
 
 @dataclass(slots=True)
 class _Minute:
@@ -82,7 +85,9 @@ class RunStats:
     async def save(self) -> None:
         """Store what has changed, and forget the past minutes. Runs may end in the meantime."""
         async with self._saving:
-            await self._send()  # What an earlier call could not confirm must come first.
+            if self._unconfirmed:  # An earlier call has failed, and its increments must come first.
+                self._minutes = dict(list(self._minutes.items())[-_MAX_UNSAVED:])
+                await self._send()
             for minute in self._minutes.values():
                 self._unconfirmed += minute.take_increments()
             self._minutes = {self._current.start: self._current}

@@ -23,7 +23,8 @@ THEIRS = {"title": "Plumber", "state": "cancelled", "expiresAt": PAST}
 AGENDAS = {"name": "mail", "type": "normal", "priority": 0, "data": {}, "nextRunAt": PAST}
 CASELESS = {"locale": "en", "strength": 2}
 HELPERS = (
-    "definitions history imports locks overrides paused_workers pauses rates reservations workers"
+    "definitions history imports locks overrides paused_workers pauses "
+    "rates reservations runs workers"
 )
 
 FOREIGN = {
@@ -195,7 +196,7 @@ async def test_all_that_the_scheduler_stores_opens_without_its_indexes(make_app,
     work = app.job("a", every="1 day")(lambda: 7)
     await work.options(after=[await work.now()], unique="k").now()
     await work.options(debounce=Debounce("d", 60)).now()
-    await app.every_many("1 day", "a", [("key", {})])
+    await app.every_many("1 day", "a", [("key", {})], run_now=True)
     await app.tasks("list").add("one")
     db.agendaJobs.insert_many([dict(AGENDAS), AGENDAS | {"repeatInterval": "1 day"}])
     assert (await import_agenda(app)).imported == 2
