@@ -35,7 +35,7 @@ async def edit(
     decide: Decide,
     only: Filter | None = None,
     narrow: Callable[[Store, list[Document]], Awaitable[list[Document]]] | None = None,
-    fields: Filter = LIGHT,
+    fields: Filter | None = LIGHT,
     all_or_none: bool = False,
 ) -> int:
     """Apply `decide` to each selected job that is in one of `states` and matches `only`.

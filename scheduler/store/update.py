@@ -60,9 +60,8 @@ async def update(store: Store, selector: Selector, change: Update, pack: Pack) -
             fields |= _restart_fields(job, change, now)
         return Change(fields)
 
-    merged = {"data", "shapes"} if change.data else set()
-    needed = merged | change.named & {"meta"} | ({"after"} if change.restart else set())
-    fields = {field: 0 for field in LIGHT if field not in needed}
+    # Pages of whole jobs are bounded in bytes.
+    fields = None if change.data or change.options.meta or change.restart else LIGHT
     return await edit(store, selector, _STATES, decide, fields=fields, all_or_none=True)
 
 
