@@ -58,6 +58,7 @@ class HistoryCalls(Calls):
         Args:
             name: The job name.
             key: The schedule's key. Without it, the runs of all the name's schedules are returned.
+                `""` selects the schedule that has no key.
             outcome: Only the runs with this `Run.outcome`, such as "failed".
             since: Only the runs that started at this time or later. A duration, such as "30 days",
                 means so long ago.
@@ -69,7 +70,7 @@ class HistoryCalls(Calls):
             InvalidArguments: An argument is wrong.
             InvalidSchedule: A time cannot be read.
         """
-        name, key = check_name(name), None if key is None else check_key(key)
+        name, key = check_name(name), None if key is None else "" if key == "" else check_key(key)
         limit = runs.MAX_KEPT if limit is None else check_count(limit, "limit")
         if limit > runs.MAX_KEPT:
             raise InvalidArguments(f"A call gives up to {runs.MAX_KEPT:,} runs. Page with before.")

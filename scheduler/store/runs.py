@@ -7,7 +7,7 @@ id is made of its job's id and its lock's token, so it is never stored or return
 
 from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -221,7 +221,7 @@ async def read(store: Store, wanted: Wanted, keep: timedelta | None) -> list[Run
 
 
 async def _of_jobs(store: Store, wanted: Wanted) -> list[Recent]:
-    selector = read_selector({"name": wanted.name, "key": wanted.key, "recurring": True})
+    selector = replace(read_selector({"name": wanted.name, "recurring": True}), key=wanted.key)
     fits = {"$lt": [{"$bsonSize": {"result": "$result"}}, 2 * MAX_RESULT]}
     fields: Document = dict.fromkeys(("name", "key", "runs"), 1) | {
         "result": {"$cond": [fits, "$result", "$$REMOVE"]},
