@@ -6,15 +6,15 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import Body, Depends, FastAPI, HTTPException
-from fastapi.responses import FileResponse, StreamingResponse
+from fastapi import Body, Depends, FastAPI, HTTPException, Request
+from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
 from gridfs import AsyncGridFSBucket
 from pydantic import EmailStr
 from pymongo.asynchronous.client_session import AsyncClientSession
 from pymongo.errors import DuplicateKeyError
 
 from examples.fastapi_pymongo.jobs import app, client, db, export_orders, send_welcome
-from scheduler import InvalidArguments, Job
+from scheduler import InvalidArguments, Job, Unavailable
 
 
 @asynccontextmanager
@@ -26,6 +26,11 @@ async def lifespan(_: FastAPI) -> AsyncIterator[None]:
 
 
 web = FastAPI(lifespan=lifespan)
+
+
+@web.exception_handler(Unavailable)
+async def outage(request: Request, error: Unavailable) -> JSONResponse:
+    return JSONResponse({"detail": "The database is not available. Try again soon."}, 503)
 
 
 @web.get("/")
@@ -68,12 +73,17 @@ async def find_export(job_id: str) -> Job:
 Export = Annotated[Job, Depends(find_export)]
 
 
+@web.get("/exports/{job_id}")
+async def status(export: Export) -> dict[str, object]:
+    return {"state": export.state, "percent": export.progress, "message": export.progress_message}
+
+
 @web.get("/exports/{job_id}/progress")
 async def progress(export: Export) -> StreamingResponse:
     async def events() -> AsyncIterator[str]:
-        async for job in app.watch(export.id):
-            seen = {"state": job.state, "percent": job.progress, "message": job.progress_message}
-            yield f"data: {json.dumps(seen)}\n\n"
+        with suppress(Unavailable):  # The stream ends, and the page connects again.
+            async for job in app.watch(export.id):
+                yield f"data: {json.dumps(await status(job))}\n\n"
 
     return StreamingResponse(events(), media_type="text/event-stream")
 
