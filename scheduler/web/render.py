@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,20 +12,33 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader
 
+from scheduler.errors import InvalidSchedule
 from scheduler.model.codec import to_json
 from scheduler.model.job import State
 from scheduler.when.formatting import relative, span
+from scheduler.when.zones import parse_zone
 
 _HERE = Path(__file__).parent
 _KINDS = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 MAX_SHOWN = 50_000
 
-ASSETS = {
-    path.name: (path.read_bytes(), _KINDS[path.suffix])
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
+_FILES = {
+    path: path.read_bytes()
     for path in sorted((_HERE / "static").iterdir())
     if path.suffix in _KINDS
 }
-_VERSION = hashlib.sha256(b"".join(content for content, _ in ASSETS.values())).hexdigest()[:10]
+_VERSION = _digest(b"".join(_FILES.values()))
+# Browsers cache these files, so a module must import the others of its own version.
+_IMPORT = re.compile(rb'(?m)^(import .*\.js)";$')
+ASSETS = {
+    path.name: (_IMPORT.sub(rb'\1?v=%b";' % _VERSION.encode(), content), _KINDS[path.suffix])
+    for path, content in _FILES.items()
+}
 
 
 def base_of(request: Request) -> str:
@@ -48,6 +62,7 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
 
     text = _templates.get_template(template).render(
         url=url,
+        status=status,
         route=route_of(request),
         now=state.backend.app.clock.now(),
         writable=not state.access.read_only,
@@ -59,6 +74,23 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
 
 def _pretty(value: Any, most: int = MAX_SHOWN) -> str:
     return _cut(json.dumps(to_json(value), indent=2, ensure_ascii=False), most)
+
+
+def _editable(value: Any) -> str | None:
+    """A value as JSON, or None if it is too large to show whole."""
+    text = _pretty(value)
+    return text if len(text) <= MAX_SHOWN else None
+
+
+def _in_zone(moment: datetime, zone: str | None) -> datetime:
+    try:
+        return moment.astimezone(parse_zone(zone or "UTC"))
+    except InvalidSchedule:  # Another program may have stored the job.
+        return moment.astimezone(UTC)
+
+
+def _local(moment: datetime, zone: str | None = None) -> str:
+    return f"{_in_zone(moment, zone):%Y-%m-%d %H:%M:%S %Z}"
 
 
 def _one_line(data: Any) -> str:
@@ -87,6 +119,12 @@ _templates.filters.update(
     compact=lambda value: json.dumps(to_json(value), ensure_ascii=False),
     cut=_cut,
     number="{:,}".format,
-    utc=lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
+    counted=lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
+    seconds=lambda length: f"{length:.10g} seconds",
+    editable=_editable,
+    utc=_local,
+    local=_local,
+    iso=lambda moment, zone: _in_zone(moment, zone).isoformat(timespec="seconds"),
+    dom_id=lambda value: _digest(str(value).encode(errors="replace")),
 )
 _templates.tests["moment"] = lambda value: isinstance(value, datetime)

@@ -2,11 +2,13 @@ import asyncio
 import html
 import re
 from datetime import timedelta
+from urllib.parse import urlencode
 
 from scheduler import Unavailable, current_job
 from scheduler.store import listing
-from scheduler.web import backend
-from tests.support.waiting import drain
+from scheduler.web import backend, pages
+from scheduler.web.render import ASSETS
+from tests.support.waiting import drain, until
 
 
 async def text_of(web, path, status=200):
@@ -42,18 +44,91 @@ async def test_a_job_says_why_it_waits_and_for_whom(app, web):
 async def test_schedules_and_workers_are_listed(app, web):
     app.job("digest")(lambda: None)
     await app.every("10 days", "digest", key="sales")
+    await app.every("0 9 * * *", "digest", key="berlin", timezone="Europe/Berlin")
     await app.schedule("in 1 hour", "one-off")
     page = await text_of(web, "/schedules")
-    assert re.search(r"digest sales 10 days UTC queued . in (9d 23h|10d) in (19d 23h|20d)", page)
+    assert re.search(r"digest sales 10 days UTC queued in (9d 23h|10d)", page)
+    assert re.search(r"09:00:00 CES?T", page)
     assert "one-off" not in page
     async with app.worker():
         assert "0 of 100 digest" in await text_of(web, "/workers")
 
 
+async def test_a_failed_tick_shows_on_the_overview_and_in_the_full_history(app, web, monkeypatch):
+    monkeypatch.setattr(pages, "ROWS", 2)
+    divisors = iter([1, 2, 4, 0])
+    app.job("report")(lambda: 1 / next(divisors))
+    other, own = [await app.every("1 day", "report", key=key) for key in ("other", None)]
+    for schedule in (other, own, own, own):
+        await app.trigger(id=schedule)
+        await drain(app)
+    assert "The last tick of 1 schedule failed" in await text_of(web, "/")
+    path = f"/jobs/{own.id}/runs"
+    latest = await text_of(web, path)
+    assert ("ZeroDivisionError" in latest, re.findall(r"Result (\S+)", latest)) == (True, ["0.25"])
+    link = re.search(r'rel="next"[^>]*href="([^"]+)', (await web.get(path)).text)[1]
+    assert re.findall(r"Result (\S+)", await text_of(web, html.unescape(link))) == ["0.5"]
+    assert "Result" not in await text_of(web, f"{path}?outcome=failed")
+    assert "3 succeeded 1 failed" in await text_of(web, "/name?name=report&period=week")
+    assert "0 succeeded 0 failed" in await text_of(web, "/name?name=another")
+
+
+async def test_the_list_is_filtered_by_error_and_by_the_disabled_mark_and_ordered_by_due(app, web):
+    app.job("a")(lambda n: {}[f"field {n}"] if n else 1 / n)
+    await app.push("a", [{"n": 0}, {"n": 1}])
+    await drain(app)
+    for n, when in [(2, "in 2 hours"), (3, "in 1 hour"), (4, "in 3 hours")]:
+        last = await app.schedule(when, "a", {"n": n})
+    await app.disable(id=last)
+    [kind] = await app.errors(error_contains="field")
+    for query_string, expected in {
+        "error_contains=division": "0",
+        urlencode({"error": kind.error}): "1",
+        "disabled=1": "4",
+        "state=queued&order=due": "324",
+        "state=queued&order=oldest": "234",
+    }.items():
+        assert re.findall(r"n=(\d)", await text_of(web, f"/jobs?{query_string}")) == [*expected]
+
+
+async def test_a_read_only_dashboard_offers_no_action_on_any_page(app, web, connect):
+    app.job("a")(lambda: 1 / 0)
+    job = await app.every("1 day", "a", run_now=True)
+    await drain(app)
+    await app.override("a", concurrency=1)
+    read_only = connect(app.dashboard(auth="none", read_only=True))
+    actions = re.compile(r'data-action|data-open="(?!keys)|name="id"|class="primary"')
+    async with app.worker():
+        [worker] = await until(app.workers)
+        own = (f"/jobs/{job.id}", "/name?name=a", f"/worker?id={worker.id}")
+        for path in ("/", "/jobs", "/errors", "/schedules", "/workers", *own):
+            assert "data-action" in (await web.get(path)).text
+            response = await read_only.get(path)
+            assert (response.status_code, actions.findall(response.text)) == (200, []), path
+
+
+async def test_a_schedule_of_the_code_is_marked_and_cannot_be_edited(app, web):
+    app.job("digest", every="1 day")(lambda: None)
+    await drain(app)
+    page = await text_of(web, f"/jobs/{(await app.get(name='digest')).id}")
+    assert "In the code, so change it there" in page
+    assert "Edit" not in page
+
+
+async def test_modules_import_the_others_of_their_own_version(web):
+    script = re.search(r"/static/dashboard.js(\?v=\w+)", (await web.get("/")).text)
+    for name in ASSETS:
+        imports = re.findall(r'"\./([^"]+)"', (await web.get(f"/static/{name}")).text)
+        assert set(imports) <= {other + script[1] for other in ASSETS}
+    assert script[1] in (await web.get(script[0])).text
+
+
 async def test_a_search_that_stops_short_offers_to_go_on(app, web, monkeypatch):
     monkeypatch.setattr(listing, "MAX_SCAN", 3)
     await app.push("a", [{"n": n} for n in range(5)])
-    assert "No match in this stretch of jobs. Search further" in await text_of(web, "/jobs?q=n=0")
+    assert "It looked for jobs with the argument n = 0. Search further" in await text_of(
+        web, "/jobs?q=n=0"
+    )
     link = re.search(r'rel="next"[^>]*href="([^"]+)', (await web.get("/jobs?q=n=0")).text)[1]
     assert "a n=0 queued" in await text_of(web, html.unescape(link))
 
@@ -91,5 +166,13 @@ async def test_a_document_that_another_program_wrote_breaks_no_page(app, web, db
     odd |= {"runs": [{"startedAt": "x", "finishedAt": 3, "error": 5, "outcome": None}]}
     id = db.jobs.insert_one(odd).inserted_id
     db.jobs.insert_one({})
-    for path in ("/", "/jobs", "/schedules", f"/jobs/{id}", "/api/jobs", f"/api/jobs/{id}"):
+    for path in (
+        "/",
+        "/jobs",
+        "/schedules",
+        "/name?name=odd",
+        f"/jobs/{id}",
+        "/api/jobs",
+        f"/api/jobs/{id}",
+    ):
         assert "odd" in await text_of(web, path)

@@ -44,7 +44,7 @@ async def test_the_pages_say_what_it_waits_for_and_offer_only_what_applies(app, 
     unwanted = (SECRET, job.wait.key, "<b>r-17", "jobs/run-now", 'data-open="move"', "parent")
     assert [text for text in unwanted if text in page] == []
     assert "Waits for the signal &#39;approved&#39;" in listing
-    assert "Run now" not in listing.split("<tbody>")[1].split("</tbody>")[0]
+    assert "Run now" not in listing.split("<tbody")[1].split("</tbody>")[0]
     read_only = connect(app.dashboard(auth="none", read_only=True))
     assert "Send a signal" not in (await read_only.get(f"/jobs/{job.id}")).text
 

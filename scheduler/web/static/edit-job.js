@@ -1,0 +1,71 @@
+// The form that edits a job or a schedule. It sends only what the user has changed.
+
+import { Typed, get, post, toJson } from "./api.js";
+import { defineForm, filledFields } from "./dialogs.js";
+import { $, $$, on } from "./dom.js";
+
+function isChanged(field) {
+  if (field.options) return !field.selectedOptions[0].defaultSelected;
+  return field.type === "checkbox" ? field.checked !== field.defaultChecked : field.value !== field.defaultValue;
+}
+
+/** An option as the API takes it. A blank field clears the option. */
+function optionOf(field) {
+  if (field.type === "checkbox") {
+    const ticked = new FormData(field.form).getAll(field.name);
+    return ticked.length ? ticked : null;
+  }
+  const text = field.value.trim();
+  if (!text) return null;
+  if (field.name === "retry") return new Typed(text, "The retry policy");
+  return /^-?\d+(\.\d+)?$/.test(text) ? Number(text) : text;
+}
+
+/** The changed arguments and the added ones, as one JSON object. Undefined if there are none. */
+function changedArguments(form) {
+  const members = $$("[data-argument]", form).filter(isChanged).map((field) => {
+    const name = field.dataset.argument;
+    return `${toJson(name)}:${new Typed(field.value, `The argument ${name}`).text}`;
+  });
+  const more = new Typed(filledFields(form).more ?? "{}", "The text of the other arguments");
+  if (more.value?.constructor !== Object) throw new Error('Give other arguments as an object, such as {"n": 1}.');
+  if (Object.keys(more.value).length) members.push(more.text.slice(1, -1));
+  return members.length ? new Typed(`{${members}}`) : undefined;
+}
+
+const TICK_FORMAT = { weekday: "short", day: "numeric", month: "short", year: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", timeZoneName: "short" };
+let latestPreview = 0;
+
+async function preview(form) {
+  if (!$("#ticks")) return;
+  const turn = ++latestPreview;
+  const options = Object.fromEntries($$("#schedule [name]").map((field) => [field.name, optionOf(field)]));
+  let lines;
+  try {
+    const ticks = await get("next-runs", { ...JSON.parse($("#ticks").dataset.schedule), ...options });
+    const timeZone = options.timezone ?? form.elements.timezone.placeholder;
+    const format = new Intl.DateTimeFormat("en-GB", { timeZone, ...TICK_FORMAT });
+    lines = ticks.length ? ticks.map((tick) => format.format(new Date(tick))) : ["There are no more ticks."];
+  } catch (error) {
+    lines = [error.message];
+  }
+  const item = (textContent) => Object.assign(document.createElement("li"), { textContent });
+  if (turn === latestPreview) $("#ticks").replaceChildren(...lines.map(item));
+}
+
+defineForm("edit", {
+  prepare: preview,
+  async send(form) {
+    const options = $$("[data-options] [name]", form).filter(isChanged).map((field) => [field.name, optionOf(field)]);
+    const data = changedArguments(form);
+    const changes = { ...Object.fromEntries(options), ...(data && { data }) };
+    const names = Object.keys(changes).map((name) => (name === "data" ? "arguments" : name.replace("_", " ")));
+    if (!names.length) return "Nothing was edited, so nothing was saved.";
+    const restart = Boolean(form.elements.restart?.checked);
+    const { changed } = await post("jobs/update", { id: $("#job").dataset.id, changes, restart });
+    if (!changed) throw new Error("Nothing was saved: the job has these values already, or it has ended or been removed.");
+    return `Saved: ${names.join(", ")}.`;
+  },
+});
+
+on("input", "#schedule", (fields) => preview(fields.form));
