@@ -13,8 +13,6 @@ from scheduler.store import history, runs
 from scheduler.store.history import MINUTE
 from scheduler.when import Duration, Moment, parse_duration, parse_moment
 
-OUTCOMES = ("succeeded", "failed", "snoozed", "suspended", "interrupted", "lost")
-
 
 class HistoryCalls(Calls):
     async def history(
@@ -75,7 +73,7 @@ class HistoryCalls(Calls):
         if limit > runs.MAX_KEPT:
             raise InvalidArguments(f"A call gives up to {runs.MAX_KEPT:,} runs. Page with before.")
         if outcome is not None:
-            check_keywords([str(outcome)], OUTCOMES, "outcome")
+            check_keywords([str(outcome)], runs.OUTCOMES, "outcome")
         store = await self._helper_store(runs.HELPER)
         place = None
         if isinstance(before, Run):

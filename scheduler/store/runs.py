@@ -29,6 +29,7 @@ HELPER = "runs"
 MAX_KEPT = 1000
 """How many runs of one schedule are kept."""
 MAX_RESULT = 16 * 1024
+OUTCOMES = ("succeeded", "failed", "snoozed", "suspended", "interrupted", "lost")
 
 _MAX_JOBS = 100
 """How many schedules one read looks at for runs that are not stored yet."""
@@ -183,7 +184,9 @@ class Wanted:
     limit: int
 
     def filter(self) -> Document:
-        which = present({"outcome": self.outcome, "startedAt": self.since and {"$gte": self.since}})
+        which = present({"startedAt": self.since and {"$gte": self.since}})
+        # With every outcome listed, the server merges their ranges of the index and does not sort.
+        which["outcome"] = self.outcome or {"$in": OUTCOMES}
         if self.before:
             at, key = self.before
             which["startedAt"] = which.get("startedAt", {}) | {"$lte": at}

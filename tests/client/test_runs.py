@@ -151,17 +151,24 @@ async def test_workers_that_take_turns_keep_exactly_the_latest_runs(make_app, db
     assert sorted(row["result"] for row in db.jobs_runs.find()) == list(range(16, 41))
 
 
-def test_a_schedule_keeps_1000_runs_and_a_write_reads_only_its_last(app, db, store):
+def test_a_schedule_keeps_1000_runs_and_no_call_examines_them_all(app, db, store):
     def run(number, key="a"):
         at = app.clock.now() + HOUR * number
         entry = {"token": number, "startedAt": at, "finishedAt": at, "result": number}
-        return runs.Recent(key, "tick", key, [entry])
+        return runs.Recent(key, "tick", key, [entry | {"outcome": "succeeded"}])
 
     run_blocking(runs.create_indexes(store))
     run_blocking(runs.record(store, [run(0, "b"), *map(run, range(1200))], None))
+    assert len(app.sync.runs("tick", "b")) == 1  # A first call also samples the collection.
     with profiled(db) as profile:
         run_blocking(runs.record(store, [run(1200), run(1, "b")], None))
-    assert sum(one.get("keysExamined", 0) for one in profile.find()) < 10
+        assert app.sync.runs("tick", outcome="failed") == []
+        for key in (None, "a"):
+            assert (
+                len(app.sync.runs("tick", key, limit=2, before=app.clock.now() + 1198 * HOUR)) == 2
+            )
+    own = profile.find({"ns": db.jobs_runs.full_name})
+    assert 0 < sum(one.get("keysExamined", 0) for one in own) < 50
     assert db.jobs_runs.count_documents({}) == 1002
     assert [one.result for one in app.sync.runs("tick", "a")] == list(range(1200, 200, -1))
 

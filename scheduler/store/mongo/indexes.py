@@ -28,7 +28,7 @@ HELPER_EXPIRY = IndexModel("expiresAt", name="expiry", expireAfterSeconds=0)
 RUN_INDEXES = [
     HELPER_EXPIRY,
     IndexModel([("schedule", ASCENDING), ("number", DESCENDING)], name="schedule"),
-    IndexModel(["name", "startedAt", "key"], name="started"),
+    IndexModel(["name", "outcome", "startedAt", "key"], name="started"),
 ]
 
 # Each index slows every write. A unique index starts with `name`, so that sharding is possible.
