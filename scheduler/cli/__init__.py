@@ -42,6 +42,8 @@ EXAMPLES = {
         "--state queued --order due",
         "--recurring --all --json",
     ),
+    "ids": ("send-welcome --state failed",),
+    "limits": ("send-welcome",),
     "shard": ("", "--place crawl=shard2"),
     "show": (_ID, "digest --key u1"),
     "explain": (_ID, "digest --key u1"),
@@ -90,6 +92,7 @@ _PANELS: dict[str, dict[str, Any]] = {
     "Add jobs": {"now": enqueue.now, "schedule": enqueue.schedule, "every": enqueue.every},
     "Look": {
         "list": query.list_jobs,
+        "ids": query.ids,
         "show": show.show,
         "explain": show.explain,
         "running": query.running,
@@ -117,6 +120,7 @@ _PANELS: dict[str, dict[str, Any]] = {
     "Pause and limit": {
         "pause": controls.pause,
         "resume": controls.resume,
+        "limits": controls.limits,
         "override": controls.override,
         "overrides": controls.overrides,
         "clear-override": controls.clear_override,

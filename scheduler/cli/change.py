@@ -186,16 +186,24 @@ def _explain(app: Scheduler, action: Action, unchanged: list[Selection], positio
                 unknown.append(name)
             else:  # A script may name jobs that have all expired.
                 note(f"No job has the name {name!r}. {_SPELLING_HINT}")
-        elif not (jobs := list(app.sync.jobs(limit=2, **selection))):
-            flags = " and ".join(flag_of(word) for word in selection if word != "name")
-            note(f"No job{f' of {name}' if name else ''} matches {flags}.")
-        elif len(jobs) == 1:
-            note(f"Left {name or jobs[0].id} as it is{_why_left(app, action, jobs[0], {})}")
-        else:
-            whose = f"the jobs of {name}" if name else "the jobs that match"
-            note(f"Left {whose} as they are: {action.command} is for {action.applies_to}.")
+        elif why := _why_none_changed(app, action, selection, name):
+            note(why)
     if unknown:
         raise InvalidArguments(f"There is no job {', '.join(map(repr, unknown))}.")
+
+
+def _why_none_changed(
+    app: Scheduler, action: Action, selection: Selection, name: str | None
+) -> str | None:
+    # One page, so that a search with no index does not read every job a second time.
+    jobs, more = app.sync.page(limit=2, brief=True, **selection)
+    if not jobs:
+        flags = " and ".join(flag_of(word) for word in selection if word != "name")
+        return None if more else f"No job{f' of {name}' if name else ''} matches {flags}."
+    if len(jobs) == 1 and not more:
+        return f"Left {name or jobs[0].id} as it is{_why_left(app, action, jobs[0], {})}"
+    whose = f"the jobs of {name}" if name else "the jobs that match"
+    return f"Left {whose} as they are: {action.command} is for {action.applies_to}."
 
 
 def _why_left(app: Scheduler, action: Action, job: Job, selection: Selection) -> str:

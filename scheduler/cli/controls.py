@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +14,7 @@ from scheduler.cli.job_options import given_flags
 from scheduler.cli.loading import connected
 from scheduler.cli.options import COMMON_FLAGS, AppOption, JsonOption, Name, with_flags
 from scheduler.cli.output import note, print_json, print_table, say
+from scheduler.errors import InvalidArguments
 from scheduler.model.checks import check_name
 from scheduler.model.overrides import Override
 
@@ -101,12 +102,12 @@ def override(
     **flags: Any,
 ) -> None:
     """Give a name other limits than its code has, on every worker, until clear-override."""
-    limits: dict[str, Any] = {
+    values: dict[str, Any] = {
         "concurrency": concurrency,
         "global_limit": global_limit,
         "rate_limit": rate_limit,
     }
-    if not (given := given_flags(limits)):
+    if not (given := given_flags(values)):
         raise typer.BadParameter("Give --concurrency, --global-limit or --rate-limit.")
     with connected(flags["app"]) as app:
         with audited(app, "override", {"name": name, **given}) as log_changed:
@@ -119,7 +120,7 @@ def override(
                 if changed
                 else f"{name} had these limits already."
             )
-            _print_overrides(app, {n: one for n, one in app.sync.overrides().items() if n == name})
+            _print_limits(app, [name], overridden_only=True)
 
 
 def overrides(as_json: JsonOption = False, app: AppOption = None) -> None:
@@ -128,21 +129,36 @@ def overrides(as_json: JsonOption = False, app: AppOption = None) -> None:
         by_name = scheduler.sync.overrides()
         if as_json:
             print_json({name: one.to_dict() for name, one in by_name.items()})
+        elif by_name:
+            _print_limits(scheduler, by_name, overridden_only=True)
         else:
-            _print_overrides(scheduler, by_name)
+            note("No limit is overridden.")
 
 
-def _print_overrides(app: Scheduler, by_name: Mapping[str, Override]) -> None:
-    rows = []
-    for name, one in by_name.items():
+@with_flags(COMMON_FLAGS)
+def limits(name: Name, **flags: Any) -> None:
+    """Show a name's limits in the code, as workers have published them, and its override."""
+    with connected(flags["app"]) as app:
+        if not (code := app.sync.limits(name)):
+            raise InvalidArguments(f"No worker has published limits for {name!r}.")
+        if flags["as_json"]:
+            one = app.sync.overrides().get(name)
+            print_json({"code": code.to_dict(), "override": one and one.to_dict()})
+        else:
+            _print_limits(app, [name], overridden_only=False)
+
+
+def _print_limits(app: Scheduler, names: Iterable[str], overridden_only: bool) -> None:
+    by_name, rows = app.sync.overrides(), []
+    for name in names:
         code = app.sync.limits(name)
-        for word, value in given_flags(one.to_dict()).items():
-            declared = (getattr(code, word) or "none") if code else "unknown"
-            rows.append((name, word, str(value), str(declared)))
-    if rows:
-        print_table(("NAME", "LIMIT", "OVERRIDE", "IN THE CODE"), rows)
-    else:
-        note("No limit is overridden.")
+        for word, value in by_name.get(name, Override()).to_dict().items():
+            if value or not overridden_only:
+                declared = (getattr(code, word) or "none") if code else "unknown"
+                argument = getattr(code, f"{word}_per", None)
+                per = f" per {argument}" if argument else ""
+                rows.append((name, word, f"{value}{per}" if value else "", f"{declared}{per}"))
+    print_table(("NAME", "LIMIT", "OVERRIDE", "IN THE CODE"), rows)
 
 
 @with_flags(COMMON_FLAGS)

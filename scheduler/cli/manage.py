@@ -159,7 +159,7 @@ def _remark_on_update(job: Job) -> str | None:
 _UPDATE = Action(
     "update",
     "Updated {jobs}.",
-    "unfinished and failed jobs that do not have these values yet",
+    "unfinished and failed jobs",
     "update {jobs} in {where}",
     _UNFINISHED_OR_FAILED,
     in_one_call=True,

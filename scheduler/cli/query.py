@@ -1,10 +1,10 @@
-"""The commands that show jobs and their times: `scheduler list`, `running` and `next`."""
+"""The commands that show jobs and their times: `scheduler list`, `ids`, `running` and `next`."""
 
 import json
 from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -46,7 +46,7 @@ def list_jobs(
         bool | None, typer.Option("--newest-first/--oldest-first", show_default=False)
     ] = None,
     order: Annotated[
-        Literal["added", "due"], typer.Option(help="With due, the job that is due first is first.")
+        str, typer.Option(metavar="added|due", help="With due: unfinished jobs, the soonest first.")
     ] = "added",
     as_json: JsonOption = False,
     app: AppOption = None,
@@ -71,6 +71,18 @@ def list_jobs(
         note(f"There may be more: add --after-id {listing.after_id}, or --all.")
     elif not listing.found and not as_json:
         note("No jobs found.")
+
+
+@with_flags(SELECTOR_FLAGS, COMMON_FLAGS)
+def ids(words: Names = None, **flags: Any) -> None:
+    """Print the ids of all selected jobs, one on each line, the oldest first."""
+    selection = read_selection(words, flags)
+    with connected(flags["app"]) as app, working("Searching"):
+        found = app.sync.ids(**selection)
+    if flags["as_json"]:
+        print_json(found)
+    elif found:
+        typer.echo("\n".join(found))
 
 
 @with_flags(COMMON_FLAGS)

@@ -22,10 +22,9 @@ Names = Annotated[list[str] | None, typer.Argument(metavar="NAME", help="The sam
 
 _selector = partial(flag, "Which jobs")
 
-NAME_FLAG = {"names": _selector(list[str], "NAME", "With this name.", "--name")}
 IDENTITY_FLAGS = {
     "ids": _selector(list[str], "ID,ID", "With one of these ids.", "--id"),
-    **NAME_FLAG,
+    "names": _selector(list[str], "NAME", "With this name.", "--name"),
     "key": _selector(str, "KEY", "With this key, unique key or debounce key.", "--key"),
 }
 SELECTOR_FLAGS = {

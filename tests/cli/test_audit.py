@@ -42,6 +42,12 @@ def test_a_change_is_logged_once_with_its_selection_and_count(
     assert "s3cret" not in json.dumps(logged)
 
 
+def test_a_refused_change_is_logged_with_the_class_of_its_error(command, app):
+    app.sync.now("a")
+    assert command("reschedule whenever a").code == 1
+    assert [(one["changed"], one["error"]) for one in command.audit] == [(0, "InvalidSchedule")]
+
+
 def test_reading_and_a_question_that_is_not_answered_log_nothing(command, app):
     app.sync.now("a")
     for line in ("list", "errors", "overrides", "remove a"):

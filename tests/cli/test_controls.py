@@ -1,5 +1,6 @@
 import asyncio
 
+from scheduler import Limit
 from tests.support.waiting import drain, reaches, until
 
 
@@ -43,7 +44,7 @@ def test_the_id_of_a_worker_that_has_gone_is_not_paused_as_a_name(command, app):
 
 
 async def test_an_override_is_set_listed_beside_the_codes_limits_and_cleared(command, app):
-    app.job("a", concurrency=7)(lambda: None)
+    app.job("a", concurrency=7, global_limit=Limit(3, per="user"))(lambda user: None)
     await drain(app)
     assert command("override 'a ' --concurrency 2 --json").json == {"changed": 1}
     rows = command("override a --rate-limit 100/minute").out.splitlines()[2:]
@@ -55,6 +56,10 @@ async def test_an_override_is_set_listed_beside_the_codes_limits_and_cleared(com
         assert command(f"override {wrong}").code != 0
     limits = {"concurrency": 2, "global_limit": None, "rate_limit": "100/minute"}
     assert command("overrides --json").json == {"a": limits}
+    code = (await app.limits("a")).to_dict()
+    assert command("limits a --json").json == {"code": code, "override": limits}
+    assert command("limits a").out.splitlines()[2].endswith(" 3 per user")
+    assert command("limits b").code == 1
     assert command("clear-override a --json").json == {"changed": 1}
     assert command("clear-override a").out == "a had no override.\n"
     assert command("overrides") == (0, "", "No limit is overridden.\n")

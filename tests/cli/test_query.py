@@ -79,3 +79,10 @@ def test_a_list_takes_several_names_and_pages_in_the_order_of_due_times(command,
     assert ids(command(f"list a b --order due {after} --json")) == [third]
     app.sync.disable(id=second)
     assert ids(command("list --disabled --json")) == [second]
+
+
+def test_ids_prints_every_selected_id_on_its_own_line(command, app):
+    added = app.sync.push("a", [{}] * 60)
+    app.sync.now("b")
+    assert command("ids a").out.splitlines() == command("ids a --json").json == added
+    assert command("ids c") == (0, "", "")
