@@ -59,11 +59,13 @@ async def one_page(
     indexed = _indexed(selector)
     most = size if indexed == selector else MAX_SCAN
     found = await _next(store, indexed, most + 1, order, after)
-    last, found = found[most - 1] if len(found) > most else None, found[:most]
+    last = found[most - 1] if len(found) > most else None
+    found = found[:most]
     if indexed != selector:
         among = replace(selector, id=tuple(one.id for one in found))
         found = await _sorted(store, [(query.matching(among), {"hint": "_id_"})], size + 1, order)
-        last, found = found[size - 1] if len(found) > size else last, found[:size]
+        if len(found) > size:
+            last, found = found[size - 1], found[:size]
     ids = [one.id for one in found]
     if not brief:
         lists = query.within_bytes(await query.in_order(store, selector, ids, query.SIZE))
