@@ -83,7 +83,7 @@ class ManageCalls(Calls):
             **target: The selectors and `session`, as for `cancel`.
 
         Returns:
-            How many jobs were changed.
+            How many jobs were changed. A job that already has these values does not count.
 
         Raises:
             InvalidArguments: A change or a selector is wrong. Arguments are checked against the

@@ -8,6 +8,7 @@ from bson import ObjectId
 from pymongo import DeleteOne, UpdateOne
 
 from scheduler.model.clock import later
+from scheduler.model.codec import as_bytes
 from scheduler.model.job import UNFINISHED, State, Wait
 from scheduler.store.mongo.driver import Document, Filter
 
@@ -61,6 +62,13 @@ class Change:
 def present(fields: Document) -> Document:
     """The fields that are not None. A document leaves out the others."""
     return {key: value for key, value in fields.items() if value is not None}
+
+
+def differing(fields: Document, job: Document) -> Document:
+    """The fields that would change the job."""
+    return {
+        key: value for key, value in fields.items() if as_bytes(job.get(key)) != as_bytes(value)
+    }
 
 
 def end_fields(job: Document, state: State, now: datetime, keep: timedelta | None) -> Document:

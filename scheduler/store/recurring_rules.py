@@ -14,10 +14,9 @@ from typing import Any
 from scheduler.errors import InvalidArguments, InvalidSchedule, Refused
 from scheduler.model.arguments import Payload
 from scheduler.model.clock import later
-from scheduler.model.codec import as_bytes
 from scheduler.model.job import UNFINISHED, State
 from scheduler.model.recurring import Declaration, Repeat, Timing, read_declaration
-from scheduler.store.change import Change, end_fields, new_pass_fields, present
+from scheduler.store.change import Change, differing, end_fields, new_pass_fields, present
 from scheduler.store.documents import (
     has_been_tried,
     new_pass_at,
@@ -118,7 +117,7 @@ def redeclare(
         wanted["v"] = job.get("v")
     wanted |= option_fields(schedule.options, priority)
     wanted["inCode"] = code_version(schedule, priority) if in_code else None
-    fields = {key: value for key, value in wanted.items() if _differ(stored.get(key), value)}
+    fields = differing(wanted, stored)
     timing, fingerprints = schedule.timing, job.get("repeat", {})
     stopped = cancelled or job.get("state") == State.FAILED
     if stopped or fingerprints.get("ticks") != timing.ticks_fingerprint:
@@ -158,12 +157,6 @@ def retime(job: Document, changes: Mapping[str, Any], now: datetime) -> Document
         return fields | _set_next_tick(job, repeat, tick, now)
     fields["repeat"]["ticks"] = job["repeat"].get("ticks")
     return _change_bounds(job, schedule, now) | fields
-
-
-def _differ(stored: object, wanted: object) -> bool:
-    if stored is None or wanted is None:
-        return stored is not wanted
-    return as_bytes(stored) != as_bytes(wanted)
 
 
 def _restart_ticks(job: Document, schedule: Declaration, now: datetime, in_code: bool) -> Document:

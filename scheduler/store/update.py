@@ -15,7 +15,7 @@ from scheduler.model.codec import MAX_DATA, MAX_META, check_size
 from scheduler.model.encryption import unmask
 from scheduler.model.job import UNFINISHED, State
 from scheduler.model.selector import Selector
-from scheduler.store.change import Change, new_pass_fields
+from scheduler.store.change import Change, differing, new_pass_fields
 from scheduler.store.documents import new_pass_at, newer_format, passes_of, validated, wait_of
 from scheduler.store.edit import LIGHT, edit
 from scheduler.store.enqueue import option_fields, run_again_fields
@@ -52,13 +52,14 @@ async def update(store: Store, selector: Selector, change: Update, pack: Pack) -
             return None
         _check_owner(job)
         fields = _option_fields(job, change)
-        if change.timing:
-            fields |= retime(job, change.timing, now)
         if change.data:
             fields |= _data_fields(job, *pack_for(job))
-        if _has_steps(job) and (change.data or change.restart):
+        fields = differing(fields, stored)
+        if change.timing:
+            fields |= retime(job, change.timing, now)
+        if _has_steps(job) and ("data" in fields or change.restart):
             fields |= _restart_fields(job, change, now)
-        return Change(fields)
+        return Change(fields) if fields else None
 
     # Pages of whole jobs are bounded in bytes.
     fields = None if change.data or change.options.meta or change.restart else LIGHT

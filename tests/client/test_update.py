@@ -180,7 +180,7 @@ async def test_a_schedule_keeps_all_that_an_update_does_not_name(app):
         "day at 9am", "digest", {"a": 1}, key="k", timezone="Asia/Tokyo", priority=7, **options
     )
     assert job.options == options
-    assert await app.update({**job.options, "every": job.every}, id=job.id) == 1
+    assert await app.update({**job.options, "every": job.every, "data": job.data}, id=job.id) == 0
     assert await app.get(job.id) == job
     await app.update({"every": "day at 10am"}, id=job.id)
     moved = await app.get(job.id)
