@@ -79,7 +79,7 @@ class ManageCalls(Calls):
             changes: Such as `{"data": {"to": "a@example.com"}, "priority": "high"}`. `data` and
                 `meta` merge by top-level key. See `Changes`.
             restart: Let a workflow that has recorded steps begin a new pass. Without this, its
-                `data` cannot be changed.
+                `data` cannot be changed. It also drops a one-off job's checkpoint.
             **target: The selectors and `session`, as for `cancel`.
 
         Returns:

@@ -34,7 +34,7 @@ from scheduler.store.store import Store
 _UNLOCK = dict.fromkeys(
     ("lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "slot", "logs", STOPPING)
 )
-_EDITS = ("ending", "movedTo", "renewed", "stop")
+_EDITS = ("ending", "movedTo", "renewed", "stop", "outdatedRun")
 WITHOUT_DATA = {"data": 0, "shapes": 0, "result": 0}
 _MAX_REFUSALS = 8
 """One refusal with an unknown code proves nothing, because a server may fail writes at random."""

@@ -74,14 +74,24 @@ async def edit_own(
 
 
 async def begin_pass(store: Store, job: LockedJob) -> bool:
-    """Add the run's pass to the job, and delete the records of passes that are too old."""
+    """Add the run's pass to the job, and delete the records of passes that are too old.
+
+    Return False if the run may not record: its lock is lost, or `update` has changed its data.
+    """
     at, dropped = job.scheduled_at, len(passes_of(job.document)) >= MAX_PASSES
     kept = [*passes_of(job.document)[1 - MAX_PASSES :], at]
     fields = {"passes": kept, "scheduledAt": at, "awaited": True, "v": FORMAT}
     if dropped:
         oldest = prefix_of(job.id, passes_of(job.document)[-MAX_PASSES])
         await store.helper(HELPER).delete(beginning_with(oldest))
-    return await edit_own(store, job, lambda _: Change(dict(fields)))
+    outdated = False
+
+    def decide(document: Document) -> Change | None:
+        nonlocal outdated
+        outdated = document.get("outdatedRun") == job.token
+        return None if outdated else Change(dict(fields))
+
+    return await edit_own(store, job, decide) and not outdated
 
 
 async def start_afresh(store: Store, job: LockedJob) -> bool:

@@ -1,7 +1,8 @@
 """Changes the arguments and options of jobs, and the timing of schedules.
 
 A run that is under way goes on with what it has read. Its release never writes these fields, so the
-change stays for the next run.
+change stays for the next run. A workflow's records must fit its data, so a run whose data has
+changed may not begin to record: see `steps.begin_pass`.
 """
 
 from collections.abc import Callable, Mapping
@@ -57,8 +58,13 @@ async def update(store: Store, selector: Selector, change: Update, pack: Pack) -
         fields = differing(fields, stored)
         if change.timing:
             fields |= retime(job, change.timing, now)
-        if _has_steps(job) and ("data" in fields or change.restart):
-            fields |= _restart_fields(job, change, now)
+        if "data" in fields and job["state"] == State.RUNNING:
+            fields["outdatedRun"] = job.get("lockToken")
+        if _needs_new_pass(job, "data" in fields, change.restart):
+            _check_restart(job, change)
+            if job.get("ending"):  # It gets no new pass, and a retry would continue the old one.
+                return None
+            fields |= _restart_fields(job, now)
         return Change(fields) if fields else None
 
     # Pages of whole jobs are bounded in bytes.
@@ -100,12 +106,13 @@ def _data_fields(job: Document, payload: Payload, removed: list[str]) -> Documen
     return {"data": data, "shapes": shapes or None, "v": max(job.get("v", 1), payload.format)}
 
 
-def _has_steps(job: Document) -> bool:
-    """Whether the job's next run would replay records."""
-    return job.get("scheduledAt") in passes_of(job)
+def _needs_new_pass(job: Document, new_data: bool, restart: bool) -> bool:
+    if job.get("scheduledAt") in passes_of(job):  # Its next run would replay records.
+        return new_data or restart
+    return restart and "checkpoint" in job and job.get("type") == "normal"
 
 
-def _restart_fields(job: Document, change: Update, now: datetime) -> Document:
+def _check_restart(job: Document, change: Update) -> None:
     if job.get("type") == "single":
         raise InvalidArguments(
             f"The schedule {job['_id']} has recorded steps of its current tick with its present "
@@ -116,9 +123,10 @@ def _restart_fields(job: Document, change: Update, now: datetime) -> Document:
             f"Job {job['_id']} has recorded steps with its present data. To drop the records and "
             "begin again with the new data, restart it as well."
         )
+
+
+def _restart_fields(job: Document, now: datetime) -> Document:
     if job["state"] == State.FAILED:  # It stays failed until `retry`, which keeps this time.
         return new_pass_fields(job) | {"scheduledAt": new_pass_at(job, now)}
-    if job.get("ending"):
-        return {}
     at = now if job["state"] == State.RUNNING or wait_of(job) else job.get("nextRunAt", now)
     return run_again_fields(job, at)

@@ -173,6 +173,64 @@ async def test_a_workflow_takes_new_data_only_with_a_restart(app, calls, stops):
     assert (calls, (await app.get(job.id)).state) == ([1, 2], "succeeded")
 
 
+async def test_a_workflow_that_is_updated_before_its_first_step_records_with_the_new_data(
+    app, calls
+):
+    began, gate = asyncio.Event(), asyncio.Event()
+
+    @app.job
+    async def flow(n: int):
+        began.set()
+        await gate.wait()
+        recorded = await current_job().step("note", lambda: calls.append(n) or n)
+        await current_job().sleep(0.01)
+        return [recorded, n]
+
+    job = await flow.now(1)
+    async with app.worker():
+        await began.wait()
+        assert await app.update({"data": {"n": 2}}, id=job.id) == 1
+        gate.set()
+        await reaches(app, job, "succeeded")
+    assert (calls, (await app.get(job.id)).result) == ([2], [2, 2])
+
+
+async def test_a_workflow_that_is_being_cancelled_keeps_the_data_of_its_steps(app, calls):
+    gate = asyncio.Event()
+
+    @app.job
+    async def flow(n: int):
+        await current_job().step("note", calls.append, n)
+        try:
+            await gate.wait()
+        finally:
+            await gate.wait()
+
+    job = await flow.now(1)
+    async with app.worker():
+        await until(lambda: calls)
+        await app.cancel(id=job.id)
+        changed = await app.update({"data": {"n": 2}}, restart=True, id=job.id)
+        gate.set()
+        await reaches(app, job, "cancelled")
+    assert (changed, (await app.get(job.id)).data) == (0, {"n": 1})
+
+
+async def test_an_update_with_a_restart_drops_the_checkpoint_of_the_old_data(app, calls):
+    @app.job
+    async def copy(source: str):
+        calls.append((source, current_job().last_checkpoint))
+        current_job().checkpoint(500)
+        assert source == "new"
+
+    job = await copy.now("old")
+    await drain(app)
+    await app.update({"data": {"source": "new"}}, restart=True, id=job.id)
+    await app.retry(id=job.id)
+    await drain(app)
+    assert calls == [("old", None), ("new", None)]
+
+
 async def test_a_schedule_keeps_all_that_an_update_does_not_name(app):
     end = datetime(2199, 1, 1, tzinfo=UTC)
     options = {"end": end, "times": 9, "skip_days": ["sunday"], "missed": "all", "spread": 90}
