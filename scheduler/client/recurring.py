@@ -1,6 +1,6 @@
 """Calls that create and update schedules."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
 from scheduler.client.enqueue import Data, EnqueueCalls
@@ -48,19 +48,7 @@ class RecurringCalls(EnqueueCalls):
             InvalidSchedule: `when` or another time cannot be read.
             InvalidArguments: The data or an option is wrong.
         """
-        runtime, name = self._runtime, check_name(name)
-        payload = self._pack_for_schedule(name, options.get("key"), data)
-        schedule = read_declaration(when, name, payload, options, runtime.settings.timezone)
-        store = await self._write_store(options.get("session"))
-        declared = await recurring.declare(store, schedule, await self._priority_of(name))
-        if declared.replaced_data and not schedule.key:
-            runtime.registry.warn_once(
-                f"every() has replaced the data of the schedule {name!r}, since a name has one "
-                "schedule for each key. For a schedule beside that one, pass the option key=."
-            )
-        job = read_job(declared.document, created=declared.created)
-        if job.next_run_at:
-            runtime.wake(name, job.next_run_at)
+        job, _ = await self._declare(when, name, data, options)
         return job
 
     @must_be_awaited
@@ -103,6 +91,31 @@ class RecurringCalls(EnqueueCalls):
             created += await recurring.declare_many(store, batch, await self._priority_of(name))
             runtime.wake(name, runtime.clock.now())
         return created
+
+    async def _declare(
+        self,
+        when: Every,
+        name: str,
+        data: Data | None,
+        options: EveryOptions,
+        check: Callable[[Job], None] | None = None,
+    ) -> tuple[Job, bool]:
+        """The schedule, and whether this call has created or changed it."""
+        runtime, name = self._runtime, check_name(name)
+        payload = self._pack_for_schedule(name, options.get("key"), data)
+        schedule = read_declaration(when, name, payload, options, runtime.settings.timezone)
+        store = await self._write_store(options.get("session"))
+        priority = await self._priority_of(name)
+        declared = await recurring.declare(store, schedule, priority, check=check)
+        if declared.replaced_data and not schedule.key:
+            runtime.registry.warn_once(
+                f"every() has replaced the data of the schedule {name!r}, since a name has one "
+                "schedule for each key. For a schedule beside that one, pass the option key=."
+            )
+        job = read_job(declared.document, created=declared.created)
+        if job.next_run_at:
+            runtime.wake(name, job.next_run_at)
+        return job, declared.created or declared.edited
 
     def _pack_for_schedule(self, name: str, key: object, data: object) -> Payload:
         """Encrypt secrets to the same bytes each time, so that a repeated call is no edit."""

@@ -1,15 +1,17 @@
 """The calls that only the dashboard's server makes. They are not part of `Scheduler`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Unpack
 
-from scheduler.client.enqueue import Data, EnqueueCalls
+from scheduler.client.enqueue import Data
+from scheduler.client.recurring import RecurringCalls
 from scheduler.errors import InvalidArguments
 from scheduler.model.checks import check_id
 from scheduler.model.job import Job
 from scheduler.model.options import JobOptions
+from scheduler.model.recurring import Every, EveryOptions
 from scheduler.store import query, web
 from scheduler.store.change import present
 from scheduler.store.documents import read_locked, validated
@@ -21,7 +23,7 @@ from scheduler.when import Moment
 _KEEP_REQUESTS = timedelta(days=1)
 
 
-class WebCalls(EnqueueCalls):
+class WebCalls(RecurringCalls):
     async def add(
         self,
         request: str | None,
@@ -40,6 +42,17 @@ class WebCalls(EnqueueCalls):
             return await add(job_id)
         except Duplicate:  # An earlier call was still under way. This try finds its job.
             return await add(job_id)
+
+    async def declare(
+        self,
+        check: Callable[[Job], None],
+        every: Every,
+        name: str,
+        data: Data | None = None,
+        **options: Unpack[EveryOptions],
+    ) -> tuple[Job, bool]:
+        """As `every`, but `check` may raise to keep a schedule that exists. True if it changed."""
+        return await self._declare(every, name, data, options, check)
 
     async def ticks_after_update(
         self, id: str, timing: Mapping[str, Any], count: int

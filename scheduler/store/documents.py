@@ -83,7 +83,8 @@ _FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
     "signalsSeen": list,
 }
 LISTED = (
-    _FIELD_TYPES.keys() | {"disabled", "stop", "awaits", "awaited", "hasChildren", "inCode"}
+    _FIELD_TYPES.keys()
+    | {"disabled", "stop", "awaits", "awaited", "hasChildren", "inCode", "retired"}
 ) - {
     "after",
     "signals",
@@ -197,7 +198,7 @@ def read_job(document: Document, *, created: bool = False) -> Job:
         every=get("repeatInterval"),
         timezone=get("repeatTimezone"),
         parents=tuple(map(str, valid["after"] if "after" in valid else get("parents", ()))),
-        in_code="inCode" in valid,
+        in_code="inCode" in valid and not valid.get("retired"),
         options=_read_options(valid),
         awaits=str(valid["awaits"]) if "awaits" in valid and "wait" not in valid else None,
         # Version 0.1.0 sets only `awaited`, which a workflow has for its records too.

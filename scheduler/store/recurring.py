@@ -3,20 +3,20 @@
 What each write changes is decided in recurring_rules.py.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from pymongo import InsertOne
 
-from scheduler.model.job import UNFINISHED
+from scheduler.model.job import UNFINISHED, Job
 from scheduler.model.outcome import Report, Skipped, Succeeded
 from scheduler.model.recurring import Declaration
 from scheduler.model.selector import Selector
 from scheduler.store import definitions
 from scheduler.store import recurring_rules as rules
 from scheduler.store.change import Change
-from scheduler.store.documents import new_ids, read_locked, validated
+from scheduler.store.documents import new_ids, read_job, read_locked, validated
 from scheduler.store.edit import edit, edit_documents
 from scheduler.store.enqueue import add_once
 from scheduler.store.mongo.driver import Document
@@ -31,6 +31,7 @@ class Declared(NamedTuple):
 
     document: Document
     created: bool = False
+    edited: bool = False
     replaced_data: bool = False
 
 
@@ -46,12 +47,22 @@ class StoredSchedule(NamedTuple):
 
 
 async def declare(
-    store: Store, schedule: Declaration, priority: int | None, *, in_code: bool = False
+    store: Store,
+    schedule: Declaration,
+    priority: int | None,
+    *,
+    in_code: bool = False,
+    check: Callable[[Job], None] | None = None,
 ) -> Declared:
-    """Create the schedule, or update it. `in_code` means that a definition declares it."""
+    """Create the schedule, or update it. `in_code` means that a definition declares it.
+
+    `check` gets an existing schedule exactly as it would be edited, and may raise to leave it.
+    """
     identity = {"name": schedule.name, "key": schedule.key, "keyScope": rules.SCOPE}
 
     def decide(job: Document) -> Change | None:
+        if check:
+            check(read_job(job))
         return rules.redeclare(job, schedule, priority, store.clock.now(), in_code=in_code)
 
     while True:
@@ -72,7 +83,8 @@ async def declare(
             await definitions.recheck_priority(store, schedule.name, [stored])
         # If the job was removed in the meantime, the loop creates it again.
         if edited := await store.jobs.find_one(identity):
-            return Declared(edited, replaced_data=edited.get("data") != stored.get("data"))
+            replaced_data = edited.get("data") != stored.get("data")
+            return Declared(edited, edited=True, replaced_data=replaced_data)
 
 
 async def declare_many(store: Store, schedules: Sequence[Declaration], priority: int | None) -> int:

@@ -69,6 +69,14 @@ async def test_a_request_may_refuse_to_replace_a_schedule(app, web, key):
     assert await get(web, f"jobs/{first['id']}") == first | {"created": False}
 
 
+async def test_of_requests_that_refuse_to_replace_a_schedule_only_one_succeeds(app, web):
+    new = {"name": "a", "every": "1 day", "if_exists": "refuse"}
+    posts = [web.post("/api/schedules", json=new | {"data": {"n": n}}) for n in range(10)]
+    statuses = [reply.status_code for reply in await asyncio.gather(*posts)]
+    assert sorted(statuses) == [201] + [409] * 9
+    assert (await app.get(name="a")).data == {"n": statuses.index(201)}
+
+
 async def test_a_schedule_that_the_code_declares_is_not_changed(app, make_app, connect):
     app.job("a", every="1 day")(lambda: None)
     await drain(app)
@@ -77,6 +85,18 @@ async def test_a_schedule_that_the_code_declares_is_not_changed(app, make_app, c
     assert (await refusal(web, "jobs/update", id=before.id, changes={"every": "1 hour"}))[0] == 409
     assert await app.get(name="a") == before
     assert (await post(web, "schedules", name="a", key="k", every="1 hour"))["created"]
+
+
+async def test_a_schedule_that_the_code_no_longer_declares_can_be_declared(app, make_app, web):
+    app.job("a", every="1 day")(lambda: None)
+    await drain(app)
+    deployed = make_app()
+    deployed.job("a")(lambda: None)
+    await drain(deployed)
+    retired = await app.get(name="a")
+    assert (retired.state, retired.in_code) == ("cancelled", False)
+    assert not (await app.page(name="a", brief=True)).jobs[0].in_code
+    assert (await post(web, "schedules", name="a", every="1 hour"))["state"] == "queued"
 
 
 @pytest.mark.parametrize(

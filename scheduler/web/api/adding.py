@@ -14,7 +14,7 @@ from scheduler.model.options import RunIf
 from scheduler.web import replies
 from scheduler.web.api.base import Body, Data, Duration, TrimmedName, WithAudit, new_router
 from scheduler.web.api.options import JobOptions, ScheduleOptions
-from scheduler.web.backend import Backend, WithBackend
+from scheduler.web.backend import WithBackend
 from scheduler.web.errors import Refusal
 
 MAX_ITEMS = 10_000
@@ -129,24 +129,20 @@ async def declare_schedule(body: NewSchedule, backend: WithBackend, audit: WithA
     """There is one schedule for each name and key. A changed request replaces it."""
     given, logged = body.given(), body.model_dump(exclude_unset=True)
     given.pop("if_exists", None)
-    with audit("schedule", logged) as count:
-        before = await _schedule(backend, body.name, body.key)
-        if before and before.in_code:
+
+    def check(existing: Job) -> None:
+        if existing.in_code:
             message = f"The code declares the schedule {body.name!r}, so change it there."
             raise Refused(f"{message} For a schedule beside it, give a key.")
-        if before and body.if_exists == "refuse":
-            message = f"The schedule {body.name!r} exists, with the id {before.id}."
-            raise Refusal(409, "exists", f"{message} Edit it, or give another key.")
-        job = await backend.app.every(given.pop("every"), **given)
+        if body.if_exists == "refuse":
+            message = f"The schedule {body.name!r} exists, with the id {existing.id}."
+            raise Refusal(409, "exists", f"{message} Replace it, or give another key.")
+
+    with audit("schedule", logged) as count:
+        job, changed = await backend.own.declare(check, **given)
         logged["id"] = job.id
-        count(int(job != before))
+        count(int(changed))
     return _added(job)
-
-
-async def _schedule(backend: Backend, name: str, key: str | None) -> Job | None:
-    if key is None:
-        return await backend.app.get(name=name)
-    return next(iter((await backend.app.page(name=name, key=key, recurring=True)).jobs), None)
 
 
 def _added(job: Job) -> Response:
