@@ -15,6 +15,7 @@ _WORDS = {
     "recurring": "a schedule",
     "error": 'the error "{}"',
     "error_contains": 'an error that contains "{}"',
+    "meta": "the meta values {}",
 }
 
 
@@ -29,6 +30,7 @@ class Filters:
     disabled: bool = False
     error: str = ""
     error_contains: str = ""
+    meta: str = ""
 
 
 async def _given(filters: Annotated[Filters, Depends()]) -> dict[str, Any]:
@@ -38,6 +40,12 @@ async def _given(filters: Annotated[Filters, Depends()]) -> dict[str, Any]:
 
 
 WithFilters = Annotated[dict[str, Any], Depends(_given)]
+
+
+def to_selection(filters: dict[str, Any]) -> dict[str, Any]:
+    """The filter as the selectors that the library takes."""
+    meta = {"meta": search.read_object(filters["meta"], "meta")} if "meta" in filters else {}
+    return search.with_search(filters | meta)
 
 
 def describe(filters: dict[str, Any]) -> str:

@@ -11,9 +11,8 @@ from scheduler.model.job import Page, State
 from scheduler.model.stats import Stats
 from scheduler.web.backend import Backend, WithBackend
 from scheduler.web.charts import PERIODS, Chart, PeriodName
-from scheduler.web.filters import WithFilters, describe
+from scheduler.web.filters import WithFilters, describe, to_selection
 from scheduler.web.render import render
-from scheduler.web.search import with_search
 
 ROWS = 50
 MAX_NAMES = 500
@@ -126,7 +125,7 @@ async def runs(
 @router.get("/errors")
 async def errors(request: Request, backend: WithBackend, filters: WithFilters) -> Response:
     app, counts = backend.app, await backend.stats.latest()
-    groups = await app.errors(**with_search(filters))
+    groups = await app.errors(**to_selection(filters))
     return render(
         request,
         "errors.html",
@@ -187,7 +186,7 @@ async def _listing(
     """The template's values for a list of jobs. A mistake in the search is shown under the form."""
     values = {"after": after, "target": target, "rows": ROWS}
     try:
-        selection = with_search(target) | ordering
+        selection = to_selection(target) | ordering
         page = await backend.app.page(limit=ROWS, after_id=after or None, brief=True, **selection)
     except InvalidArguments as error:
         return values | {"page": Page([], None), "problem": str(error), "status": 422}

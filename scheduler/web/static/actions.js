@@ -19,6 +19,9 @@ async function flipSwitch({ action }, target) {
   tell(SWITCHES[action](target)[changed ? 0 : 1]);
 }
 
+/** The change has been made, so a count that fails must not hide it. */
+const countRunning = (id) => get("count", { id, state: "running" }).then(({ count }) => count, () => 0);
+
 /** A schedule whose last tick failed is among the jobs with an error, which is easy to overlook. */
 async function describeSchedules(target) {
   const { count } = await get("count", { ...target, recurring: true });
@@ -30,13 +33,14 @@ async function changeJobs({ action, scope, id, filter, note }, target, verb) {
   const matching = scope === "matching" || (scope === "ticked" && wantsAllThatMatch());
   const ids = matching ? await readIds(target) : id ? [id] : tickedIds();
   if (!ids.length) return tell("No job matches any more, so nothing was changed.", "warn");
-  const { warning } = JOB_ACTIONS[action];
+  const { warning, interrupts } = JOB_ACTIONS[action];
   const what = id ? "this job" : jobs(ids.length);
   const counted = matching && `These are all the ${filter}. Jobs that come after this count are left alone.`;
   const schedules = matching && !target.recurring && (await describeSchedules(target));
   if ((counted || warning || note) && !(await ask(verb, what, counted, schedules, warning, note))) return false;
 
   const outcome = await sendInBatches(action, `${verb}: ${what}`, target, ids);
+  if (interrupts && outcome.changed && !matching) outcome.stopping = await countRunning(ids);
   const [text, tone] = describeOutcome(action, ids.length, outcome);
   if (action === "jobs/remove" && $("#job") && !outcome.error) {
     tellOnNextPage(text);
@@ -71,4 +75,5 @@ function ignoreRepeats(event) {
 }
 for (const type of ["click", "keydown"]) document.addEventListener(type, ignoreRepeats, { capture: true });
 
-addEventListener("pageshow", () => $("#job") || remember("list", location.href));
+// Where to return to after a job is removed from its own page.
+addEventListener("pageshow", () => location.pathname.startsWith(`${base}/jobs/`) || remember("list", location.href));

@@ -23,7 +23,8 @@ export function toJson(value) {
 
 /** A failure has the reply's `status`, and is `uncertain` if a change may have been made anyway. */
 async function call(path, options) {
-  const response = await fetch(`${base}/api/${path}`, options).catch(() => null);
+  const signal = AbortSignal.timeout(120000);
+  const response = await fetch(`${base}/api/${path}`, { ...options, signal }).catch(() => null);
   const reply = await response?.json().catch(() => null);
   if (response?.ok && reply) return reply;
   const status = response?.status;

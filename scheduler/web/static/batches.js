@@ -1,10 +1,9 @@
 // Changes many jobs: counts them first, then sends their ids a batch at a time.
 
-import { get, post } from "./api.js";
-import { $, number, on } from "./dom.js";
+import { Typed, get, post } from "./api.js";
+import { $, number } from "./dom.js";
 
 const BATCH = 2000;
-let stopped = false;
 
 /** The ids of all the jobs that match now. Jobs that come later are not among them. */
 export async function readIds(selection) {
@@ -18,36 +17,35 @@ export async function readIds(selection) {
   return ids;
 }
 
-function showProgress(sent, total) {
+function showProgress(title, sent, total) {
+  $("#working-title").textContent = title;
   Object.assign($("#working progress"), { value: sent, max: total });
   $("#working-count").textContent = `${number(sent)} of ${number(total)}`;
 }
 
 /**
- * Applies an action to those of `ids` that still match `selection`.
+ * Applies an action to those of `ids` that still match `selection`. Closing the dialog stops it.
  *
  * Returns how many ids were `sent` and how many jobs `changed`. If a batch failed, it also returns
  * the `error`, and how many jobs are `uncertain` because that batch may have been applied.
  */
 export async function sendInBatches(action, title, selection, ids) {
   const outcome = { sent: 0, changed: 0 };
-  stopped = false;
-  $("#working-title").textContent = title;
-  if (ids.length > BATCH) $("#working").showModal();
-  while (outcome.sent < ids.length && !stopped && !outcome.error) {
-    showProgress(outcome.sent, ids.length);
+  const meta = selection.meta && new Typed(selection.meta); // It is text in the address.
+  const dialog = ids.length > BATCH ? $("#working") : null;
+  dialog?.showModal();
+  do {
+    if (dialog) showProgress(title, outcome.sent, ids.length);
     const batch = ids.slice(outcome.sent, outcome.sent + BATCH);
     try {
-      const { changed, reasons } = await post(action, { ...selection, ids: batch });
+      const { changed, reasons } = await post(action, { ...selection, meta, ids: batch });
       Object.assign(outcome, { reasons, sent: outcome.sent + batch.length, changed: outcome.changed + changed });
     } catch (error) {
       Object.assign(outcome, { error, uncertain: error.uncertain ? batch.length : 0 });
     }
-  }
-  $("#working").close();
+  } while (!outcome.error && outcome.sent < ids.length && dialog.open);
+  dialog?.close();
   return outcome;
 }
 
-on("click", "#working button", () => (stopped = true));
-$("#working")?.addEventListener("cancel", () => (stopped = true));
 addEventListener("beforeunload", (event) => $("#working[open]") && event.preventDefault());

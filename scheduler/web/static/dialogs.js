@@ -36,6 +36,7 @@ export function defineForm(id, { prepare, send }) {
       if (!message) return;
       form.closest("dialog").close();
       tell(message);
+      setBusy(opener, true); // Until the refresh, the form would open with the old values.
       await refresh(opener);
     } catch (error) {
       problem.replaceChildren(describeFailure(error), " ", error.link ?? "");
@@ -48,6 +49,7 @@ export function defineForm(id, { prepare, send }) {
 }
 
 on("click", "[data-open]", (button) => {
+  if (button.ariaBusy) return;
   const dialog = document.getElementById(button.dataset.open);
   const form = $("form", dialog);
   opener = button;

@@ -15,8 +15,10 @@ export function tell(text, tone = "") {
 export const tellOnNextPage = (text) => remember("message", text);
 
 /** Resolves to whether the user said yes. `details` are paragraphs, and empty ones are left out. */
-export function ask(verb, what, ...details) {
+export async function ask(verb, what, ...details) {
   const dialog = $("#confirm");
+  // Two counts may end together, and a question must not change while it is being answered.
+  if ($("#confirm[open], #working[open]")) return false;
   const paragraph = (textContent) => Object.assign(document.createElement("p"), { textContent });
   $("#question").textContent = `${verb} ${what}?`;
   $("#consequence").replaceChildren(...details.filter(Boolean).map(paragraph));

@@ -1,13 +1,14 @@
 // Keeps the parts of a page that are marked `data-live` up to date, without disturbing the user.
 
 import { $, $$, on, recall, remember, setBusy, sleep } from "./dom.js";
+import { showSelection, tickedIds } from "./selection.js";
 
 let live = recall("live") !== "off";
 let hasMouse = false;
 let rowsHeld = false;
 let latest = 0;
 
-const choosing = () => $("[name=id]:checked") || getSelection().type === "Range";
+const choosing = () => tickedIds().length || getSelection().type === "Range";
 const occupied = () => choosing() || $("dialog[open], [aria-busy]");
 const rowIds = (rows) => [...(rows?.children ?? [])].map((row) => row.id).join();
 
@@ -18,7 +19,8 @@ function showStatus() {
 
 function morph(old, fresh) {
   // The server does not know what the user has opened, loaded or ticked, or which button is busy.
-  const kept = (name, element) => ["open", "checked"].includes(name) || (element.ariaBusy && name.startsWith("aria-"));
+  const kept = (name, element) =>
+    name === "open" || (name === "checked" && element.matches(".pick input")) || (name.startsWith("aria-") && element.ariaBusy);
   Idiomorph.morph(old, fresh, {
     callbacks: {
       beforeAttributeUpdated: (name, element) => !kept(name, element),
@@ -60,6 +62,7 @@ function show(page, pressed) {
     else if (row) updateInPlace(row, page);
   }
   $("main").dataset.refresh = $("main", page).dataset.refresh;
+  showSelection();
 }
 
 async function readPage() {

@@ -6,7 +6,7 @@ import { showFilterInForce } from "./filters.js";
 export const tickedIds = () => $$("[name=id]:checked").map((box) => box.value);
 export const wantsAllThatMatch = () => Boolean($("#pick-matching:checked"));
 
-function show() {
+export function showSelection() {
   if (!$("#bulk")) return;
   const count = tickedIds().length;
   const whole = count > 0 && count === $$("[name=id]").length;
@@ -19,13 +19,13 @@ function show() {
 
 export function tickAll(checked) {
   for (const box of $$("[name=id]")) box.checked = checked;
-  show();
+  showSelection();
 }
 
 on("change", "#pick-all", (box) => tickAll(box.checked));
 on("change", ".pick, #bulk", () => {
   showFilterInForce();
-  show();
+  showSelection();
 });
 
 // Back may restore ticks by their position, and other jobs may be there by now.

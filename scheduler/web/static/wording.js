@@ -17,11 +17,13 @@ export const JOB_ACTIONS = {
     done: "Cancelled",
     skips: "Cancel applies to unfinished jobs.",
     warning: "A run in progress is asked to stop, and a schedule ends.",
+    interrupts: true,
   },
   "jobs/remove": {
     done: "Removed",
     skips: "A job may have been removed already.",
     warning: "Removed jobs cannot be brought back. A run in progress is asked to stop first.",
+    interrupts: true,
   },
 };
 
@@ -35,12 +37,13 @@ export const SWITCHES = {
 };
 
 /** The text and the tone of the message about the outcome of `sendInBatches` for `total` jobs. */
-export function describeOutcome(action, total, { sent, changed, reasons, error, uncertain = 0 }) {
+export function describeOutcome(action, total, { sent, changed, reasons, error, uncertain = 0, stopping }) {
   const { done, skips } = JOB_ACTIONS[action];
   const explained = reasons?.length > 0;
   const untouched = total - sent - uncertain;
   const sentences = [
     changed > 0 && `${done} ${changed < total ? `${number(changed)} of ` : ""}${jobs(total)}.`,
+    stopping > 0 && `Still stopping: ${jobs(stopping)}.`,
     !changed && !uncertain && "Nothing was changed.",
     changed < sent && !explained && skips,
     changed < sent && total > 1 && "Jobs that no longer match are left alone.",
@@ -49,5 +52,5 @@ export function describeOutcome(action, total, { sent, changed, reasons, error, 
     untouched > 0 && untouched < total && `It stopped before the last ${jobs(untouched)}.`,
     error?.message,
   ];
-  return [sentences.filter(Boolean).join(" "), error ? "failed" : changed < total || explained ? "warn" : ""];
+  return [sentences.filter(Boolean).join(" "), error ? "failed" : changed < total ? "warn" : ""];
 }

@@ -20,15 +20,15 @@ async def choose_all_that_match(page, action):
 
 
 async def test_all_that_match_asks_with_the_count_and_touches_no_other_job(app, page):
-    ids = await app.push("a", [{"team": n % 2} for n in range(120)])
-    await page.goto("jobs?state=queued&q=team=1")
+    ids = await app.push("a", [{"team": n % 2} for n in range(120)], meta={"shop": 7})
+    await page.goto('jobs?state=queued&q=team=1&meta={"shop":7}')
     await page.get_by_label("Search", exact=True).fill("never applied")
     await choose_all_that_match(page, "Remove")
     await expect(page.get_by_label("Search", exact=True)).to_have_value("team=1")
     await expect(page.locator("#confirm")).to_contain_text(
         re.compile("Remove 60 jobs.*team = 1", re.S)
     )
-    late = await app.now("a", {"team": 1})
+    late = await app.now("a", {"team": 1}, meta={"shop": 7})
     await app.cancel(id=ids[1])
     await click(page, "Yes, remove")
     await expect(page.get_by_role("status")).to_contain_text("Removed 59 of 60 jobs.")
@@ -53,6 +53,14 @@ async def test_many_jobs_show_progress_and_a_failure_says_how_far_it_came(app, p
         "It stopped before the last 500 jobs. The server did not answer."
     )
     assert await app.count(disabled=True) == 2000
+
+    await click(page.locator("#bulk"), "Disable")
+    await click(page, "Yes, disable")
+    first = await batches.get()
+    await click(page, "Stop")
+    await first.continue_()
+    await expect(page.get_by_role("status")).to_contain_text("stopped before the last 2,500 jobs")
+    assert batches.empty()
 
 
 async def test_the_keyboard_keeps_its_focus_in_the_filter_and_after_an_action(app, page, site):
@@ -132,5 +140,6 @@ async def test_a_worker_shows_what_it_runs_and_is_paused(app, page):
         assert [worker.paused for worker in await app.workers()] == [True]
         await click(page, "Cancel")
         await click(page, "Yes, cancel")
+        await expect(page.get_by_role("status")).to_contain_text("Still stopping: 1 job.")
         await expect(page.locator("#rows .badge")).to_have_text("stopping")
         finish.set()

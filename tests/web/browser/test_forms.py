@@ -98,6 +98,11 @@ async def test_a_schedule_is_not_replaced_unasked_and_an_edit_sends_only_changes
     changes = {"every": "30 7 * * *", "skip_days": ["monday", "sunday"]}
     assert (await sent.value).post_data_json["changes"] == changes
     await expect(page.get_by_role("status")).to_have_text("Saved: every, skip days.")
+    await click(page, "Edit")
+    await expect(page.get_by_label("Repeats")).to_have_value("30 7 * * *")
+    await expect(page.get_by_label("Mon", exact=True)).to_be_checked()
+    await click(page, "Save")
+    await expect(page.get_by_role("status")).to_contain_text("Nothing was edited")
     after = await app.get(before.id)
     assert (after.every, after.data, after.priority) == ("30 7 * * *", before.data, 7)
     assert {**after.options, "skip_days": None} == {**before.options, "skip_days": None}
@@ -120,6 +125,9 @@ async def test_an_edit_is_checked_against_the_handler_and_leaves_other_arguments
     await click(page, "Save")
     await expect(page.get_by_role("status")).to_have_text("Saved: priority, arguments.")
     await expect(page.get_by_role("button", name="Edit")).to_be_focused()
+    await click(page, "Edit")
+    await expect(form.get_by_label("account")).to_have_value("9007199254740993")
+    await expect(form.get_by_label("Others")).to_be_empty()
     after = await app.get(job.id)
     assert after.data == {**job.data, "account": 9007199254740993, "note": "fixed"}
     assert after.priority == 5
