@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import subprocess
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 from playwright.async_api import Error as PlaywrightError
@@ -90,6 +90,9 @@ class ChromiumTab(Tab):
     async def goto(self, url):
         await self._page.goto(url)
 
+    async def back(self):
+        await self.evaluate("void setTimeout(() => history.back())")
+
     async def evaluate(self, expression):
         asked = {"expression": expression, "returnByValue": True}
         reply = await self._session.send("Runtime.evaluate", asked)
@@ -127,6 +130,14 @@ class FirefoxTab(Tab):
 
     async def goto(self, url):
         await self.send("browsingContext.navigate", context=self._context, url=url, wait="complete")
+
+    async def back(self):
+        async def gone_back():
+            with suppress(ScriptError):  # The history may not have the new page yet.
+                await self.send("browsingContext.traverseHistory", context=self._context, delta=-1)
+                return True
+
+        await until(gone_back)
 
     async def evaluate(self, expression):
         reply = await self.send(

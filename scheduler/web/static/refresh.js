@@ -90,11 +90,11 @@ export async function refresh(pressed) {
 
 async function keepFresh() {
   for (let took = 0; ; ) {
-    // A page that is slow to make is asked for less often.
+    // A page that is slow to make is asked for less often, but not one that timed out in an outage.
     await sleep(Math.min(Math.max($("main").dataset.refresh * 1000, took * 5), 15000));
     const started = performance.now();
     if (live && !document.hidden && !occupied()) await refresh();
-    took = performance.now() - started;
+    took = $("#stale").textContent ? 0 : performance.now() - started;
   }
 }
 

@@ -15,7 +15,7 @@ async def leave_and_return(tab, leave):
     address = await tab.evaluate("window.kept = location.href")
     await leave()
     await tab.wait_for("!window.kept")
-    await tab.evaluate("void setTimeout(() => history.back())")
+    await tab.back()
     await tab.wait_for(f"location.href == {address!r}")
     return await tab.evaluate("Boolean(window.kept)")
 

@@ -28,7 +28,7 @@ async def shop(app, own_mongod, browsers, deployment, monkeypatch):
     monkeypatch.setenv(
         "MONGO_URL", f"mongodb://127.0.0.1:{own_mongod.port}/{app.settings.database}"
     )
-    deployment.settings = {"operation_timeout": TIMEOUT}
+    deployment.settings = {"operation_timeout": TIMEOUT, "process_every": 0.5}
     command = ("-m", "uvicorn", "--port=0", "examples.fastapi_pymongo.web:web")
     server = deployment.importing_from(Path(__file__).parents[3]).python(*command)
     address = await until(lambda: re.search(r"running on (\S+) ", server.output()))
@@ -47,7 +47,7 @@ async def test_open_pages_pages_opened_meanwhile_and_the_examples_bar_recover(
     session = await page.context.storage_state()
     async with await page.context.browser.new_page(storage_state=session) as opened_late:
         async with shop.expect_response(lambda response: response.status == 503):
-            await asyncio.to_thread(own_mongod.stop)
+            own_mongod.kill()
             await asyncio.gather(opened_late.goto(page.url), click(page, "Run now"))
         await expect(shop.locator("#note")).to_have_text("Reconnecting…")
         await expect(opened_late.locator("main")).to_contain_text("tries again by itself")
