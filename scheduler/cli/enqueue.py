@@ -93,19 +93,19 @@ def _add(method: str, first: list[str], data: str | None, flags: Mapping[str, An
     arguments = read_objects([*([] if data is None else [data]), *(flags["data_flag"] or ())])
     options = _read_options(flags)
     with connected(flags["app"]) as app:
-        if method == "every":
-            _refuse_if_in_code(app.sync.get(name=first[-1], key=flags["key"]))
+        before = app.sync.get(name=first[-1], key=flags["key"]) if method == "every" else None
+        _refuse_if_in_code(before)
         logged = {"name": first[-1], "data": arguments, **options}
         with audited(app, method, logged) as log_changed:
             job = getattr(app.sync, method)(*first, arguments, **options)
             logged["id"] = job.id
-            edits = method == "every" or "replace" in options or "debounce" in options
-            log_changed(int(job.created or edits))
+            edits = job != before if job.every else "replace" in options or "debounce" in options
+            log_changed(int(changed := job.created or edits))
         if flags["as_json"]:
             print_json(job.to_dict())
         else:
-            say(_outcome(app, job, options))
-        if not (job.created or edits):
+            say(_outcome(app, job, options, changed))
+        if not (changed or job.every):
             note("To give that job these values and run it with them, add --replace.")
 
 
@@ -134,13 +134,13 @@ def _read_options(flags: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _outcome(app: Scheduler, job: Job, options: Mapping[str, Any]) -> str:
+def _outcome(app: Scheduler, job: Job, options: Mapping[str, Any], changed: bool) -> str:
     due = dated(job.next_run_at, app.clock.now(), job.timezone or app.settings.timezone)
     status = "disabled" if job.disabled else f"due {due}" if job.state == "queued" else job.state
     if job.created:
         verb = "Added"
     elif job.every or "replace" in options:
-        verb = "Replaced"
+        verb = "Replaced" if changed else "Kept"
     elif "debounce" in options:
         verb = "Merged into"
     else:

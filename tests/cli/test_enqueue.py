@@ -90,6 +90,12 @@ def test_a_key_in_use_adds_nothing_unless_the_job_is_replaced(command, app, flag
     assert [line["changed"] for line in command.audit] == [1, 0, 1]
 
 
+def test_every_says_and_logs_whether_it_changed_the_schedule(command):
+    said = [command(f"every {when} a").out.split()[0] for when in ("1h", "1h", "2h")]
+    assert said == ["Added", "Kept", "Replaced"]
+    assert [line["changed"] for line in command.audit] == [1, 0, 1]
+
+
 @pytest.mark.parametrize("verb", ["now", "schedule 1h", "every 1h"])
 def test_spaces_around_a_new_jobs_name_are_dropped(command, verb):
     assert command(f"{verb} ' mail ' --json").json["name"] == "mail"
