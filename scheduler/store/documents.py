@@ -180,7 +180,7 @@ def read_job(document: Document, *, created: bool = False) -> Job:
     error = get("failReason") or get("noResult")
     if state is None:
         state, error = State.FAILED, "The document has no valid state, so it never runs."
-    runs = tuple([read_run(run) for run in get("runs", ()) if isinstance(run, dict)])
+    runs = tuple([read_run(run, get("createdAt")) for run in get("runs", ()) if type(run) is dict])
     running = state is State.RUNNING
     return Job(
         id=str(document["_id"]),
@@ -240,12 +240,13 @@ def _is_stopping(document: Document) -> bool:
     return STOPPING in document and document[STOPPING] >= document.get("lockedAt", EPOCH)
 
 
-def read_run(run: Document) -> Run:
+def read_run(run: Document, created_at: datetime | None = None) -> Run:
+    """A run that shared its write may lack `scheduledAt`. It then stood for its job's creation."""
     return Run(
         outcome=run.get("outcome", ""),
         attempt=run.get("attempt", 0),
         worker=run.get("worker"),
-        scheduled_at=run.get("scheduledAt"),
+        scheduled_at=run.get("scheduledAt", created_at),
         started_at=at if isinstance(at := run.get("startedAt"), datetime) else None,
         finished_at=at if isinstance(at := run.get("finishedAt"), datetime) else None,
         error=run.get("error"),

@@ -16,6 +16,7 @@ from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import FAILURES, Failed, Lost, Report, Succeeded
 from scheduler.model.transitions import Delete, End, NextRun, Requeue, Suspend, Transition, settle
 from scheduler.store import query
+from scheduler.store.alike import Alike, find_alike
 from scheduler.store.change import (
     Change,
     end_fields,
@@ -111,9 +112,15 @@ async def _release(
     together = expired_by is None
     while completions:
         now = store.clock.now()
+        groups, completions = find_alike(completions) if together else ([], completions)
         plans = [plan_for(completion, now) for completion in completions]
         combined, alone = combine(plans) if together else ([], plans)
-        written = await store.jobs.bulk([*(_operation(p, expired_by) for p in alone), *combined])
+        operations = [*(_operation(plan, expired_by) for plan in alone), *combined]
+        for group in groups:
+            shared = _shared_plans(group, now)
+            operations.append(_operation(shared[0], None, [plan.job.id for plan in shared]))
+            plans, completions = plans + shared, [*completions, *group.runs]
+        written = await store.jobs.bulk(operations)
         if written.matched == len(plans):
             return done + plans
         ids = [plan.job.id for plan in plans]
@@ -167,10 +174,29 @@ async def release_past_held(
     return released, left
 
 
-def _operation(plan: Released, expired_by: datetime | None) -> UpdateMany | DeleteMany:
-    """Not `UpdateOne`: the driver makes that retryable, which costs a replica set more writes."""
+def _shared_plans(group: Alike[Completion], now: datetime) -> list[Released]:
+    """Decide once for the whole group. Listeners still get each run's own report."""
+    first = group.runs[0]
+    report = Report(first.report.outcome, group.started_at, group.finished_at)
+    plan = plan_for(Completion(first.job, report, first.keep), now)
+    if plan.change.run and group.due_at is None:
+        del plan.change.run["scheduledAt"]
+    return [Released(one.job, one.report, plan.transition, plan.change) for one in group.runs]
+
+
+def _operation(
+    plan: Released, expired_by: datetime | None, ids: Sequence[ObjectId] = ()
+) -> UpdateMany | DeleteMany:
+    """The write for one job, or for all of `ids`, which have that job's token and `rev`.
+
+    Not `UpdateOne`: the driver makes that retryable, which costs a replica set more writes.
+    """
     guard, change = _guard(plan.job, expired_by), plan.change
-    return DeleteMany(guard) if change.delete else UpdateMany(guard, change.update(), hint="_id_")
+    if ids:
+        guard["_id"] = {"$in": ids}
+    if change.delete:
+        return DeleteMany(guard, hint="_id_")
+    return UpdateMany(guard, change.update(), hint="_id_")
 
 
 def _guard(job: LockedJob, expired_by: datetime | None) -> Document:
