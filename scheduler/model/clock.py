@@ -16,6 +16,8 @@ class Clock:
         self._offset = wall() - time.monotonic()
         self._skipped = 0.0
         self._aligned_at: float | None = None
+        self._latest = 0, EPOCH
+        """What `now` last gave. In a flood, it is asked many times in one millisecond."""
 
     def seconds(self) -> float:
         """The database's time as a Unix timestamp, without what `advance` has added."""
@@ -27,7 +29,10 @@ class Clock:
 
     def now(self) -> datetime:
         """The time in UTC, in the whole milliseconds that MongoDB stores."""
-        return EPOCH + timedelta(0, 0, 0, int(self.timestamp() * 1000))
+        latest, milliseconds = self._latest, int(self.timestamp() * 1000)
+        if latest[0] != milliseconds:
+            latest = self._latest = milliseconds, EPOCH + timedelta(0, 0, 0, milliseconds)
+        return latest[1]
 
     def advance(self, by: timedelta) -> None:
         """Jump ahead, for tests."""

@@ -20,7 +20,6 @@ from scheduler.store.mongo.driver import Document, Filter
 from scheduler.store.mongo.errors import Duplicate
 from scheduler.store.store import Store
 
-_UNUSED = {"lockExpiresAt": 0, "lastRunAt": 0}
 _USER_VALUES = frozenset(("data", "shapes", "meta", "checkpoint", "result"))
 
 
@@ -78,14 +77,17 @@ async def lock_many(
     still = which | due(now)
     if all(job.losses < NO_PREFETCH_LOSSES for job in jobs):
         still["losses"] = {"$not": {"$gte": NO_PREFETCH_LOSSES}}
-    change = {"$set": _lock_fields(now, token, claim)}
+    fields = _lock_fields(now, token, claim)
     sent = time.monotonic()
     with store.driver.within(limit):
-        won = await store.jobs.update_many(still, change, hint="_id_")
+        won = await store.jobs.update_many(still, {"$set": fields}, hint="_id_")
     store.driver.latency.write.add(time.monotonic() - sent)
     if not won:
         return []
-    return _read_all(await store.jobs.find(which | {"lockToken": token}, _UNUSED, hint="_id_"))
+    # The lock's own fields are known. Decoding them for each job would take a third of the read.
+    others = dict.fromkeys(fields, 0)
+    rows = await store.jobs.find(which | {"lockToken": token}, others, hint="_id_")
+    return [read_locked(row | fields) for row in rows]
 
 
 def _lock_fields(now: datetime, token: ObjectId, claim: Claim) -> Document:
@@ -114,8 +116,4 @@ async def confirm(
     locked["name"] = {"$eq": rows[0].get("name")}
     renewal = {"$set": {"lockExpiresAt": store.clock.now() + claim.lifetime}}
     await store.jobs.update_many(locked, renewal, hint="_id_")
-    return _read_all(await store.jobs.find(locked, fields, hint="_id_"))
-
-
-def _read_all(documents: list[Document]) -> list[LockedJob]:
-    return [read_locked(document) for document in documents]
+    return [read_locked(row) for row in await store.jobs.find(locked, fields, hint="_id_")]

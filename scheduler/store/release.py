@@ -115,10 +115,11 @@ async def _release(
         groups, completions = find_alike(completions) if together else ([], completions)
         plans = [plan_for(completion, now) for completion in completions]
         combined, alone = combine(plans) if together else ([], plans)
-        operations = [*(_operation(plan, expired_by) for plan in alone), *combined]
+        operations = [_operation(one.change, _guard(one.job, expired_by)) for one in alone]
+        operations += combined
         for group in groups:
             shared = _shared_plans(group, now)
-            operations.append(_operation(shared[0], None, [plan.job.id for plan in shared]))
+            operations.append(_shared_operation(shared))
             plans, completions = plans + shared, [*completions, *group.runs]
         written = await store.jobs.bulk(operations)
         if written.matched == len(plans):
@@ -184,16 +185,16 @@ def _shared_plans(group: Alike[Completion], now: datetime) -> list[Released]:
     return [Released(one.job, one.report, plan.transition, plan.change) for one in group.runs]
 
 
-def _operation(
-    plan: Released, expired_by: datetime | None, ids: Sequence[ObjectId] = ()
-) -> UpdateMany | DeleteMany:
-    """The write for one job, or for all of `ids`, which have that job's token and `rev`.
+def _shared_operation(plans: list[Released]) -> UpdateMany | DeleteMany:
+    """The jobs have one token and no earlier run. So this names no field that they lack."""
+    job, change = plans[0].job, plans[0].change
+    fields = {k: v for k, v in change.fields.items() if v is not None or k in job.document}
+    plain = Change(fields | {"runs": [change.run]}, delete=change.delete)
+    return _operation(plain, _guard(job, None) | {"_id": {"$in": [one.job.id for one in plans]}})
 
-    Not `UpdateOne`: the driver makes that retryable, which costs a replica set more writes.
-    """
-    guard, change = _guard(plan.job, expired_by), plan.change
-    if ids:
-        guard["_id"] = {"$in": ids}
+
+def _operation(change: Change, guard: Document) -> UpdateMany | DeleteMany:
+    """Not `UpdateOne`: the driver makes that retryable, which costs a replica set more writes."""
     if change.delete:
         return DeleteMany(guard, hint="_id_")
     return UpdateMany(guard, change.update(), hint="_id_")

@@ -60,7 +60,7 @@ class Wakeups:
             self.wake()
 
     def released(self, released: Released) -> None:
-        if isinstance(released.transition, Requeue | NextRun):
+        if isinstance(released.transition, (Requeue, NextRun)):
             self.due_at(released.job.name, released.transition.at)
 
     def wake_after(self, seconds: float) -> None:

@@ -62,21 +62,26 @@ class EventPublisher:
         self._behind: Counter[Listener] = Counter()
         self._warned: set[Listener] = set()
         self._one_at_a_time: defaultdict[Listener, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._closed = False
+        self._closed = self._had_stream = False
+
+    @property
+    def _heard(self) -> bool:
+        return self._had_stream or bool(self._hooks.listeners)
 
     def stream(self) -> EventStream:
-        stream = EventStream()
+        stream, self._had_stream = EventStream(), True
         self._streams.add(stream)
         if self._closed:
             stream.put(Event("stopped"))
         return stream
 
     def started(self, job: LockedJob) -> None:
-        self._emit("started", job.name, lambda: job.document)
+        if self._heard:
+            self._emit("started", job.name, lambda: job.document)
 
     def released(self, released: Released) -> None:
-        if kind := _event_of(released):
-            outcome = released.report.outcome
+        outcome = released.report.outcome
+        if (self._heard or type(outcome) is Failed) and (kind := _event_of(released)):
             exception = outcome.exception if isinstance(outcome, Failed) else None
             deliveries = self._emit(kind, released.job.name, lambda: released.document, exception)
             # Error trackers read the locals: from the log record, before this, or in a listener.
