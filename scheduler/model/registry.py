@@ -38,7 +38,7 @@ class DefinitionOptions(RepeatOptions, total=False):
     lock_limit: int | None
     """How many jobs of this name one worker holds locked, until their outcomes are stored.
 
-    The default is `default_lock_limit`, or else twice `concurrency`. With `batch_lock` it is 1,000,
+    The default is `default_lock_limit`, or else twice `concurrency`. With `batch_lock` it is 2,000,
     or `concurrency` if that is higher.
     """
     batch_lock: bool | None
@@ -121,7 +121,7 @@ class Registry(Hooks):
         # Twice the concurrency lets new jobs start while finished ones are being stored.
         default_lock_limit = settings.default_lock_limit or min(2 * concurrency, 2**31 - 1)
         lock_limit = given.get(
-            "lock_limit", max(1000, concurrency) if batch_lock else default_lock_limit
+            "lock_limit", max(2000, concurrency) if batch_lock else default_lock_limit
         )
         limits = read_limits(given.get("global_limit"), given.get("rate_limit"), batch_lock)
         excluded = check_excluded(exclude_args or ())

@@ -3,6 +3,9 @@
 On a near server, concurrent writes would only slow each other, so the next write waits until the
 last has ended or is overdue. A far server's write spends most of its time on the link, so several
 are under way at once. In both cases, a write that hangs delays later outcomes only briefly.
+
+While prefetched jobs wait for a slot, more outcomes are about to come. A batch then gathers for up
+to two write times, because a few full writes cost less than many small ones.
 """
 
 import asyncio
@@ -13,6 +16,7 @@ from functools import partial
 
 from scheduler.errors import SchedulerError
 from scheduler.logs import log
+from scheduler.model.locked_job import LockedJob
 from scheduler.store.mongo.errors import Slow
 from scheduler.store.mongo.latency import Estimate
 from scheduler.store.release import Completion, Released, release, release_past_held
@@ -20,6 +24,8 @@ from scheduler.store.store import Store
 from scheduler.worker.loops import Loops
 
 _MAX_BATCH = 500
+_MAX_GATHER = 0.05
+"""The most seconds for which a batch waits for more outcomes."""
 
 
 class Completer:
@@ -39,12 +45,17 @@ class Completer:
         self._write_time = Estimate()
         self._bytes_sent: dict[int, int] = {}
         """The size of each batch that is on its way, by the batch's `id`."""
-        self._sent_at = 0.0
+        self._sent_at = self._gather_until = 0.0
         self._changed = asyncio.Event()
 
-    def submit(self, completion: Completion) -> None:
+    def submit(self, completion: Completion, *, more_coming: bool = False) -> None:
         self._pending.append(completion)
-        if len(self._pending) == 1:
+        if (count := len(self._pending)) == 1:
+            gather = min(2 * self._write_time.seconds, _MAX_GATHER)
+            self._gather_until = time.monotonic() + gather if more_coming else 0
+            self._changed.set()
+        elif self._gather_until and (count >= _MAX_BATCH or not more_coming):
+            self._gather_until = 0
             self._changed.set()
 
     async def send(self) -> None:
@@ -65,13 +76,13 @@ class Completer:
         if not self._fit(1):
             return math.inf
         if not self._writing:
-            return 0
+            return self._gather_until
         round_trip, write = self._latency.round_trip.seconds, self._write_time
         far = round_trip > write.least - round_trip
         wait = round_trip / 8 if far else 8 * write.seconds
         # The more writes are under way, the longer the next one waits.
         wait *= 2 ** min(len(self._writing) - 1, 20)
-        return self._sent_at + min(wait, self._latency.write_timeout)
+        return max(self._sent_at + min(wait, self._latency.write_timeout), self._gather_until)
 
     def _fit(self, most: int) -> int:
         """How many pending completions the link has room for."""
@@ -96,11 +107,12 @@ class Completer:
             # What is left waits for a transaction, and must not keep other outcomes off the link.
             if self._bytes_sent.pop(id(batch), 0):
                 self._changed.set()
-            by_lock = {(one.job.id, one.job.token): one for one in released}
-            waiting = {(one.job.id, one.job.token) for one in left}
+            # Keys of bytes, because an ObjectId computes its hash in Python each time.
+            by_lock = {_lock_of(one.job): one for one in released}
+            waiting = {_lock_of(one.job) for one in left}
             completions, batch[:] = batch[:], left
             for completion in completions:
-                if (lock := (completion.job.id, completion.job.token)) not in waiting:
+                if (lock := _lock_of(completion.job)) not in waiting:
                     self._stored(completion, by_lock.get(lock))
 
     async def _release(self, completions: list[Completion]) -> list[Released]:
@@ -114,3 +126,7 @@ class Completer:
                 log.exception("The outcome cannot be written", extra=completions[0].job.log_fields)
                 return []
         return await self._release(completions[:half]) + await self._release(completions[half:])
+
+
+def _lock_of(job: LockedJob) -> bytes:
+    return job.id.binary + job.token.binary

@@ -96,7 +96,7 @@ class Executor:
         completion = Completion(execution.job, report, execution.spec.keep)
         started = self.running.pop(execution, None) is not None
         self._slots.finish(execution.job.name, completion.size, started=started)
-        self.completer.submit(completion)
+        self.completer.submit(completion, more_coming=self._slots.prefetched > 0)
 
     async def _pass_gates(self, execution: Execution) -> Outcome | None:
         """Return None if the handler may start, and otherwise the outcome to store instead."""

@@ -32,6 +32,11 @@ class Slots:
             return 0
         return self._size - self.running
 
+    @property
+    def prefetched(self) -> int:
+        """How many locked jobs have not started."""
+        return self.locked - self.running - self._unstored
+
     def rooms(self, names: Iterable[str]) -> dict[str, Room]:
         """For each of these names that has any room."""
         rooms = {}

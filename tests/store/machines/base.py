@@ -15,6 +15,7 @@ from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import Interrupted, Report, Stop, Succeeded
 from scheduler.model.retry import judge, judge_loss
 from scheduler.store import fetch, lock, release, renew, rescue
+from scheduler.store.alike import find_alike
 from scheduler.store.combine import combine
 from scheduler.store.release import Completion
 from tests.store.model import LIFETIME, LOSS_DELAY, MAX_LOSSES, RETRY_DELAY, SNOOZE, ModelJob
@@ -57,13 +58,15 @@ class StillClock(Clock):
 @dataclass(eq=False)
 class Holder:
     job: LockedJob
+    silent: bool
+    """Whether it returns nothing, so that it may share one plain write with others."""
     completion: Completion | None = None
     """Its outcome, once it has tried to write one."""
 
     @property
     def result(self):
         """Differs for each run, so that a result in the wrong job shows."""
-        return f"{self.job.id} {self.job.token}"
+        return None if self.silent else f"{self.job.id} {self.job.token}"
 
     def is_among(self, releases):
         return any((one.job.id, one.job.token) == (self.job.id, self.job.token) for one in releases)
@@ -154,7 +157,7 @@ class Machine(RuleBasedStateMachine):
             assert job.data == model.data
             assert (job.attempt, job.losses) == (model.attempts + 1, model.losses)
             assert job.scheduled_at == moment(model.stands_for)
-            self.holders.append(Holder(job))
+            self.holders.append(Holder(job, silent=len(self.jobs) % 2 == 0))
 
     @precondition(working)
     @rule(number=picks, outcome=outcomes)
@@ -198,6 +201,11 @@ class Machine(RuleBasedStateMachine):
         """
         completions = [holder.completion for holder in holders]
         _, alone = combine([release.plan_for(one, self.clock.now()) for one in completions])
+        for group in find_alike(completions)[0]:
+            holding = [self.holds(one.job) for one in group.runs]
+            self.seen["plain write"] += all(holding)
+            self.seen["plain write: some locks are lost"] += any(holding) and not all(holding)
+            self.seen["plain write: edited job"] += any(self.model(r.job).edits for r in group.runs)
         written = run_blocking(release.release(self.store, completions))
         return (
             [holder for holder in holders if holder.is_among(written)],

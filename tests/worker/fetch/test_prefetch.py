@@ -32,6 +32,33 @@ async def test_a_flood_runs_once_in_order_with_few_writes_and_its_own_outcomes(a
     assert profile.count_documents({"op": "update"}) < 1000
 
 
+async def test_runs_that_share_a_write_read_like_any_others(app, db):
+    seen, events = {}, []
+
+    @app.job(batch_lock=True)
+    async def tiny(n: int):
+        seen[n] = app.clock.now(), current_job().scheduled_at
+        if n % 100 == 0:
+            app.clock.advance(timedelta(milliseconds=20))
+
+    @app.on("succeeded")
+    async def note(event):
+        events.append(event.job)
+
+    await tiny.push({"n": n} for n in range(500))
+    for n in range(500, 540):
+        await (tiny.now(n) if n < 520 else tiny.schedule(app.clock.now() - timedelta(n % 2), n))
+    await drain(app)
+    jobs = [job async for job in app.jobs(state="succeeded")]
+    assert sorted(events, key=lambda job: job.id) == jobs
+    assert len(jobs) == 540
+    for job in jobs:
+        (run,), (at, scheduled_at) = job.runs, seen[job.data["n"]]
+        assert (run.outcome, run.attempt, run.scheduled_at) == ("succeeded", 1, scheduled_at)
+        assert run.started_at <= at <= run.finished_at <= job.finished_at
+    assert db.jobs.count_documents({"runs.scheduledAt": None}) > 400, "Few shared a write."
+
+
 async def test_competing_workers_run_each_job_of_a_flood_once(app):
     ran = []
 
