@@ -3,7 +3,7 @@
 import argparse
 from statistics import median
 
-from benchmarks import distance, drain, enqueue, fleet, limits, recurring, scale, wide
+from benchmarks import distance, drain, enqueue, features, fleet, limits, recurring, scale, wide
 from benchmarks.servers import KINDS, SHARDED, server
 
 SUITES = {
@@ -14,6 +14,7 @@ SUITES = {
     "scale": scale,
     "fleet": fleet,
     "wide": wide,
+    "features": features,
     "distance": distance,
 }
 

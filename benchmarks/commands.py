@@ -18,6 +18,7 @@ from pymongo.database import Database
 
 from benchmarks.servers import fresh_app, server
 from scheduler import Scheduler
+from tests.support.profiler import profiled
 
 COMMANDS = (
     "--version",
@@ -89,18 +90,15 @@ def measure(url: str, db: Database[Any], line: str, folder: str) -> str:
     settings = {"MONGO_URL": url, "DATABASE": db.name, "APP": "bare:app"}
     settings["OPERATION_TIMEOUT"] = "2 minutes"  # So that a slow call gives a figure.
     environment = os.environ | {f"SCHEDULER_{name}": value for name, value in settings.items()}
-    db.create_collection("system.profile", capped=True, size=200_000_000)
-    db.command("profile", 2)
-    started = time.perf_counter()
     command = [sys.executable, "-m", "scheduler", *shlex.split(line)]
-    ran = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    seconds = time.perf_counter() - started
-    db.command("profile", 0)
+    with profiled(db) as profile:
+        started = time.perf_counter()
+        ran = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        seconds = time.perf_counter() - started
     if ran.returncode and "no live worker" not in ran.stdout:  # `check` rightly fails here.
         raise SystemExit(f"scheduler {line}: {ran.stderr or ran.stdout}")
     fields = ("millis", "docsExamined", "keysExamined")
-    entries = list(db.system.profile.find({}, fields))
-    db.drop_collection("system.profile")
+    entries = list(profile.find({}, fields))
     millis, docs, keys = (sum(entry.get(field, 0) for entry in entries) for field in fields)
     return f"{seconds:>7.2f}{millis:>7,}{docs:>9,}{keys:>11,}"
 

@@ -19,6 +19,7 @@ from bson import ObjectId
 
 from benchmarks.servers import fresh_app, server
 from scheduler import Scheduler
+from tests.support.profiler import profiled
 
 NAMES = [f"name-{n}" for n in range(10)]
 SMALL = 2_000
@@ -91,13 +92,10 @@ async def measure(app: Scheduler, db: Any) -> dict[str, Cost]:
 
         for label, (path, body) in requests(app).items():
             await web.get("/api/stats")  # So that only the row that says so pays for counting.
-            db.system.profile.drop()
-            db.create_collection("system.profile", capped=True, size=50_000_000)
-            db.command("profile", 2)
-            times = [await timed(label, path, body)]
-            db.command("profile", 0)
+            with profiled(db) as profile:
+                times = [await timed(label, path, body)]
             times += [await timed(label, path, body) for _ in range(0 if body else RUNS - 1)]
-            rows = list(db.system.profile.find())
+            rows = list(profile.find())
             read = (sum(row.get(k, 0) for row in rows) for k in ("docsExamined", "keysExamined"))
             costs[label] = Cost(median(times), *read)
     return costs

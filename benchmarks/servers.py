@@ -1,5 +1,7 @@
 """Throwaway servers with their data on disk, so that journal flushes cost what they really do."""
 
+import asyncio
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -7,10 +9,12 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import pymongo
+from platformdirs import user_cache_path
 
 from scheduler import Scheduler
 from scheduler.local import Mongod, initiate
 from scheduler.store.mongo.connections import DURABLE
+from tests.matrix import from_conda_forge
 from tests.support.cluster import two_shards
 from tests.support.proxy import proxy_to
 
@@ -21,9 +25,19 @@ KINDS = ("replica-set", "standalone")
 SHARDED = "sharded"
 
 
+def _choose_mongod() -> None:
+    """7.0 unless the user names a server, since conda-forge's 8.0 is a diagnostic build."""
+    if not os.environ.get("SCHEDULER_MONGOD"):
+        programs = user_cache_path("mongo-scheduler") / "matrix/mongodb-7.0/bin"
+        if not (programs / "mongod").exists():
+            programs = asyncio.run(from_conda_forge("mongodb", "7.0"))
+        os.environ["SCHEDULER_MONGOD"] = str(programs / "mongod")
+
+
 @contextmanager
 def server(kind: str, round_trip: float = 0) -> Iterator[str]:
     """The URL of a new server, to which each call takes `round_trip` seconds longer."""
+    _choose_mongod()
     replica_set = "bench" if kind == "replica-set" else None
     with tempfile.TemporaryDirectory(prefix="scheduler-bench-") as directory:
         made = (

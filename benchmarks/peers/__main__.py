@@ -5,20 +5,17 @@ import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.peers import workflows
+from benchmarks.peers import ratios, workflows
 from benchmarks.peers.chart import CAPPED, Results, chart, figure
 from benchmarks.peers.contenders import CONTENDERS, Contender
 from benchmarks.peers.race import Result, middle, race
 from benchmarks.peers.stores import TITLES, store
-from benchmarks.servers import KINDS
-
-USUAL = ("standalone", "replica-set", "redis")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
     add = parser.add_argument
-    add("--server", choices=TITLES, action="append", help=f"default: {', '.join(USUAL)}")
+    add("--server", choices=TITLES, action="append", help="default: all")
     add("--jobs", type=positive, default=25_000, help="the fast ones get four times as many")
     add("--runs", type=positive, default=3)
     add("--only", action="append", help="the contenders with this in their name")
@@ -26,23 +23,23 @@ def main() -> None:
     add("--chart", type=Path, metavar="FILE.svg")
     add("--part", choices=("jobs", "steps"), help="default: both, or jobs with --only or --server")
     args = parser.parse_args()
-    if args.part != "steps":
-        _drain(parser, args)
+    results = {} if args.part == "steps" else _drain(parser, args)
     if args.part == "steps" or not (args.part or args.only or args.server):
         workflows.compare(args.runs)
+    ratios.show(results)
 
 
-def _drain(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
+def _drain(parser: argparse.ArgumentParser, args: argparse.Namespace) -> Results:
     if args.chart and not args.chart.parent.is_dir():
         parser.error(f"There is no folder {args.chart.parent} for the chart.")
     chosen = _choose(args.only or [""])
     fields = {
         kind: field
-        for kind in args.server or USUAL
-        if (field := [one for one in chosen if (one.database == "mongodb") == (kind in KINDS)])
+        for kind in args.server or TITLES
+        if (field := [one for one in chosen if kind in one.servers])
     }
     if not fields:
-        names = "; ".join(f"{one.name} on {one.database}" for one in CONTENDERS)
+        names = "; ".join(f"{one.name} on {' or '.join(one.servers)}" for one in CONTENDERS)
         parser.error(f"No contender fits --only and --server. There are: {names}.")
     commands = {one.name: one.install() for field in fields.values() for one in field}
 
@@ -59,6 +56,7 @@ def _drain(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
         print(f"\n{CAPPED}")
     if args.chart:
         args.chart.write_text(chart(results), encoding="utf-8")
+    return results
 
 
 def positive(text: str) -> int:

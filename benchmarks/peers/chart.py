@@ -2,14 +2,14 @@
 
 from html import escape
 
-from benchmarks.peers.contenders import Contender
-from benchmarks.peers.race import CONCURRENCY, Result
+from benchmarks.peers.contenders import CONCURRENCY, Contender
+from benchmarks.peers.race import Result
 
 Results = dict[str, list[tuple[Contender, Result]]]
 """By the server's title."""
 
 CAPPED = "* stopped at the time cap: the rate until then"
-WIDTH, MARGIN, BARS_AT, LONGEST, ROW = 720, 16, 230, 410, 22
+WIDTH, MARGIN, BARS_AT, LONGEST, ROW = 780, 16, 290, 410, 22
 
 # The chart has its own background, since a page's theme may differ from the system's.
 STYLE = """
@@ -44,7 +44,7 @@ def chart(results: Results) -> str:
                 f'width="{length}" height="15" rx="2"/>',
                 _text(BARS_AT + length + 6, y, figure(result)),
             ]
-    caption = f"No-op jobs a second, one worker process, concurrency {CONCURRENCY}"
+    caption = f"No-op jobs a second, by default one worker at concurrency {CONCURRENCY}"
     note = f"{caption}. {CAPPED}" if any(result.capped for result in every) else caption
     y += ROW + 8
     return "\n".join(

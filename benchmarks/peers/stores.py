@@ -7,17 +7,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import psycopg
 import pymongo
 
 from benchmarks import servers
-from benchmarks.peers.install import redis_programs
+from benchmarks.peers.install import postgres_programs, redis_programs
 from scheduler.local.mongod import HOST, free_port
+from tests.support.postgres import postgres
 
 TITLES = {
     "standalone": "MongoDB standalone, journaled",
     "replica-set": "MongoDB replica set of one, majority and journaled",
     "redis": "Redis, in memory only",
     "redis-fsync": "Redis, appendfsync always",
+    "postgres": "PostgreSQL, synchronous commits",
 }
 
 
@@ -65,7 +68,26 @@ class Redis:
         return subprocess.check_output([*self._cli, *command], text=True)
 
 
-Store = Mongo | Redis
+class Postgres:
+    def __init__(self, url: str, connection: psycopg.Connection[Any]) -> None:
+        self.fill_url = self.work_url = url
+        self._execute = connection.execute
+
+    def clear(self) -> None:
+        self._execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+
+    def settle(self) -> None:
+        """Give the planner its statistics, as autovacuum would in time, and flush the backlog."""
+        self._execute("VACUUM ANALYZE")
+        self._execute("CHECKPOINT")
+
+    def count(self, query: dict[str, str]) -> int:
+        """The number of rows, given a condition for each table."""
+        counts = (f"(SELECT count(*) FROM {table} WHERE {rows})" for table, rows in query.items())
+        return int(self._execute(f"SELECT {' + '.join(counts)}").fetchall()[0][0])
+
+
+Store = Mongo | Redis | Postgres
 
 
 @contextmanager
@@ -74,6 +96,12 @@ def store(kind: str) -> Iterator[Store]:
     if kind in servers.KINDS:
         with servers.server(kind) as url, pymongo.MongoClient(url) as client:
             yield Mongo(url, client)
+    elif kind == "postgres":
+        with (
+            postgres(postgres_programs()) as server,
+            psycopg.connect(server.url, autocommit=True) as connection,
+        ):
+            yield Postgres(server.url, connection)
     else:
         with _redis(on_disk=kind == "redis-fsync") as redis:
             yield redis

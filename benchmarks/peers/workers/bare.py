@@ -11,7 +11,7 @@ from pymongo import AsyncMongoClient, MongoClient
 
 from scheduler.store.mongo.indexes import LOCK_ORDER, LOCKABLE
 
-BATCH = 1000
+BATCH = 500
 OUTCOME_BATCH = 100
 
 
@@ -27,8 +27,10 @@ def lock() -> dict[str, Any]:
 
 
 def succeed(jobs: Any, ids: list[ObjectId]) -> Any:
+    """One plain `$set`, which changes the same index entries as a real end."""
+    now = datetime.now(UTC)
     change = {
-        "$set": {"state": "succeeded", "lastFinishedAt": datetime.now(UTC)},
+        "$set": {"state": "succeeded", "lastFinishedAt": now, "expiresAt": now + timedelta(days=7)},
         "$unset": {"lockedAt": 1, "lockExpiresAt": 1},
     }
     return jobs.update_many({"_id": {"$in": ids}}, change)
@@ -51,24 +53,17 @@ async def one_by_one() -> None:
 
 
 def in_batches() -> None:
-    """Find 1,000 ids, lock them in one write, read them back, and finish them in one write."""
+    """Find 500 ids, lock them in one write, read them back, and end or delete them in one write."""
     jobs = MongoClient(URL).peers.jobs
     while ids := [job["_id"] for job in due(jobs, BATCH).batch_size(BATCH)]:
         # Without the hint, the planner may walk the lock index instead.
         jobs.update_many({"_id": {"$in": ids}, **LOCKABLE}, lock(), hint="_id_")
-        numbers = [job["data"]["n"] for job in jobs.find({"_id": {"$in": ids}}, batch_size=BATCH)]
-        succeed(jobs, ids)
-        # Ticked off after the write, so that the harness's scan of the collection is not timed.
-        for n in numbers:
-            saw(n)
+        for job in jobs.find({"_id": {"$in": ids}}, batch_size=BATCH):
+            saw(job["data"]["n"])
+        if VARIANT == "delete":
+            jobs.delete_many({"_id": {"$in": ids}})
+        else:
+            succeed(jobs, ids)
 
 
-def fill() -> None:
-    ours.fill()
-    if VARIANT == "batch":
-        jobs = MongoClient(URL).peers.jobs
-        for name in jobs.index_information().keys() - {"_id_", "lock"}:
-            jobs.drop_index(name)
-
-
-main(fill, in_batches if VARIANT == "batch" else lambda: asyncio.run(one_by_one()))
+main(ours.fill, (lambda: asyncio.run(one_by_one())) if VARIANT == "default" else in_batches)

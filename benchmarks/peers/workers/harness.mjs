@@ -1,5 +1,5 @@
 // What every Node worker shares, as harness.py does for Python.
-import { writeSync } from "node:fs";
+import { readFileSync, writeFileSync, writeSync } from "node:fs";
 
 const [mode, url] = process.argv.slice(2);
 const [jobs, concurrency] = process.argv.slice(4).map(Number);
@@ -8,11 +8,9 @@ export { url, concurrency };
 const seen = new Uint8Array(jobs);
 let calls = 0;
 
-const say = (word) => writeSync(1, `${word} ${Date.now() / 1000}\n`);
-
 export function saw(n) {
   seen[n] = 1;
-  if (++calls >= jobs && !seen.includes(0)) say("ran");
+  if (++calls >= jobs && !seen.includes(0)) writeFileSync("seen", seen, { flag: "r+" });
 }
 
 export function* chunks(size) {
@@ -26,6 +24,7 @@ export async function main(fill, work) {
     await fill();
     process.exit(0);
   }
-  say("started");
+  writeSync(1, "ready\n");
+  readFileSync(0);
   await work();
 }

@@ -1,6 +1,6 @@
 """What every Python worker shares. Usage: SCRIPT fill|work URL JOBS CONCURRENCY VARIANT."""
 
-import itertools
+import mmap
 import os
 import sys
 import time
@@ -9,15 +9,14 @@ from collections.abc import Callable, Iterator
 MODE, URL, VARIANT = sys.argv[1], sys.argv[2], sys.argv[5]
 JOBS, CONCURRENCY = int(sys.argv[3]), int(sys.argv[4])
 
-_seen = bytearray(JOBS)
-_calls = itertools.count(1)
+# One byte for each job, shared with the other workers and with the process that times them.
+with open("seen", "r+b") as _file:
+    _seen = mmap.mmap(_file.fileno(), JOBS)
 
 
 def saw(n: int) -> None:
-    """All that a handler does: tick off its job, and report once none is missing."""
+    """All that a handler does: tick off its job."""
     _seen[n] = 1
-    if next(_calls) >= JOBS and 0 not in _seen:
-        _say("ran")
 
 
 def chunks(size: int) -> Iterator[range]:
@@ -28,10 +27,7 @@ def main(fill: Callable[[], object], work: Callable[[], object]) -> None:
     if MODE == "fill":
         fill()
     else:
-        _say("started")
+        os.write(1, b"ready\n")
+        sys.stdin.read()  # It is closed once every worker is ready.
         work()
         time.sleep(3600)  # A loop that has finished stays to have its memory read.
-
-
-def _say(word: str) -> None:
-    os.write(1, f"{word} {time.time()}\n".encode())

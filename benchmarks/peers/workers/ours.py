@@ -4,18 +4,28 @@ import sys
 
 from harness import CONCURRENCY, JOBS, URL, VARIANT, main, saw
 
+import scheduler.cli.worker  # noqa: F401 - the command would import it after the start
 from scheduler import Scheduler, cli
 
 app = Scheduler(URL, database="peers", log_level="WARNING")
 
 
-@app.job(name="noop", concurrency=CONCURRENCY, batch_lock=VARIANT == "batch")
-async def noop(n: int) -> None:
-    saw(n)
+if VARIANT == "bulk":
+
+    @app.bulk(name="noop", size=500, keep=0, concurrency=CONCURRENCY)
+    async def noop(numbers: list[int]) -> None:
+        for n in numbers:
+            saw(n)
+
+else:
+
+    @app.job(name="noop", concurrency=CONCURRENCY, batch_lock=VARIANT == "batch")
+    async def noop(n: int) -> None:
+        saw(n)
 
 
 def fill() -> None:
-    noop.sync.push({"n": n} for n in range(JOBS))
+    noop.sync.push(n if VARIANT == "bulk" else {"n": n} for n in range(JOBS))
     app.sync.close()
 
 
