@@ -94,10 +94,10 @@ class Heartbeat:
         for thread in list(self._threads.values()):
             thread.join(0.1)
 
-    def hold(self, lease: Lease) -> None:
-        """Renew a lease until it is dropped. The threads run only while there are leases."""
+    def hold(self, *leases: Lease) -> None:
+        """Renew each lease until it is dropped. The threads run only while there are leases."""
         with self._changing:
-            self._leases.add(lease)
+            self._leases.update(leases)
             for duty in self._duties:
                 if duty not in self._threads:
                     self._threads[duty] = threading.Thread(

@@ -99,7 +99,8 @@ class Worker:
     @property
     def held(self) -> list[Execution]:
         """The executions whose job it holds locked: prefetched, running or not yet stored."""
-        return list(self._launcher.executor.held.values()) if self._launcher else []
+        held = self._launcher.executor.held.copy() if self._launcher else {}
+        return list(dict.fromkeys(held.values()))
 
     def process(self, name: str) -> None:
         """Start running the jobs of a name too, or of a pattern such as "send-*".

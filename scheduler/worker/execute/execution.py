@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 from scheduler.heartbeat import Lease
@@ -22,6 +22,7 @@ from scheduler.model.outcome import (
 from scheduler.model.registry import Spec
 from scheduler.model.retry import judge
 from scheduler.model.workflow.records import Suspension
+from scheduler.store.release import Completion
 from scheduler.worker.execute.recorder import Recorders
 from scheduler.worker.execute.runners import Runner, Stopwatch
 
@@ -69,6 +70,9 @@ class Execution:
     stopped_at = 0.0
     """When it was first asked to stop, on the monotonic clock."""
 
+    outcome_bytes = 0
+    """The size of its completions, once it has a report."""
+
     # What the watchdog has found
     hung = False
     """Whether the handler has gone on after it was asked to stop."""
@@ -83,6 +87,10 @@ class Execution:
         self.spec = spec
         self.context = JobContext(job, recorders)
         self.lease = Lease(job.id, job.token, job.lock_sent_at, self.stop, self.context.notes)
+        self.leases = [self.lease]
+        """One for each job that the run stands for."""
+        self.unstored = 1
+        """How many of those jobs are still locked."""
         self.stopped: Stop | None = None
         self._reasons: tuple[Stop, ...] = ()
         self.report: Report | None = None
@@ -92,6 +100,20 @@ class Execution:
         self.watch = Stopwatch()
         self._loop = asyncio.get_running_loop()
         self._handler: asyncio.Task[object] | None = None
+
+    @property
+    def jobs(self) -> Sequence[LockedJob]:
+        """The jobs that the handler is called for."""
+        return (self.job,)
+
+    def completions(self, report: Report) -> list[Completion]:
+        """What to store, if the run ends with this report."""
+        return [Completion(self.job, report, self.spec.keep)]
+
+    def end_lease(self, job: LockedJob) -> Lease:
+        """Note that the lock on one of its jobs has ended, and return that lock's lease."""
+        self.unstored -= 1
+        return self.lease
 
     def stop(self, reason: Stop) -> None:
         """Ask the handler to stop. Safe from any thread. The first reason decides the outcome."""

@@ -46,7 +46,7 @@ class Executor:
         self._heartbeat = heartbeat
         self._slots = slots
         self._runners = runners
-        self._recorders = recorders
+        self.recorders = recorders
         self.completer = Completer(store, loops, self._stored)
         self.held: dict[tuple[ObjectId, ObjectId], Execution] = {}
         """The execution of every job that is locked, by job id and lock token."""
@@ -59,10 +59,15 @@ class Executor:
 
     def hold(self, job: LockedJob, spec: Spec) -> Execution:
         """Keep a job locked. The caller must then call `start` or `give_back`."""
-        execution = self.held[job.id, job.token] = Execution(job, spec, self._recorders)
+        return self.adopt(Execution(job, spec, self.recorders))
+
+    def adopt(self, execution: Execution) -> Execution:
+        """The same for an execution that the caller has made. It counts as one lock and slot."""
         execution.context.resources = self.resources
-        self._slots.lock(job.name)
-        self._heartbeat.hold(execution.lease)
+        self._slots.lock(execution.job.name)
+        for lease in execution.leases:
+            self.held[lease.id, lease.token] = execution
+        self._heartbeat.hold(*execution.leases)
         return execution
 
     def start(self, execution: Execution) -> None:
@@ -82,21 +87,24 @@ class Executor:
         self._loops.call_each(self.on_released, released)
 
     async def _perform(self, execution: Execution) -> None:
-        job, spec = execution.job, execution.spec
         if refusal := await self._pass_gates(execution):
             report = self._unstarted(refusal)
         else:
-            self._loops.call_each(self.on_started, job)
-            runner = self._runners[spec.run_in]
+            for job in execution.jobs:
+                self._loops.call_each(self.on_started, job)
+            runner = self._runners[execution.spec.run_in]
             report = await execution.perform(runner, self._store.clock)
         self._complete(execution, report)
 
     def _complete(self, execution: Execution, report: Report) -> None:
         execution.report = report
-        completion = Completion(execution.job, report, execution.spec.keep)
+        completions = execution.completions(report)
+        for completion in completions:
+            execution.outcome_bytes += completion.size
         started = self.running.pop(execution, None) is not None
-        self._slots.finish(execution.job.name, completion.size, started=started)
-        self.completer.submit(completion, more_coming=self._slots.prefetched > 0)
+        self._slots.finish(execution.job.name, execution.outcome_bytes, started=started)
+        for completion in completions:
+            self.completer.submit(completion, more_coming=self._slots.prefetched > 0)
 
     async def _pass_gates(self, execution: Execution) -> Outcome | None:
         """Return None if the handler may start, and otherwise the outcome to store instead."""
@@ -117,11 +125,13 @@ class Executor:
 
     def _stored(self, completion: Completion, released: Released | None) -> None:
         job = completion.job
-        lease = self.held.pop((job.id, job.token)).lease
+        execution = self.held.pop((job.id, job.token))
+        lease = execution.end_lease(job)
         self._heartbeat.drop(lease)
         # End the reference cycle with the execution, which only the garbage collector could free.
         lease.stop = lambda _: None
-        self._slots.unlock(job.name, completion.size)
+        if not execution.unstored:
+            self._slots.unlock(job.name, execution.outcome_bytes)
         if released:
             self.notify_released(released)
             return

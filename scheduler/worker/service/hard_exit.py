@@ -103,7 +103,8 @@ def extend_locks(worker: Worker) -> None:
     """Make the locks outlast the start of the new program, during which nothing renews them."""
     with suppress(SchedulerError):
         store = run_blocking(worker.runtime.connections.for_heartbeat())
-        if store.driver.blocking and (leases := [one.lease for one in worker.held]):
+        leases = [lease for one in worker.held for lease in one.leases]
+        if store.driver.blocking and leases:
             with store.driver.within(FLUSH_GRACE):
                 run_blocking(renew(store.jobs, leases, store.clock.now() + _TIME_TO_START))
 
@@ -111,7 +112,7 @@ def extend_locks(worker: Worker) -> None:
 def completions_of(worker: Worker) -> list[Completion]:
     """What to store for the jobs that the worker holds, if its program ends now."""
     now = worker.runtime.clock.now()
-    return [Completion(one.job, _report(one, now), one.spec.keep) for one in worker.held]
+    return [each for one in worker.held for each in one.completions(_report(one, now))]
 
 
 def exit_hard(

@@ -66,7 +66,7 @@ class Diagnosis:
         late = time.monotonic() - self._timeout
         unstored = f"Its handler has ended, but its outcome is not stored yet. {self._cause()}"
         runs += [
-            Problem(unstored, run.job.name, str(run.job.id))
+            Problem(unstored, run.job.name, str(lock[0]))
             for lock, since in self._unstored_since.items()
             if since < late
             and "outcomes" not in self._stuck
