@@ -12,6 +12,7 @@ from scheduler.client.definition import Definition
 from scheduler.client.group import Definer, JobGroup
 from scheduler.client.sync import BlockingClient
 from scheduler.errors import InvalidArguments, InvalidSettings
+from scheduler.model.bulk import Bulk
 from scheduler.model.checks import check_keywords, check_name
 from scheduler.model.clock import Clock
 from scheduler.model.context import JobContext
@@ -91,8 +92,9 @@ class Scheduler(Client, Definer):
         function: Callable[P, R],
         options: DefinitionOptions,
         exclude_args: Collection[str],
+        bulk: Bulk | None,
     ) -> Definition[P, R]:
-        self._runtime.registry.define(name, function, options, exclude_args)
+        self._runtime.registry.define(name, function, options, exclude_args, bulk)
         return Definition(self, name, function)
 
     def include(self, *groups: JobGroup) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
+from scheduler.model.bulk import BulkContext
 from scheduler.model.context import JobContext, finish_after
 from scheduler.model.hooks import CallNext, Hooks
 from scheduler.model.outcome import Failed
@@ -20,6 +21,8 @@ except ModuleNotFoundError as error:
     raise
 
 META_KEY = "otel"
+_MAX_LINKS = 128
+"""OpenTelemetry keeps no more than so many on a span, by default."""
 
 _tracer = trace.get_tracer("scheduler")
 
@@ -49,13 +52,17 @@ def _current_trace() -> dict[str, Any]:
     return {META_KEY: carrier} if carrier else {}
 
 
-@contextmanager
-def _continue_trace(job: JobContext) -> Iterator[None]:
-    stored = job.meta.get(META_KEY)
+def _stored_trace(meta: Mapping[str, Any]) -> context.Context:
+    stored = meta.get(META_KEY)
     pairs = stored.items() if isinstance(stored, dict) else ()
     carrier = {key: value for key, value in pairs if isinstance(value, str)}
     # Start from an empty context. Otherwise a job with no trace would join the worker's trace.
-    token = context.attach(propagate.extract(carrier, context.Context()))
+    return propagate.extract(carrier, context.Context())
+
+
+@contextmanager
+def _continue_trace(job: JobContext) -> Iterator[None]:
+    token = context.attach(_stored_trace(job.meta))
     try:
         yield
     finally:
@@ -71,9 +78,13 @@ async def _in_span(job: JobContext, call_next: CallNext) -> Any:
         "messaging.message.id": job.id,
         "scheduler.attempt": job.attempt,
     }
+    metas = [job.meta]
+    if isinstance(job, BulkContext):
+        attributes["messaging.batch.message_count"] = len(job.jobs)
+        metas = [one.meta for one in job.jobs[:_MAX_LINKS]]
     with (
         _continue_trace(job),
-        _span(job, f"process {job.name}", attributes, trace.SpanKind.CONSUMER, _link_to_caller()),
+        _span(job, f"process {job.name}", attributes, trace.SpanKind.CONSUMER, _links(metas)),
     ):
         job.meta = job.meta | _current_trace()  # Only `meta` reaches a child process.
         # A workflow may end otherwise than its handler, which can catch or wrap a `Suspension`.
@@ -115,10 +126,11 @@ def _span(
                 span.set_status(trace.StatusCode.ERROR, why)
 
 
-def _link_to_caller() -> list[trace.Link]:
+def _links(metas: Sequence[Mapping[str, Any]]) -> list[trace.Link]:
     """The conventions ask for a link to the span that added the job, also if it is the parent."""
-    caller = trace.get_current_span().get_span_context()
-    return [trace.Link(caller)] if caller.is_valid else []
+    callers = (trace.get_current_span(_stored_trace(meta)).get_span_context() for meta in metas)
+    distinct = {caller.span_id: caller for caller in callers if caller.is_valid}
+    return [trace.Link(caller) for caller in distinct.values()]
 
 
 def _record(span: trace.Span, error: BaseException) -> None:

@@ -57,6 +57,18 @@ async def test_each_way_of_adding_a_job_carries_the_trace_into_the_handler(app, 
     assert (await app.get(job.id)).meta == {"tenant": "a", "otel": job.meta["otel"]}
 
 
+async def test_a_bulk_call_has_one_span_that_links_to_each_items_trace(app, spans):
+    index = app.bulk(10, name="index")(lambda items: None)
+    for _ in range(2):
+        with tracer.start_as_current_span("request"):
+            await index.push([1, 2])
+    await drain(app)
+    (call,) = spans("process index")
+    requests = [request.context.span_id for request in spans("request")]
+    assert [link.context.span_id for link in call.links] == requests
+    assert call.attributes["messaging.batch.message_count"] == 4
+
+
 async def test_a_schedule_stays_unchanged_and_a_run_without_a_trace_starts_its_own(app, db, spans):
     app.job("tick")(lambda: None)
     stored = []

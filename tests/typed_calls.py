@@ -89,3 +89,31 @@ def blocking_results() -> None:
     assert_type(audit.sync.result(job), bool)
     count.sync.now(1)  # type: ignore[arg-type]
     count.sync.options(priority=1).now()  # type: ignore[call-arg]
+
+
+@app.bulk(size=500, wait="1 second", retry=3)
+async def book(amounts: list[Decimal]) -> list[int | Exception]:
+    return [int(amount) for amount in amounts]
+
+
+@billing.bulk(100)
+def measure(words: list[str]) -> list[float]:
+    return [len(word) for word in words]
+
+
+@billing.bulk(100)
+async def forget(words: list[str]) -> None: ...
+
+
+async def bulk_calls() -> None:
+    job = await book.now(Decimal(1))
+    assert_type(await book.result(job), int)
+    assert_type(measure.sync.result(job), float)
+    assert_type(await book.options(priority=1).push([Decimal(1)]), list[str])
+    assert_type(await forget(["a"]), None)
+    await forget.schedule("1 hour", "a")
+    await book.now("1")  # type: ignore[arg-type]
+    await book.now([Decimal(1)])  # type: ignore[arg-type]
+    await forget.options(priority=1).push([{"item": "a"}])  # type: ignore[list-item]
+    measure.sync.push([1])  # type: ignore[list-item]
+    measure("a")  # type: ignore[arg-type]

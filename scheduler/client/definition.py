@@ -1,14 +1,25 @@
 """A definition: a function under `@app.job`, which stays callable and can add its own jobs."""
 
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import (
+    AsyncIterable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from functools import cached_property, update_wrapper
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import Any, Generic, ParamSpec, Protocol, Unpack, overload
+
+from typing_extensions import TypeVar
 
 from scheduler.blocking import run_blocking
 from scheduler.client import Client
 from scheduler.client.unawaited import must_be_awaited
 from scheduler.errors import InvalidArguments, JobFailed
 from scheduler.model.batches import Items
+from scheduler.model.bulk import ITEM, result_hint
 from scheduler.model.checks import JobId, check_keywords
 from scheduler.model.job import Job
 from scheduler.model.options import JobOptions
@@ -21,6 +32,8 @@ from scheduler.when import Duration, Moment
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 T = TypeVar("T")
+Pushed = TypeVar("Pushed", default=Mapping[str, object])
+"""What `push` takes for each job."""
 
 
 class AnyOptions(JobOptions, EveryOptions, total=False):
@@ -37,7 +50,7 @@ class Owner(Protocol):
     def _runtime(self) -> Runtime: ...
 
 
-class Scheduled(Generic[P]):
+class Scheduled(Generic[P, Pushed]):
     """A definition together with the options for the jobs that it adds.
 
     In `now`, `schedule` and `every`, all other arguments go to the handler, and are checked against
@@ -64,7 +77,7 @@ class Scheduled(Generic[P]):
     def _client(self) -> Client:
         return Client(self._runtime, blocking=self._blocking)
 
-    def options(self, **options: Unpack[AnyOptions]) -> "Scheduled[P]":
+    def options(self, **options: Unpack[AnyOptions]) -> "Scheduled[P, Pushed]":
         """Return a copy that adds jobs with these options, as in `send.options(priority=5).now()`.
 
         Args:
@@ -83,7 +96,7 @@ class Scheduled(Generic[P]):
         return Scheduled(self._owner, self.name, self._options | options)
 
     @cached_property
-    def sync(self) -> "BlockingScheduled[P]":
+    def sync(self) -> "BlockingScheduled[P, Pushed]":
         """The same calls for code that has no event loop, as in `send.sync.now()`."""
         return BlockingScheduled(Scheduled(self._owner, self.name, self._options, blocking=True))
 
@@ -133,21 +146,24 @@ class Scheduled(Generic[P]):
         return await self._client.every(when, self.name, data, **self._options)
 
     @must_be_awaited
-    async def push(self, items: Items[Mapping[str, Any]], /) -> list[str]:
+    async def push(self, items: Items[Pushed], /) -> list[str]:
         """Add one job for each dict of arguments, in bulk and in order, and return their ids.
+
+        For a bulk handler, pass the items themselves.
 
         Raises:
             InvalidArguments: An item or an option is wrong. This and any other error says how many
                 jobs were added, and has their ids in `stored`.
         """
-        return await self._client.push(self.name, items, **self._options)
+        data: Any = _as_data(items) if self._spec.bulk else items
+        return await self._client.push(self.name, data, **self._options)
 
     async def _result(self, job: JobId, timeout: Duration | None) -> Any:
         stored = await self._client._result(job, timeout, self.name)
+        hint = values.return_hint(self._spec.function)
+        hint = result_hint(hint) if self._spec.bulk else hint
         try:
-            return values.restore(
-                {"result": stored}, self._spec.function, self._runtime.registry.keyring, []
-            )
+            return values.restore_as({"result": stored}, hint, self._runtime.registry.keyring, [])
         except InvalidArguments as error:
             raise JobFailed(f'The result of "{self.name}" cannot be restored. {error}') from None
 
@@ -162,15 +178,25 @@ class Scheduled(Generic[P]):
         return arguments.by_name(args, kwargs)
 
 
-class BlockingScheduled(Generic[P]):
+def _as_data(items: Items[Any]) -> Items[Any]:
+    """Each item as its job's data. A list stays one, because it is checked whole."""
+    if isinstance(items, AsyncIterable):
+        return ({ITEM: item} async for item in items)
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        return items  # `push` refuses these.
+    data = ({ITEM: item} for item in items)
+    return list(data) if isinstance(items, Sequence) else data
+
+
+class BlockingScheduled(Generic[P, Pushed]):
     # Each method is written out, because a type checker loses `P` through `blocking()`.
 
     """The calls of a definition, for code that has no event loop."""
 
-    def __init__(self, inner: Scheduled[P]) -> None:
+    def __init__(self, inner: Scheduled[P, Pushed]) -> None:
         self._inner = inner
 
-    def options(self, **options: Unpack[AnyOptions]) -> "BlockingScheduled[P]":
+    def options(self, **options: Unpack[AnyOptions]) -> "BlockingScheduled[P, Pushed]":
         """The blocking form of `Scheduled.options`."""
         return self._inner.options(**options).sync
 
@@ -186,17 +212,17 @@ class BlockingScheduled(Generic[P]):
         """The blocking form of `Scheduled.every`."""
         return run_blocking(self._inner.every(when, *args, **kwargs))
 
-    def push(self, items: Items[Mapping[str, Any]], /) -> list[str]:
+    def push(self, items: Items[Pushed], /) -> list[str]:
         """The blocking form of `Scheduled.push`."""
         return run_blocking(self._inner.push(items))
 
 
-class BlockingDefinition(BlockingScheduled[P], Generic[P, R]):
+class BlockingDefinition(BlockingScheduled[P, Pushed], Generic[P, R, Pushed]):
     """What a definition's `sync` is."""
 
     @overload
     def result(
-        self: "BlockingDefinition[P, Coroutine[Any, Any, T]]",
+        self: "BlockingDefinition[P, Coroutine[Any, Any, T], Pushed]",
         job: JobId,
         timeout: Duration | None = None,
     ) -> T: ...
@@ -207,7 +233,7 @@ class BlockingDefinition(BlockingScheduled[P], Generic[P, R]):
         return run_blocking(self._inner._result(job, timeout))
 
 
-class Definition(Scheduled[P], Generic[P, R]):
+class Definition(Scheduled[P, Pushed], Generic[P, R, Pushed]):
     """What `@app.job` returns: the handler, with methods that add its jobs.
 
     Calling it runs the plain function here, and adds no job.
@@ -223,13 +249,15 @@ class Definition(Scheduled[P], Generic[P, R]):
         update_wrapper(self, function, updated=())
 
     @cached_property
-    def sync(self) -> "BlockingDefinition[P, R]":
+    def sync(self) -> "BlockingDefinition[P, R, Pushed]":
         """The same calls for code that has no event loop, as in `send.sync.now()`."""
         return BlockingDefinition(Scheduled(self._owner, self.name, {}, blocking=True))
 
     @overload
     async def result(
-        self: "Definition[P, Coroutine[Any, Any, T]]", job: JobId, timeout: Duration | None = None
+        self: "Definition[P, Coroutine[Any, Any, T], Pushed]",
+        job: JobId,
+        timeout: Duration | None = None,
     ) -> T: ...
     @overload
     async def result(self, job: JobId, timeout: Duration | None = None) -> R: ...

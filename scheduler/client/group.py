@@ -1,20 +1,26 @@
 """`JobGroup`, and the `job` decorator that it shares with `Scheduler`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from scheduler.client.definition import BlockingDefinition, Definition
 from scheduler.errors import InvalidArguments
+from scheduler.model.bulk import Bulk, read_bulk
 from scheduler.model.checks import check_keywords, check_name
 from scheduler.model.handlers import default_name
 from scheduler.model.registry import SCHEDULE_OPTIONS, DefinitionOptions, Registry
 from scheduler.runtime import Runtime
 from scheduler.settings import Settings
+from scheduler.when import Duration
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_Async = Coroutine[Any, Any, R]
+_Results = Sequence[R | BaseException]
 
 if TYPE_CHECKING:
     # mypy takes the `...` in `Definition[..., R]` for `Any`, and then chooses no overload of
@@ -25,6 +31,11 @@ if TYPE_CHECKING:
     class _WithAnyArguments(Definition[..., R]):
         @cached_property
         def sync(self) -> _BlockingWithAnyArguments[R]: ...
+
+    class BulkDefinition(Definition[[Item], Result, Item], Generic[Item, Result, R]):
+        """Its jobs have one item and one result, but a direct call takes the list."""
+
+        def __call__(self, items: list[Item], /) -> R: ...  # type: ignore[override]
 
 
 class Define(Protocol):
@@ -39,8 +50,25 @@ class DefineWithAnyArguments(Protocol):
     def __call__(self, function: Callable[..., R], /) -> "_WithAnyArguments[R]": ...
 
 
+class DefineBulk(Protocol):
+    """The decorator that `app.bulk(...)` returns. It finds the types of an item and a result."""
+
+    @overload
+    def __call__(
+        self, function: Callable[[list[Item]], _Async[_Results[Result]]], /
+    ) -> "BulkDefinition[Item, Result, _Async[_Results[Result]]]": ...
+    @overload
+    def __call__(
+        self, function: Callable[[list[Item]], _Results[Result]], /
+    ) -> "BulkDefinition[Item, Result, _Results[Result]]": ...
+    @overload
+    def __call__(
+        self, function: Callable[[list[Item]], R], /
+    ) -> "BulkDefinition[Item, Any, R]": ...
+
+
 class Definer(ABC):
-    """What has the `job` decorator."""
+    """What has the `job` and `bulk` decorators."""
 
     @overload
     def job(self, name: Callable[P, R], /) -> Definition[P, R]: ...
@@ -82,7 +110,66 @@ class Definer(ABC):
                 handler, as with a generator or `*args`.
             InvalidSchedule: A duration or the schedule cannot be read.
         """
+        define = self._decorator(name, options, exclude_args, None)
+        return define if name is None or isinstance(name, str) else define(name, None)
 
+    @overload
+    def bulk(
+        self,
+        size: int,
+        wait: Duration = 0,
+        *,
+        name: str | None = None,
+        exclude_args: Collection[str],
+        **options: Unpack[DefinitionOptions],
+    ) -> "Callable[[Callable[..., R]], BulkDefinition[Any, Any, R]]": ...
+    @overload
+    def bulk(
+        self,
+        size: int,
+        wait: Duration = 0,
+        *,
+        name: str | None = None,
+        **options: Unpack[DefinitionOptions],
+    ) -> DefineBulk: ...
+    def bulk(
+        self,
+        size: int,
+        wait: Duration = 0,
+        *,
+        name: str | None = None,
+        exclude_args: Collection[str] = (),
+        **options: Unpack[DefinitionOptions],
+    ) -> Any:
+        """Define a job whose handler gets the items of many jobs in one list.
+
+        The handler returns None, or a list with one result or exception for each item. If it
+        raises, every job of the call fails, and is retried by its own count of attempts.
+
+        Args:
+            size: The most items in one call, up to 10,000.
+            wait: How long a job that is due may wait for the list to fill.
+            name: The job's name. The default is the function's name.
+            exclude_args: As for `job`.
+            **options: As for `job`, but no `every`, `batch_lock` or limit with `per`.
+                `concurrency`, `lock_limit`, `global_limit` and `rate_limit` count calls.
+
+        Returns:
+            A `Definition`. Its `now` and `schedule` take one item, and its `push` takes many.
+
+        Raises:
+            InvalidArguments: As for `job`, or the handler does not take exactly one list.
+            InvalidSchedule: A duration cannot be read.
+        """
+        return self._decorator(name, options, exclude_args, read_bulk(size, wait))
+
+    def _decorator(
+        self,
+        name: Any,
+        options: DefinitionOptions,
+        exclude_args: Collection[str],
+        bulk: Bulk | None,
+    ) -> Callable[..., Any]:
         def define(function: Callable[P, R], job_name: str | None = name) -> Definition[P, R]:
             if isinstance(function, Definition):
                 if cast(object, function._owner) is not self:
@@ -93,9 +180,9 @@ class Definer(ABC):
                     )
                 function = function.__wrapped__
             job_name = default_name(function) if job_name is None else job_name
-            return self._define(check_name(job_name), function, options, exclude_args)
+            return self._define(check_name(job_name), function, options, exclude_args, bulk)
 
-        return define if name is None or isinstance(name, str) else define(name, None)
+        return define
 
     @abstractmethod
     def _define(
@@ -104,6 +191,7 @@ class Definer(ABC):
         function: Callable[P, R],
         options: DefinitionOptions,
         exclude_args: Collection[str],
+        bulk: Bulk | None,
     ) -> Definition[P, R]: ...
 
 
@@ -123,7 +211,8 @@ class JobGroup(Definer):
         self.prefix = None if prefix is None else check_name(prefix).removesuffix(".")
         """What its jobs' names begin with."""
         self._defaults = defaults
-        self._jobs: list[tuple[str, Callable[..., Any], DefinitionOptions, Collection[str]]] = []
+        self._jobs: list[tuple[Any, ...]] = []
+        """The arguments of `Registry.define`."""
         self._runtimes: list[Runtime] = []
         # So that a wrong definition is refused on its own line, and not where it is included.
         self._checked = Registry(Settings.model_construct())
@@ -145,21 +234,25 @@ class JobGroup(Definer):
         function: Callable[P, R],
         options: DefinitionOptions,
         exclude_args: Collection[str],
+        bulk: Bulk | None,
     ) -> Definition[P, R]:
         merged: Any = self._defaults | options
         if merged.get("every") is None:  # A default such as `timezone` is for the schedules alone.
             merged = {k: v for k, v in merged.items() if k in options or k not in SCHEDULE_OPTIONS}
-        job = (f"{self.prefix}.{name}" if self.prefix else name, function, merged, exclude_args)
+        if bulk and "batch_lock" not in options:
+            merged.pop("batch_lock", None)
+        name = f"{self.prefix}.{name}" if self.prefix else name
+        job = (name, function, merged, exclude_args, bulk)
         for registry in [self._checked, *(runtime.registry for runtime in self._runtimes)]:
             registry.define(*job)
         self._jobs.append(job)
-        return Definition(self, job[0], function)
+        return Definition(self, name, function)
 
     def _include_in(self, runtime: Runtime) -> None:
         if runtime in self._runtimes:
             self._runtimes.remove(runtime)
         else:
-            for name, function, _, _ in self._jobs:  # So that a refused group adds no job.
+            for name, function, *_ in self._jobs:  # So that a refused group adds no job.
                 runtime.registry.check_free(name, function)
             for job in self._jobs:
                 runtime.registry.define(*job)

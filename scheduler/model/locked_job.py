@@ -84,6 +84,11 @@ class LockedJob:
     def log_fields(self) -> dict[str, str]:
         return {"job": self.name, "job_id": str(self.id)}
 
+    @property
+    def edited(self) -> bool:
+        """Whether an edit since the lock keeps this run from starting."""
+        return bool(self.ending or self.moved_to or self.stop_requested or self.disabled)
+
     def end_of(self, key: str) -> datetime | None:
         """When the last wait ends, if it has this key. `reschedule` may have moved that time."""
         return self.wait.until if self.wait and self.wait.key == key else None

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from scheduler.errors import InvalidArguments
 from scheduler.model.arguments import Arguments
+from scheduler.model.bulk import Bulk, BulkContext, ItemArguments
 from scheduler.model.checks import (
     check_count,
     check_flag,
@@ -84,9 +85,14 @@ class Spec:
     keep: timedelta | None
     limits: Limits | None
     schedule: Declaration | None
+    bulk: Bulk | None
 
     def call(self, job: JobContext) -> Any:
         """Call the handler with the job's arguments."""
+        if self.bulk:
+            assert isinstance(self.arguments, ItemArguments)
+            assert isinstance(job, BulkContext)
+            return self.arguments.call(job)
         secrets = job.secrets if job.locked.format > 1 else None
         return self.function(**self.arguments.restore(job.data, job.locked.shapes, secrets))
 
@@ -108,6 +114,7 @@ class Registry(Hooks):
         function: Callable[..., Any],
         options: DefinitionOptions,
         exclude_args: Collection[str] = (),
+        bulk: Bulk | None = None,
     ) -> Spec:
         name = check_name(name)
         check_handler(name, function)
@@ -125,9 +132,12 @@ class Registry(Hooks):
         )
         limits = read_limits(given.get("global_limit"), given.get("rate_limit"), batch_lock)
         excluded = check_excluded(exclude_args or ())
-        arguments = Arguments(
-            name, function, self.keyring, excluded, limits.per if limits else None
-        )
+        per = limits.per if limits else None
+        if bulk:
+            _check_bulk_options(name, given, per)
+            arguments: Arguments = ItemArguments(name, function, self.keyring, excluded)
+        else:
+            arguments = Arguments(name, function, self.keyring, excluded, per)
         check_parameters(name, function, arguments.named.values())
         self.specs[name] = Spec(
             name=name,
@@ -143,6 +153,7 @@ class Registry(Hooks):
             keep=parse_keep(given["keep"]) if "keep" in given else settings.keep,
             limits=limits,
             schedule=self._schedule(name, arguments, given),
+            bulk=bulk,
         )
         return self.specs[name]
 
@@ -183,6 +194,17 @@ class Registry(Hooks):
         if options:
             raise InvalidArguments(f'"{name}" has {", ".join(options)} but no every=.')
         return None
+
+
+def _check_bulk_options(name: str, given: dict[str, Any], per: str | None) -> None:
+    refusals = {
+        "per": (per, "its limits count calls, and a call has the items of many keys"),
+        "every": (given.get("every"), "a schedule has no item to give it"),
+        "batch_lock": (given.get("batch_lock"), "each call is locked in one write anyway"),
+    }
+    for option, (value, why) in refusals.items():
+        if value:
+            raise InvalidArguments(f'The bulk handler "{name}" takes no {option}=: {why}.')
 
 
 def _where_to_run(function: Callable[..., Any], run_in: object) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from bson import ObjectId
 
 from scheduler.model.clock import EPOCH
+from scheduler.model.retry import NO_PREFETCH_LOSSES
 from scheduler.store.documents import KNOWN_FORMAT, LOWEST_ID
 from scheduler.store.mongo.driver import Document, Filter
 from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER, LOCKABLE
@@ -20,6 +21,8 @@ RUNNING = {"state": "running", "lockExpiresAt": {"$gte": EPOCH}}
 """The filter that the index `running` serves."""
 ONE_NAME = {"name.0": {"$exists": False}}
 """A filter that leaves out a hand-written document whose name is a list. No lock takes one."""
+NO_SUSPECT = {"losses": {"$not": {"$gte": NO_PREFETCH_LOSSES}}}
+"""A filter that leaves out the possible poison jobs."""
 
 
 class Ticket(NamedTuple):

@@ -149,7 +149,11 @@ class SchedulerTest:
             specs |= before
 
     def _adapt(self, spec: Spec) -> Spec:
-        """Workers delete an ended workflow by the app's clock. A test must still find it."""
+        """Workers delete an ended workflow by the app's clock. A test must still find it.
+
+        A bulk handler does not wait for a full list, since the test adds no more jobs meanwhile.
+        """
+        spec = replace(spec, bulk=spec.bulk and replace(spec.bulk, wait=timedelta(0)))
         return replace(spec, keep=None) if spec.keep else spec
 
     async def _jump(self, worker: "Worker", left: timedelta) -> None:

@@ -218,6 +218,9 @@ class Arguments:
         parameter = self._parameter(key)
         return self._annotations.get(parameter.name) if parameter else None
 
+    def _hint(self, parameter: inspect.Parameter, names: dict[str, Any]) -> Any:
+        return evaluate(parameter.annotation, names)
+
     @cached_property
     def _annotations(self) -> dict[str, Annotation]:
         """Built on first use, when the names that annotations refer to exist."""
@@ -225,7 +228,7 @@ class Arguments:
         names = globals_of(self._function)
         try:
             annotations = {
-                p.name: Annotation(evaluate(p.annotation, names))
+                p.name: Annotation(self._hint(p, names))
                 for p in parameters
                 if p.annotation is not p.empty
             }

@@ -44,7 +44,11 @@ def restore(
     packed: dict[str, Any], function: Callable[..., Any], keyring: Keyring, secrets: list[Secret]
 ) -> Any:
     """The value as the handler gets it, which is the same on the first run and on a replay."""
-    value, hint = packed.get(_KEY), return_hint(function)
+    return restore_as(packed, return_hint(function), keyring, secrets)
+
+
+def restore_as(packed: dict[str, Any], hint: Any, keyring: Keyring, secrets: list[Secret]) -> Any:
+    value = packed.get(_KEY)
     if "plain" in packed and hint in (Any, type(value)):
         return value
     if hint is Any:

@@ -18,9 +18,7 @@ async def drop_late_ticks(execution: Execution) -> Outcome | None:
 
 async def obey_edits(execution: Execution) -> Outcome | None:
     """Give back a job that was edited between the write that locked it and the read after that."""
-    job = execution.job
-    edited = job.ending or job.moved_to or job.stop_requested or job.disabled
-    return Interrupted(Stop.UNSTARTED) if edited else None
+    return Interrupted(Stop.UNSTARTED) if execution.job.edited else None
 
 
 class Quarantine:

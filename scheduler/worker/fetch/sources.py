@@ -7,6 +7,7 @@ from scheduler.model.outcome import Outcome
 from scheduler.model.registry import Spec
 from scheduler.store.release import Released
 from scheduler.worker.execute.execution import Execution
+from scheduler.worker.fetch.bulk_source import BulkSource
 from scheduler.worker.fetch.contention import Contention
 from scheduler.worker.fetch.limited_source import LimitedSource
 from scheduler.worker.fetch.prefetch_source import PrefetchSource
@@ -47,6 +48,9 @@ class Sources(dict[str, Source]):
             source.released(released)
 
     def _make(self, spec: Spec) -> Source:
+        if spec.bulk:
+            contention = Contention(self._parts.store, self._worker, spec.name)
+            return BulkSource(spec, self._parts, spec.bulk, contention, self._rate_limiter)
         if spec.limits:
             return LimitedSource(spec, self._parts, spec.limits, self._rate_limiter)
         if spec.batch_lock:

@@ -112,7 +112,7 @@ def extend_locks(worker: Worker) -> None:
 def completions_of(worker: Worker) -> list[Completion]:
     """What to store for the jobs that the worker holds, if its program ends now."""
     now = worker.runtime.clock.now()
-    return [each for one in worker.held for each in one.completions(_report(one, now))]
+    return [_picklable(each) for one in worker.held for each in one.completions(_report(one, now))]
 
 
 def exit_hard(
@@ -170,9 +170,14 @@ def _report(execution: Execution, now: datetime) -> Report:
     if report is None:
         outcome = execution.stopped_outcome(None) or Interrupted(Stop.SHUTDOWN)
         report = Report(outcome, execution.job.locked_at, now, execution.context.notes.snapshot())
-    if isinstance(report.outcome, Failed):  # A user's exception may not survive pickling.
-        return replace(report, outcome=replace(report.outcome, exception=None))
     return report
+
+
+def _picklable(completion: Completion) -> Completion:
+    """A user's exception may not survive pickling."""
+    if isinstance(outcome := completion.report.outcome, Failed):
+        completion.report = replace(completion.report, outcome=replace(outcome, exception=None))
+    return completion
 
 
 def _store(remains: _Remains, runtime: Runtime) -> None:

@@ -27,9 +27,10 @@ class JobLogger:
         self._specs = specs
 
     def released(self, released: Released) -> None:
-        """With `batch_lock`, log a success at DEBUG: the line would cost more than the job."""
+        """In a flood of jobs, log a success at DEBUG: the line would cost more than the job."""
         spec, outcome = self._specs.get(released.job.name), released.report.outcome
-        if not (spec and spec.batch_lock and type(outcome) is Succeeded and not outcome.no_result):
+        floods = spec and (spec.batch_lock or spec.bulk)
+        if not (floods and type(outcome) is Succeeded and not outcome.no_result):
             log_release(released)
         elif log.isEnabledFor(logging.DEBUG):
             log_release(released, logging.DEBUG)

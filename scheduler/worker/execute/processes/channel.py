@@ -44,7 +44,8 @@ class Request:
     """Asks a child to run one job."""
 
     handler: HandlerAddress
-    document: dict[str, Any]
+    documents: list[dict[str, Any]]
+    """The job's document, or one for each job of a bulk call."""
     data: dict[str, Any]
     meta: dict[str, Any]
     notes: dict[str, Any]
@@ -58,6 +59,7 @@ class Reply(Enum):
     TAKEN = auto()
     NOTES = auto()
     RECORD = auto()
+    RESULTS = auto()
     ENDED = auto()
 
 

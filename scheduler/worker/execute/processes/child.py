@@ -57,6 +57,8 @@ class Child:
         self.ready = False
         self.taken = False
         """Whether the handler of the latest job may have been called."""
+        self.results: dict[int, object] = {}
+        """What the latest bulk call has left in `BulkContext.results`."""
         self.dead: asyncio.Future[None] = self._loop.create_future()
         self._answer: asyncio.Future[Any] = self._loop.create_future()
         self._notes = Notes()
@@ -91,7 +93,7 @@ class Child:
         self, request: Request, notes: Notes, watch: Stopwatch
     ) -> Succeeded | BaseException:
         """Run one job. Return its result, or the error of the handler or of the process."""
-        self.taken = False
+        self.taken, self.results = False, {}
         if not self.ready:
             if error := await self._wait_for_answer():
                 assert isinstance(error, BaseException)
@@ -167,6 +169,11 @@ class Child:
                 self.taken = True
             case Reply.NOTES:
                 self._notes.absorb(value)
+            case Reply.RESULTS:
+                self.results = {
+                    position: one.rebuild() if isinstance(one, Raised) else one
+                    for position, one in value.items()
+                }
             case Reply.RECORD:
                 with suppress(Exception):  # A broken log filter is no reason to kill a run.
                     log_records.replay(value)

@@ -18,6 +18,7 @@ from scheduler.client.group import JobGroup
 from scheduler.discovery import import_order
 from scheduler.errors import SchedulerError
 from scheduler.logs import log
+from scheduler.model.bulk import Bulk
 from scheduler.model.clock import Clock
 from scheduler.model.hooks import Hooks
 from scheduler.model.outcome import describe
@@ -57,6 +58,7 @@ class HandlerAddress:
     is_function: bool
     """Whether the address holds the function itself, so that no app is needed to find it."""
     exclude_args: Collection[str] = ()
+    bulk: Bulk | None = None
 
 
 def locate_app(runtime: Runtime) -> AppAddress:
@@ -78,7 +80,11 @@ def locate_handler(spec: Spec) -> HandlerAddress:
     found = _get_dotted(sys.modules.get(address.module), address.name)
     if found is spec.function:
         return HandlerAddress(
-            spec.name, address, is_function=True, exclude_args=spec.arguments.excluded
+            spec.name,
+            address,
+            is_function=True,
+            exclude_args=spec.arguments.excluded,
+            bulk=spec.bulk,
         )
     if not _is_definition_of(found, spec):
         address = next(_globals(lambda value: _is_definition_of(value, spec)), address)
@@ -172,7 +178,9 @@ class Imported:
     def _find(self, handler: HandlerAddress) -> Spec:
         found = _import(handler.address, self._order)
         if handler.is_function and callable(found):
-            return Registry(self._settings).define(handler.job, found, {}, handler.exclude_args)
+            return Registry(self._settings).define(
+                handler.job, found, {}, handler.exclude_args, handler.bulk
+            )
         if isinstance(found, Definition) and isinstance(group := found._owner, JobGroup):
             group._include_in(self._runtime)  # The worker may have done that in a function.
         runtime = (

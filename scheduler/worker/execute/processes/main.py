@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from scheduler.logs import configure_logging, log
+from scheduler.model.bulk import BulkContext
 from scheduler.model.context import JobContext, Notes, active, finish_after
 from scheduler.model.hooks import enter_lifespans
 from scheduler.model.outcome import Succeeded, clear_locals
@@ -162,7 +163,8 @@ class _Server:
         spec = await self._spec(request.handler)
         for runtime in self._app.runtimes:
             runtime.clock.setting = request.clock
-        job = JobContext(read_locked(request.document), self._recorders)
+        jobs, recorders = [read_locked(one) for one in request.documents], self._recorders
+        job = BulkContext(jobs, recorders) if spec.bulk else JobContext(jobs[0], recorders)
         job.data, job.meta, job.resources = request.data, request.meta, self._resources
         job.notes = self._notes = _SentNotes(self._channel, request.notes)
         active.set(job)
@@ -174,8 +176,19 @@ class _Server:
         ]
         if sentry.in_use():
             middlewares.insert(0, sentry.in_child)
-        value = await finish_after(job, wrapped(runner, middlewares)(spec, job, Stopwatch()))
-        return Succeeded.returning(value, spec.arguments.keyring)
+        call = finish_after(job, wrapped(runner, middlewares)(spec, job, Stopwatch()))
+        encoded = partial(Succeeded.returning, keyring=spec.arguments.keyring)
+        if not isinstance(job, BulkContext):
+            return encoded(await call)
+        try:
+            await call
+        finally:
+            results = {
+                position: Raised.of(one) if isinstance(one, BaseException) else encoded(one)
+                for position, one in job.results.items()
+            }
+            self._channel.send((Reply.RESULTS, results))
+        return Succeeded()
 
     async def _spec(self, handler: HandlerAddress) -> Spec:
         if not self._app.knows(handler):

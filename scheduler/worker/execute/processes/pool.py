@@ -13,6 +13,7 @@ from typing import Any
 from scheduler.errors import SchedulerError
 from scheduler.heartbeat import Heartbeat
 from scheduler.logs import log
+from scheduler.model.bulk import BulkContext
 from scheduler.model.context import JobContext
 from scheduler.model.outcome import Succeeded
 from scheduler.model.registry import Spec
@@ -49,7 +50,8 @@ class Processes:
     async def __call__(self, spec: Spec, job: JobContext, watch: Stopwatch) -> Any:
         handler = self._handler(spec)
         notes, clock = job.notes.snapshot(), self._runtime.clock.setting
-        request = Request(handler, job.locked.document, job.data, job.meta, notes, clock)
+        jobs = job.jobs if isinstance(job, BulkContext) else [job.locked]
+        request = Request(handler, [one.document for one in jobs], job.data, job.meta, notes, clock)
         while True:
             reserved = self._reserved.pop(job, None)
             child, was_idle = reserved or self._acquire(handler)
@@ -118,6 +120,8 @@ class Processes:
                 child.kill()
                 await _wait_for_exit([child])
             raise
+        if isinstance(job, BulkContext):
+            job.results, child.results = child.results, {}
         if not child.ready:
             self._shut_down(child)
         elif why := past_limit(self._runtime.settings, child.pid, child.jobs):
