@@ -17,7 +17,7 @@ from tests.chaos.producer import Producer
 from tests.chaos.signaller import signalling
 from tests.chaos.threads import repeating, wait_for
 from tests.chaos.trace import DATABASE, SLOW_FLAG, SLOWNESS, History, Trace
-from tests.chaos.workloads import ACCOUNTS, MIX, ORDERS, SCHEDULES
+from tests.chaos.workloads import ACCOUNTS, MIX, NOT_RELEASED, ORDERS, SCHEDULES
 
 _SECONDS_PER_FAULT = 3
 _STUCK_AFTER = 60
@@ -33,7 +33,7 @@ def run(
     """
     random, trace, began = Random(seed), Trace(folder), time.monotonic()
     # Only today's code frees a job whose thread hangs, and runs workflows.
-    names = [name for name in MIX if name not in ORDERS or released < workers]
+    names = [name for name in MIX if name not in NOT_RELEASED or released < workers]
     kinds = [kind for kind in kinds if kind != "hung thread" or released < workers]
     kinds, inflicted = plan(random, faults, kinds), []
     with ExitStack() as stack:

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import NamedTuple
 
 from scheduler import Limit, Rate, Retry, Scheduler, Snooze, current_job
@@ -30,18 +30,19 @@ def monotonic(moment):
 
 
 @contextmanager
-def traced():
-    """Log a run's start and end, and give the nonce that it returns."""
+def traced(item=None):
+    """Log the start and end of a run, or of one job's part in a bulk call. Give its nonce."""
     job, nonce = current_job(), secrets.token_hex(8)
+    locked = item or job.locked
     mark(
         "start",
         nonce=nonce,
-        job=job.id,
+        job=str(locked.id),
         name=job.name,
-        locked=monotonic(job.locked.document["lockedAt"]),
-        attempt=job.attempt,
+        locked=monotonic(locked.document["lockedAt"]),
+        attempt=locked.attempt,
         tick=job.scheduled_at.isoformat() if job.locked.repeat or job.name == "edited" else "",
-        data={name: value for name, value in job.data.items() if name != "padding"},
+        data={name: value for name, value in locked.data.items() if name != "padding"},
     )
     how = "returned"
     try:
@@ -147,8 +148,19 @@ app.job("paused")(brief)
 app.job("large")(brief)
 app.job("parcel")(brief)
 
+if hasattr(app, "bulk"):  # The released code lacks it.
+
+    @app.bulk(size=20, wait=0.2)
+    async def bulk(seconds: list[float]):
+        with ExitStack() as stack:
+            nonces = [stack.enter_context(traced(one)) for one in current_job().jobs]
+            await asyncio.sleep(max(seconds))
+            return nonces
+
+
 # The handlers of these are in `workflows.py`.
 ORDERS = ("order_on_loop", "order_on_thread", "order_in_process")
+NOT_RELEASED = (*ORDERS, "bulk")
 ACCOUNTS = 40
 SIGNALS = 3
 PARCELS = 2
@@ -183,6 +195,7 @@ MIX = {
     ),
     "snoozing": Workload(3, lambda random: {}),
     "batched": Workload(40, lambda random: {"seconds": 0}),
+    "bulk": Workload(20, lambda random: {"item": random.random() / 50}),
     "capped": Workload(4, lambda random: {}),
     "keyed": Workload(6, lambda random: {"key": random.randint(0, 7)}),
     "rated": Workload(4, lambda random: {}),
