@@ -7,14 +7,19 @@ The write then matches nothing. The edit reads the job again, and this time asks
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from bson import ObjectId
+from pymongo import DeleteOne, UpdateOne
 
+from scheduler.errors import Unavailable
 from scheduler.model.job import State
 from scheduler.model.selector import Selector
 from scheduler.store import query
 from scheduler.store.change import Change
+from scheduler.store.combine import combine
 from scheduler.store.mongo.driver import Document, Filter
+from scheduler.store.mongo.errors import Slow
 from scheduler.store.store import Store
 
 Decide = Callable[[Document], Change | None]
@@ -24,8 +29,23 @@ LIGHT = dict.fromkeys(
 ) | dict.fromkeys(("after", "signals", "signalsSeen"), 0)
 """A projection that leaves out the fields that can be large."""
 # If any of these fields differs from what was read, the job has changed.
-_GUARDED = ("_id", "name", "state", "rev", "lockToken", "nextRunAt", "lastRunAt")
+_GUARDED = ("state", "rev", "lockToken", "nextRunAt", "lastRunAt")
 _PAGE_SIZE = 1000
+_MIN_COMBINED = 20
+
+
+class _Edit(NamedTuple):
+    before: Document
+    change: Change
+
+    @property
+    def may_be_refused(self) -> bool:
+        """The unique index may refuse a key."""
+        return "keyScope" in self.change.fields or type(self.before.get("name")) is not str
+
+    def operation(self) -> UpdateOne | DeleteOne:
+        fields = ("_id", "name", *_GUARDED)
+        return self.change.operation({one: {"$eq": self.before.get(one)} for one in fields})
 
 
 async def edit(
@@ -84,19 +104,33 @@ async def try_edits(
     store: Store, documents: Sequence[Document], decide: Decide, rev: ObjectId
 ) -> tuple[int, list[ObjectId]]:
     """Try each edit once. Return how many were written, and the ids of those that may not be."""
-    operations, ids = [], []
+    edits = []
     for document in documents:
         # An edit unblocks a blocked job. A worker blocks it again if its key is still at its limit.
         unblocked = {"state": "queued", "lane": None} if "lane" in document else {}
         if change := decide(document | unblocked):
             # A release checks `rev`, so the worker that holds the lock always notices the edit.
             change.fields = unblocked | change.fields | {"rev": rev}
-            guard = {field: {"$eq": document.get(field)} for field in _GUARDED}
-            operations.append(change.operation(guard))
-            ids.append(document["_id"])
-    if not operations:
+            edits.append(_Edit(document, change))
+    if not edits:
         return 0, []
-    written = await store.jobs.bulk(operations)
-    if written.matched + len(written.duplicates()) == len(operations):
+    combined, alone = combine(edits, _GUARDED, _MIN_COMBINED)
+    operations = [*(one.operation() for one in alone), *combined]
+    try:
+        written = await store.jobs.bulk(operations)
+    except Unavailable as error:
+        # The driver repeats no combined operation after a failover. The guards make that safe.
+        if not combined or isinstance(error, Slow) or store.driver.session is not None:
+            raise
+        written = await store.jobs.bulk(operations)
+        written = written._replace(matched=await _count_written(store, edits, rev))
+    if written.matched + len(written.duplicates()) == len(edits):
         return written.matched, []
-    return written.matched, [one for index, one in enumerate(ids) if index not in written.refused]
+    refused = {alone[n].before["_id"] for n in written.refused}
+    return written.matched, [id for one in edits if (id := one.before["_id"]) not in refused]
+
+
+async def _count_written(store: Store, edits: list[_Edit], rev: ObjectId) -> int:
+    stored = await query.by_ids(store, [one.before["_id"] for one in edits], {"rev": 1})
+    gone = sum(one.change.delete and one.before["_id"] not in stored for one in edits)
+    return gone + sum(job.get("rev") == rev for job in stored.values())

@@ -69,6 +69,14 @@ class Released:
     change: Change
 
     @property
+    def before(self) -> Document:
+        return self.job.document
+
+    @property
+    def may_be_refused(self) -> bool:
+        return self.job.fault is not None or "name" not in self.job.document
+
+    @property
     def document(self) -> Document:
         """The job's document after the write."""
         return self.change.applied_to(validated(self.job.document)[0])
@@ -114,7 +122,7 @@ async def _release(
         now = store.clock.now()
         groups, completions = find_alike(completions) if together else ([], completions)
         plans = [plan_for(completion, now) for completion in completions]
-        combined, alone = combine(plans) if together else ([], plans)
+        combined, alone = combine_releases(plans) if together else ([], plans)
         operations = [_operation(one.change, _guard(one.job, expired_by)) for one in alone]
         operations += combined
         for group in groups:
@@ -173,6 +181,12 @@ async def release_past_held(
 
     left = await store.skip_locked.write(completions, lambda one: one.job.id, write)
     return released, left
+
+
+def combine_releases(
+    plans: Sequence[Released],
+) -> tuple[list[UpdateMany | DeleteMany], list[Released]]:
+    return combine(plans, ("lockToken", "rev"), at_least=3)
 
 
 def _shared_plans(group: Alike[Completion], now: datetime) -> list[Released]:

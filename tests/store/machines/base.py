@@ -16,7 +16,6 @@ from scheduler.model.outcome import Interrupted, Report, Stop, Succeeded
 from scheduler.model.retry import judge, judge_loss
 from scheduler.store import fetch, lock, release, renew, rescue
 from scheduler.store.alike import find_alike
-from scheduler.store.combine import combine
 from scheduler.store.release import Completion
 from tests.store.model import LIFETIME, LOSS_DELAY, MAX_LOSSES, RETRY_DELAY, SNOOZE, ModelJob
 
@@ -200,7 +199,8 @@ class Machine(RuleBasedStateMachine):
         The second list only shows what the search has reached. The model does not depend on it.
         """
         completions = [holder.completion for holder in holders]
-        _, alone = combine([release.plan_for(one, self.clock.now()) for one in completions])
+        plans = [release.plan_for(one, self.clock.now()) for one in completions]
+        _, alone = release.combine_releases(plans)
         for group in find_alike(completions)[0]:
             holding = [self.holds(one.job) for one in group.runs]
             self.seen["plain write"] += all(holding)
