@@ -7,7 +7,7 @@ from typing import Any
 from scheduler.heartbeat import Lease
 from scheduler.model.bulk import BulkContext
 from scheduler.model.clock import Clock
-from scheduler.model.context import JobContext
+from scheduler.model.context import JobContext, Notes
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import (
     Failed,
@@ -44,10 +44,12 @@ class BulkCall(Execution):
             context.locked.timeout = max(filter(None, timeouts))
         super().__init__(context.locked, spec, recorders)
         self.context = context
-        stop, notes = self._stop_for_lease, context.notes
-        self.leases = [Lease(job.id, job.token, job.lock_sent_at, stop, notes) for job in jobs]
+        stop, no_notes = self._stop_for_lease, Notes()
+        self.leases = [Lease(job.id, job.token, job.lock_sent_at, stop, no_notes) for job in jobs]
         self.lease = min(self.leases, key=lambda lease: lease.renewed)
         self._leases = {lease.id.binary: lease for lease in self.leases}
+        # Until the call ends, only one job shows its notes: each change would be a write to all.
+        self._leases[self.job.id.binary].notes = context.notes
         self.unstored = len(jobs)
 
     @property

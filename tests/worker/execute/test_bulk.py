@@ -20,6 +20,7 @@ from scheduler import (
 )
 from scheduler.model.retry import MAX_LOSSES
 from scheduler.testing.harness import SchedulerTest
+from tests.support.processes import exit_code
 from tests.support.waiting import drain, reaches, until
 
 
@@ -131,13 +132,14 @@ async def test_cancelling_one_item_ends_it_and_not_the_call(app):
             worker.runs[0].context.progress(percent)
 
             async def stored(percent=percent):
-                return (await app.get(ids[1])).progress == percent
+                return (await app.get(ids[0])).progress == percent
 
             await until(stored)
         go.set()
         await worker.drain()
     assert calls == [[0, 1, 2]]
     assert await states(app, ids) == ["cancelled", "succeeded", "succeeded"]
+    assert (await app.get(ids[2])).progress == 2
 
 
 async def test_one_lost_lock_or_a_shutdown_stops_the_call_and_uses_no_attempt(app, db):
@@ -292,6 +294,21 @@ async def test_a_child_process_gives_each_item_its_outcome(app, deployment):
     assert await app.result(ids[0]) == 2
     assert "valid integer" in (await app.get(ids[1])).error
     assert (await app.get(ids[2])).error == "ValueError: odd"
+
+
+async def test_a_worker_that_exits_during_a_hung_call_gives_back_every_item(app, deployment):
+    deployment.define("""
+        @app.bulk(10)
+        def hang(items: list[int]):
+            mark("call")
+            threading.Event().wait()
+    """)
+    ids = await app.push("hang", [{"item": item} for item in range(3)])
+    worker = deployment.worker(shutdown_timeout=0)
+    await until(lambda: deployment.marks("call"))
+    worker.terminate()
+    await exit_code(worker)
+    assert await states(app, ids) == ["queued"] * 3
 
 
 async def test_an_item_that_kills_its_worker_ends_alone(app, db, deployment):
