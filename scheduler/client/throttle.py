@@ -88,9 +88,6 @@ class RateLimiter:
 
         Without `wait`, return False instead if no permit opens soon.
         """
-        if not self._indexed:
-            await ensure_expiry(self._store, rates.HELPER)
-            self._indexed = True
         with self._queues_lock:
             queue = self._queues.setdefault(bucket, _Queue())
         clock = self._store.clock
@@ -113,6 +110,9 @@ class RateLimiter:
                     return False
 
     async def _take_permits(self, queue: "_Queue", bucket: str, rate: Rate) -> None:
+        if not self._indexed:
+            await ensure_expiry(self._store, rates.HELPER)
+            self._indexed = True
         await self._store.driver.sleep(0)  # Callers that began together then share the write.
         expired, queue.expired = queue.expired, []
         permits, queue.next_opens = await self.buckets.take(
