@@ -33,8 +33,8 @@ class WatchCalls(Calls):
     async def watch(self, id: JobId) -> AsyncIterator[Job]:
         """Yield the job now and after each change, until it ends or is removed.
 
-        It looks ten times a second, so it may skip a state that passes quickly, but never the last
-        state.
+        It looks ten times a second, and more often at first. So it may skip a state that passes
+        quickly, but never the last state.
 
         Raises:
             InvalidArguments: The job does not exist.
@@ -157,13 +157,15 @@ class JobWatcher:
             watched = self._watched.setdefault(job_id, _Watched())
             watched.watchers += 1
         try:
-            seen, interval = time.monotonic(), 0.0
+            began = seen = time.monotonic()
+            interval = 0.0
             while True:
                 while watched.read_at <= seen:
                     if time.monotonic() >= deadline:  # Another watcher's reading hangs.
                         raise Unavailable("MongoDB did not answer in time.")
                     await self._read_or_wait(interval, deadline)
-                seen, interval = watched.read_at, _INTERVAL
+                # More often at first, because many jobs end within a few milliseconds.
+                seen, interval = watched.read_at, min(time.monotonic() - began, _INTERVAL)
                 if watched.error:
                     raise type(watched.error)(*watched.error.args)
                 yield watched.job
