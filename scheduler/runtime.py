@@ -14,11 +14,12 @@ from bson import ObjectId
 from pydantic import SecretStr
 
 from scheduler.blocking import run_blocking
-from scheduler.errors import Unavailable
+from scheduler.errors import InvalidArguments, Unavailable
 from scheduler.heartbeat import Heartbeat
 from scheduler.logs import log
 from scheduler.model.clock import Clock
 from scheduler.model.registry import Registry
+from scheduler.model.transitions import NOT_KEPT
 from scheduler.settings import Settings
 from scheduler.store import definitions, dependencies
 from scheduler.store.mongo.connections import Connections, check_session, must_create_inside
@@ -27,7 +28,7 @@ from scheduler.store.mongo.indexes import FOR_RUNNING, job_indexes
 from scheduler.store.mongo.ownership import Ownership
 from scheduler.store.store import Store
 
-# Seconds to cache the priority of a name that workers have, or have not, published.
+# Seconds to cache the definition of a name that workers have, or have not, published.
 _REMEMBER_KNOWN = 5.0
 _REMEMBER_UNKNOWN = 0.1
 _MAX_REMEMBERED = 10_000
@@ -55,7 +56,7 @@ class Runtime:
         self.heartbeats: weakref.WeakSet[Heartbeat] = weakref.WeakSet()
         self.ownership = Ownership()
         self.indexed = False
-        self._priorities: dict[str, tuple[float, int | None]] = {}
+        self._published: dict[str, tuple[float, definitions.Published | None]] = {}
 
     @property
     def connections(self) -> Connections:
@@ -74,7 +75,7 @@ class Runtime:
         where = {"mongo_url": SecretStr(url), "database": database}
         self.settings, self.clock = self.settings.model_copy(update=where), Clock()
         self.connections = Connections(self.settings, self.clock)
-        self.ownership, self.indexed, self._priorities = Ownership(), False, {}
+        self.ownership, self.indexed, self._published = Ownership(), False, {}
         self.before_use = None
         try:
             yield
@@ -92,18 +93,31 @@ class Runtime:
 
     async def published_priority(self, store: Store, name: str) -> int | None:
         """The priority that workers have published for a name, or None if none has."""
-        until, priority = self._priorities.get(name, (0.0, None))
-        if time.monotonic() < until:
-            return priority
-        entry = (await definitions.published(store, name)).get(name)
-        if entry is None and not until:
+        is_first = name not in self._published
+        entry = await self._published_as(store, name)
+        if entry is None and is_first:
             log.warning("No worker has defined the job %r. It stays queued until one does.", name)
-        if len(self._priorities) >= _MAX_REMEMBERED:
-            self._priorities.clear()
-        priority = entry.priority if entry else None
+        return entry.priority if entry else None
+
+    async def check_kept(self, store: Store, name: str, use: str) -> None:
+        """Refuse a `use` that needs a job after its end, if the job's definition has `keep=0`."""
+        definition = self.registry.specs.get(name) or await self._published_as(store, name)
+        if definition and definition.keep == NOT_KEPT:
+            raise InvalidArguments(
+                f'{use} needs a job that is kept, and "{name}" has keep=0: its jobs are deleted '
+                "as they succeed. Give its definition a longer keep."
+            )
+
+    async def _published_as(self, store: Store, name: str) -> definitions.Published | None:
+        until, entry = self._published.get(name, (0.0, None))
+        if time.monotonic() < until:
+            return entry
+        entry = (await definitions.published(store, name)).get(name)
+        if len(self._published) >= _MAX_REMEMBERED:
+            self._published.clear()
         seconds = _REMEMBER_KNOWN if entry else _REMEMBER_UNKNOWN
-        self._priorities[name] = time.monotonic() + seconds, priority
-        return priority
+        self._published[name] = time.monotonic() + seconds, entry
+        return entry
 
 
 class Calls:

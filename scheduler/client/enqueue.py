@@ -20,6 +20,7 @@ from scheduler.model.options import Debounce, JobOptions, Options, PushOptions, 
 from scheduler.model.workflow.ids import current_step
 from scheduler.store import enqueue, parents, query
 from scheduler.store.documents import new_ids, read_job
+from scheduler.store.mongo.driver import Document
 from scheduler.when import Moment, parse_moment
 
 Data = Mapping[str, Any]
@@ -119,7 +120,7 @@ class EnqueueCalls(CommitCalls):
             async for batch, given_ids in numbered:
                 store = await self._write_store(session, needs=())
                 if checked.after and not ids:
-                    await parents.check_parents(store, checked.after)
+                    await parents.check_parents(store, checked.after, runtime.check_kept)
                 priority = await self._priority_of(name)
                 now = runtime.clock.now()
                 common = enqueue.template(name, checked, priority, now, now)
@@ -163,7 +164,7 @@ class EnqueueCalls(CommitCalls):
             return await self._store_one(name, checked, payload, when, ids, debounce, session)
         now, ids = runtime.clock.now(), ids or self._new_ids(1)
         at = self._due(when, checked, now)
-        common = enqueue.template(name, checked, await self._priority_of(name), now, at)
+        common = await self._template(name, checked, now, at)
         planned = enqueue.as_stored({"_id": ids[0], **common, **enqueue.payload_fields(payload)})
         when = None if when is None else at
         store_one = self._blocking_calls._store_one
@@ -185,11 +186,10 @@ class EnqueueCalls(CommitCalls):
         if ids and (added := await query.by_ids(store, ids)):
             return (await parents.snapshots(store, [added[ids[0]]], created=True))[0]
         if checked.after:
-            await parents.check_parents(store, checked.after)
+            await parents.check_parents(store, checked.after, runtime.check_kept)
         now = runtime.clock.now()
         at = self._due(when, checked, now)
-        priority = await self._priority_of(name)
-        common = enqueue.template(name, checked, priority, now, at)
+        common = await self._template(name, checked, now, at)
         (document,) = enqueue.new_jobs(store, common, [payload], ids)
         if debounce:
             result = await enqueue.add_debounced(store, document, debounce)
@@ -214,6 +214,12 @@ class EnqueueCalls(CommitCalls):
         (job,) = await parents.snapshots(store, [result], created=created)
         runtime.wake(name, job.next_run_at or at)
         return job
+
+    async def _template(self, name: str, options: Options, now: datetime, at: datetime) -> Document:
+        priority = await self._priority_of(name)
+        if options.key_scope == "key":
+            await self._runtime.check_kept(await self._read_store(), name, "key=")
+        return enqueue.template(name, options, priority, now, at)
 
     def _due(self, when: Moment | None, options: Options, now: datetime) -> datetime:
         zone = options.timezone or self._runtime.settings.timezone

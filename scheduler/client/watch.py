@@ -16,7 +16,7 @@ from scheduler.model.job import Job, State
 from scheduler.runtime import Calls
 from scheduler.store import query
 from scheduler.store.mongo.driver import Document, answer_limit
-from scheduler.store.parents import is_waiting, snapshots
+from scheduler.store.parents import CheckKept, is_waiting, snapshots
 from scheduler.store.store import Store
 from scheduler.when import Duration, parse_duration
 
@@ -37,7 +37,7 @@ class WatchCalls(Calls):
         quickly, but never the last state.
 
         Raises:
-            InvalidArguments: The job does not exist.
+            InvalidArguments: The job does not exist, or its definition has `keep=0`.
         """
         last = None
         async with aclosing(self._readings(id)) as readings:
@@ -59,7 +59,7 @@ class WatchCalls(Calls):
             JobCancelled: The job was cancelled or removed.
             TimeoutError: The job has not ended after `timeout`. The job itself is not affected.
             Unavailable: MongoDB has not answered within `timeout`, or the operation timeout.
-            InvalidArguments: The job does not exist.
+            InvalidArguments: The job does not exist, or its definition has `keep=0`.
         """
         return await self._result(id, timeout)
 
@@ -103,9 +103,8 @@ class WatchCalls(Calls):
     async def _readings(self, id: JobId, deadline: float = math.inf) -> AsyncGenerator[Job]:
         job_id, store = check_id(id), await self._read_store()
         found = False
-        async with aclosing(
-            store.shared("job watcher", lambda: JobWatcher(store)).readings(job_id, deadline)
-        ) as seen:
+        watcher = store.shared("job watcher", lambda: JobWatcher(store, self._runtime.check_kept))
+        async with aclosing(watcher.readings(job_id, deadline)) as seen:
             async for job in seen:
                 if job is None:
                     break
@@ -114,7 +113,7 @@ class WatchCalls(Calls):
                 if job.state.ended:
                     break
         if not found:
-            raise InvalidArguments(f"There is no job {job_id}. It may have been removed.")
+            raise InvalidArguments(f"There is no job {job_id}. {query.WHY_MISSING}")
 
 
 @dataclass(slots=True)
@@ -127,6 +126,8 @@ class _Watched:
     summary: Document | None = None
     job: Job | None = None
     error: SchedulerError | None = None
+    refusal: InvalidArguments | None = None
+    """Why the job cannot be watched."""
 
     @property
     def counts_progress(self) -> bool:
@@ -141,8 +142,9 @@ class JobWatcher:
     So it works the same on threads and on an event loop, and on a standalone server.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, check_kept: CheckKept) -> None:
         self._store = store
+        self._check_kept = check_kept
         self._watched: dict[ObjectId, _Watched] = {}
         self._changing = threading.Lock()
         self._reading = threading.Lock()
@@ -166,8 +168,8 @@ class JobWatcher:
                     await self._read_or_wait(interval, deadline)
                 # More often at first, because many jobs end within a few milliseconds.
                 seen, interval = watched.read_at, min(time.monotonic() - began, _INTERVAL)
-                if watched.error:
-                    raise type(watched.error)(*watched.error.args)
+                if error := watched.error or watched.refusal:
+                    raise type(error)(*error.args)
                 yield watched.job
         finally:
             with self._changing:
@@ -212,6 +214,13 @@ class JobWatcher:
         documents = await query.by_ids(self._store, list(watched)) if watched else {}
         read = await snapshots(self._store, list(documents.values()))
         jobs = dict(zip(documents, read, strict=True))
+        new = {key: job for key, job in jobs.items() if not (watched[key].job or job.every)}
+        for name in {job.name for job in new.values()}:
+            try:
+                await self._check_kept(self._store, name, "result or watch")
+            except InvalidArguments as refusal:
+                for key in (key for key, job in new.items() if job.name == name):
+                    watched[key].refusal = refusal
         for key, one in watched.items():
             if one.summary != summaries.get(key) or one.job != jobs.get(key):
                 one.summary, one.job = summaries.get(key), jobs.get(key)

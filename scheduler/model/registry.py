@@ -53,7 +53,10 @@ class DefinitionOptions(RepeatOptions, total=False):
     run_in: Literal["process"] | None
     """"process" runs the handler in a child process: for code that is CPU-bound or may crash."""
     keep: Duration | None
-    """How long a succeeded or cancelled job stays, or "forever". Default: the `keep` setting."""
+    """How long a succeeded or cancelled job stays, or "forever". Default: the `keep` setting.
+
+    With 0, a succeeded job is deleted by the write that ends it, so nothing can wait for it.
+    """
     global_limit: Limit | int | None
     """How many jobs run at once across all workers: a number, or a `Limit` with `per`."""
     rate_limit: Rate | None
@@ -150,7 +153,7 @@ class Registry(Hooks):
             priority=check_priority(given.get("priority", 0)),
             retry=check_retry(given["retry"]) if "retry" in given else None,
             timeout=check_span(given["timeout"], "timeout") if "timeout" in given else None,
-            keep=parse_keep(given["keep"]) if "keep" in given else settings.keep,
+            keep=parse_keep(given["keep"], allow_zero=True) if "keep" in given else settings.keep,
             limits=limits,
             schedule=self._schedule(name, arguments, given),
             bulk=bulk,

@@ -19,6 +19,9 @@ from scheduler.model.outcome import (
 )
 from scheduler.model.recurring import Repeat
 
+NOT_KEPT = timedelta(0)
+"""The value of `keep=0`."""
+
 
 @dataclass(frozen=True, slots=True)
 class Requeue:
@@ -81,6 +84,12 @@ def settle(job: LockedJob, outcome: Outcome, now: datetime) -> Transition:
     if job.moved_to:
         return NextRun(job.moved_to)
     return End(State.SUCCEEDED if isinstance(outcome, Succeeded) else State.FAILED)
+
+
+def is_deleted(job: LockedJob, transition: Transition, keep: timedelta | None) -> bool:
+    """Whether `keep=0` deletes the job. A schedule stays, so that no call starts it again."""
+    succeeded = type(transition) is End and transition.state is State.SUCCEEDED
+    return succeeded and keep == NOT_KEPT and not job.repeat
 
 
 def _suspend(job: LockedJob, wait: Wait, now: datetime) -> Requeue | Suspend:

@@ -27,12 +27,12 @@ from scheduler.settings.sources import Entry, read_sources, read_variables, sugg
 from scheduler.when import parse_duration, parse_zone
 
 
-def parse_keep(value: Any) -> timedelta | None:
+def parse_keep(value: Any, *, allow_zero: bool = False) -> timedelta | None:
     """Read how long an ended job stays. None stands for "forever"."""
     if value is None or (isinstance(value, str) and value.strip().lower() == "forever"):
         return None
     try:
-        return _duration(value)
+        return parse_duration(value) if allow_zero else _duration(value)
     except InvalidSchedule as error:
         raise InvalidSchedule(f'{error} To never delete jobs, type "forever".') from None
 

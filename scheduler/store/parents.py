@@ -1,6 +1,6 @@
 """Reads the jobs that another job waits for, and makes them parents."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from bson import ObjectId
 
@@ -17,6 +17,9 @@ _FIELDS |= dict.fromkeys(("awaited", "hasChildren", "soleParent"), 1)
 _IDS_PER_READ = 5000
 JOBS_PER_WRITE = 1000
 
+CheckKept = Callable[[Store, str, str], Awaitable[None]]
+"""Takes a name and a use of its job, and raises if the name's definition has `keep=0`."""
+
 
 async def read_parents(
     store: Store, ids: Sequence[ObjectId], fields: Filter | None = _FIELDS
@@ -27,15 +30,24 @@ async def read_parents(
     return found
 
 
-async def check_parents(store: Store, ids: Sequence[ObjectId], label: str = "after") -> None:
-    """Refuse an `after` or a `join` that names a missing job, a schedule or a task."""
+async def check_parents(
+    store: Store,
+    ids: Sequence[ObjectId],
+    check_kept: CheckKept,
+    label: str = "after",
+) -> None:
+    """Refuse an `after` or a `join` with a missing job, a schedule, a task or a job not kept."""
     found = await read_parents(store, ids)
     for one in ids:
         if one not in found or found[one].get("removing"):
-            raise InvalidArguments(f"{label} names the job {one}, and there is no such job.")
+            raise InvalidArguments(
+                f"{label} names the job {one}, and there is no such job. {query.WHY_MISSING}"
+            )
         if (kind := found[one].get("type")) in ("single", "task"):
             what = "a schedule, which never ends" if kind == "single" else "a task"
             raise InvalidArguments(f"{label} takes one-off jobs, and {one} is {what}.")
+    for name in {str(job.get("name")) for job in found.values()}:
+        await check_kept(store, name, label)
     # A parent that has succeeded must not expire before the new child is first resolved. A join
     # that does not wait is never resolved, so all its jobs are kept from here.
     kept = [

@@ -36,6 +36,7 @@ _WAIT = {f"wait.{field}" for field in ("kind", "name", "key", "until")}
 BRIEF = dict.fromkeys(LISTED - {"wait"} | _WAIT, 1) | {
     "data": {"$cond": [{"$lt": [{"$bsonSize": _DATA}, 2000]}, "$data", "$$REMOVE"]}
 }
+WHY_MISSING = "It may have been removed, or have succeeded with keep=0."
 
 
 def matching(selector: Selector) -> Document:

@@ -14,7 +14,16 @@ from pymongo import DeleteMany, UpdateMany
 from scheduler.logs import log
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import FAILURES, Failed, Lost, Report, Succeeded
-from scheduler.model.transitions import Delete, End, NextRun, Requeue, Suspend, Transition, settle
+from scheduler.model.transitions import (
+    Delete,
+    End,
+    NextRun,
+    Requeue,
+    Suspend,
+    Transition,
+    is_deleted,
+    settle,
+)
 from scheduler.store import query
 from scheduler.store.alike import Alike, find_alike
 from scheduler.store.change import (
@@ -53,6 +62,8 @@ class Completion:
     """Write only the new state, because the server refused the run's details."""
     refusals: int = 0
     """How often in a row the server has refused this write, but taken another write to the job."""
+    in_doubt: bool = False
+    """Whether the lock may have expired before the run ended."""
     size: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -139,7 +150,8 @@ async def _release(
         for completion, plan in zip(missed, plans, strict=True):
             document = stored.get(plan.job.id)
             if document is None or document.get("lockToken") != plan.job.token:
-                if _was_written(document, plan):
+                # Another worker may have run a job whose lock expired, and deleted it.
+                if _was_written(document, plan) and (document or not completion.in_doubt):
                     done.append(plan)
             elif plan not in faults:  # It was combined. Write it alone, to learn why it missed.
                 completions.append(replace(completion, job=read_locked(document)))
@@ -227,7 +239,7 @@ def _guard(job: LockedJob, expired_by: datetime | None) -> Document:
 def _was_written(document: Document | None, plan: Released) -> bool:
     """Whether this release ended the lock, perhaps in an earlier try whose reply was lost."""
     if document is None:
-        return isinstance(plan.transition, Delete)
+        return plan.change.delete
     if plan.change.run is None:
         return True
     return any(
@@ -254,6 +266,8 @@ def plan_for(completion: Completion, now: datetime) -> Released:
     change.fields |= _UNLOCK
     change.fields |= _transition_fields(completion, transition, now)
     change.fields |= {edit: None for edit in _EDITS if edit in job.document}
+    # The resolver deletes an `awaited` job, after its records, and once no child needs it.
+    change.delete = is_deleted(job, transition, completion.keep) and "awaited" not in job.document
     return Released(job, report, transition, change)
 
 

@@ -99,7 +99,9 @@ class Executor:
     def _complete(self, execution: Execution, report: Report) -> None:
         execution.report = report
         completions = execution.completions(report)
+        in_doubt = self._heartbeat.in_doubt(execution.lease)
         for completion in completions:
+            completion.in_doubt = in_doubt
             execution.outcome_bytes += completion.size
         started = self.running.pop(execution, None) is not None
         self._slots.finish(execution.job.name, execution.outcome_bytes, started=started)

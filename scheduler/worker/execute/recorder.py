@@ -152,7 +152,9 @@ class MongoRecorder:
     async def keep_joined(self, blocking: bool, ids: Sequence[ObjectId]) -> None:
         # In this order, because a job that no other job names as a parent is not kept.
         _require_lock(await self._persist(blocking, steps.keep_joined, self._job.locked, ids))
-        await self._persist(blocking, parents.check_parents, ids, "join")
+        await self._persist(
+            blocking, parents.check_parents, ids, self._shared.runtime.check_kept, "join"
+        )
 
     async def jobs(self, blocking: bool, ids: Sequence[ObjectId], *, whole: bool) -> list[Job]:
         return await self._persist(blocking, parents.joined, ids, whole)
