@@ -15,6 +15,9 @@ TEST_ARGS = (
     "--setParameter=ttlMonitorSleepSecs=1",
     "--wiredTigerCacheSizeGB=0.25",
 )
+# Each test drops its database, which waits for the next journal flush. Servers that tests kill
+# keep the default of 100 ms, so that a write which does not wait for the journal can be lost.
+QUICK_FLUSH = "--journalCommitInterval=5"
 
 
 def data_directory():
@@ -42,7 +45,7 @@ def replica_set(request):
     if request.config.getoption("sharded"):
         yield request.getfixturevalue("cluster")
         return
-    with throwaway_mongod("test") as server:
+    with throwaway_mongod("test", QUICK_FLUSH) as server:
         initiate(server)
         yield server
 
@@ -50,7 +53,7 @@ def replica_set(request):
 @pytest.fixture(scope="session")
 def standalone():
     """A standalone server that tests share."""
-    with throwaway_mongod() as server:
+    with throwaway_mongod(None, QUICK_FLUSH) as server:
         yield server
 
 
