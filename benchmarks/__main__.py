@@ -3,7 +3,18 @@
 import argparse
 from statistics import median
 
-from benchmarks import distance, drain, enqueue, features, fleet, limits, recurring, scale, wide
+from benchmarks import (
+    distance,
+    drain,
+    enqueue,
+    fair,
+    features,
+    fleet,
+    limits,
+    recurring,
+    scale,
+    wide,
+)
 from benchmarks.servers import KINDS, SHARDED, server
 
 SUITES = {
@@ -11,6 +22,7 @@ SUITES = {
     "enqueue": enqueue,
     "recurring": recurring,
     "limits": limits,
+    "fair": fair,
     "scale": scale,
     "fleet": fleet,
     "wide": wide,

@@ -61,6 +61,8 @@ class DefinitionOptions(RepeatOptions, total=False):
     """How many jobs run at once across all workers: a number, or a `Limit` with `per`."""
     rate_limit: Rate | None
     """How many jobs start in a period across all workers, such as `Rate(100, "1 minute")`."""
+    fair_by: str | None
+    """The name of an argument. Within a priority, its values take turns. Not with `batch_lock`."""
     timezone: str | None
     """The IANA zone in which `every` is read. The default is the `timezone` setting."""
     every: Every | None
@@ -87,6 +89,7 @@ class Spec:
     timeout: timedelta | None
     keep: timedelta | None
     limits: Limits | None
+    fair_by: str | None
     schedule: Declaration | None
     bulk: Bulk | None
 
@@ -136,11 +139,12 @@ class Registry(Hooks):
         limits = read_limits(given.get("global_limit"), given.get("rate_limit"), batch_lock)
         excluded = check_excluded(exclude_args or ())
         per = limits.per if limits else None
+        fair_by = _check_fair_by(given.get("fair_by"), per, batch_lock)
         if bulk:
             _check_bulk_options(name, given, per)
             arguments: Arguments = ItemArguments(name, function, self.keyring, excluded)
         else:
-            arguments = Arguments(name, function, self.keyring, excluded, per)
+            arguments = Arguments(name, function, self.keyring, excluded, per, fair_by)
         check_parameters(name, function, arguments.named.values())
         self.specs[name] = Spec(
             name=name,
@@ -155,6 +159,7 @@ class Registry(Hooks):
             timeout=check_span(given["timeout"], "timeout") if "timeout" in given else None,
             keep=parse_keep(given["keep"], allow_zero=True) if "keep" in given else settings.keep,
             limits=limits,
+            fair_by=fair_by,
             schedule=self._schedule(name, arguments, given),
             bulk=bulk,
         )
@@ -202,12 +207,33 @@ class Registry(Hooks):
 def _check_bulk_options(name: str, given: dict[str, Any], per: str | None) -> None:
     refusals = {
         "per": (per, "its limits count calls, and a call has the items of many keys"),
+        "fair_by": (given.get("fair_by"), "a call has the items of many values"),
         "every": (given.get("every"), "a schedule has no item to give it"),
         "batch_lock": (given.get("batch_lock"), "each call is locked in one write anyway"),
     }
     for option, (value, why) in refusals.items():
         if value:
             raise InvalidArguments(f'The bulk handler "{name}" takes no {option}=: {why}.')
+
+
+def _check_fair_by(fair_by: object, per: str | None, batch_lock: bool) -> str | None:
+    if fair_by is None:
+        return None
+    if not isinstance(fair_by, str) or not fair_by.isidentifier():
+        raise InvalidArguments(
+            f"fair_by is the name of one of the handler's arguments, not {fair_by!r:.80}."
+        )
+    if batch_lock:
+        raise InvalidArguments(
+            "fair_by does not combine with batch_lock, which locks many jobs ahead of a new "
+            "value's first. Leave one of them out."
+        )
+    if per not in (None, fair_by):
+        raise InvalidArguments(
+            f"fair_by={fair_by!r} does not combine with a limit per {per!r}: a job waits behind "
+            "one key. Use the same argument for both, or call app.throttle in the handler."
+        )
+    return fair_by
 
 
 def _where_to_run(function: Callable[..., Any], run_in: object) -> str:

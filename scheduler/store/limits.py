@@ -100,7 +100,7 @@ async def first_jobs(
     ]
     if per:  # Its row is the only one with no id.
         parts.append(first(_blocked(name, {"$gte": ""}), {"lane": 1}, 1, _LANE))
-    stages = _union(store, [first(which, LOCK_ORDER, max(limit, 1), fields), *parts])
+    stages = union(store, [first(which, LOCK_ORDER, max(limit, 1), fields), *parts])
     queued: list[LimitedJob] = []
     blocked: list[LimitedJob] = []
     rows = await store.jobs.aggregate(stages, hint="lock", batchSize=limit + sum(keys.values()) + 3)
@@ -162,6 +162,10 @@ async def unblock_after_deploy(store: Store, specs: Iterable[Spec]) -> None:
             await _unblock(store, _blocked(spec.name, {"$gte": "", **keys}))
 
 
+async def unblock_all(store: Store, name: str) -> None:
+    await _unblock(store, _blocked(name, {"$gte": ""}))
+
+
 async def _unblock(store: Store, which: Document) -> None:
     async def write(ids: list[ObjectId], limit: float) -> None:
         change = {"$set": {"state": "queued"}, "$unset": {"lane": 1}}
@@ -175,10 +179,10 @@ async def _unblock(store: Store, which: Document) -> None:
         held += await store.skip_locked.write([row["_id"] for row in rows], lambda id: id, write)
 
 
-def _union(store: Store, pipelines: Sequence[list[Document]]) -> list[Document]:
+def union(store: Store, pipelines: Sequence[list[Document]]) -> list[Document]:
     """One pipeline that gives the rows of all these, in turn."""
     if len(pipelines) > _MAX_UNITED:
-        return _union(store, [_union(store, some) for some in chunks(pipelines, _MAX_UNITED)])
+        return union(store, [union(store, some) for some in chunks(pipelines, _MAX_UNITED)])
     first, *others = pipelines
     return first + [{"$unionWith": {"coll": store.jobs.name, "pipeline": one}} for one in others]
 

@@ -48,12 +48,14 @@ class Arguments:
         keyring: Keyring,
         excluded: Collection[str] = (),
         per: str | None = None,
+        fair_by: str | None = None,
     ) -> None:
         self._name = name
         self._function = function
         self.keyring = keyring
         self.excluded = excluded
-        self._per = per
+        self._keys = {option: key for option, key in (("per", per), ("fair_by", fair_by)) if key}
+        """The options that name an argument, whose value is then read in the database."""
         self._warned = False
         parameters = read_signature(function).parameters
         if unknown := [key for key in excluded if key not in parameters]:
@@ -76,8 +78,9 @@ class Arguments:
         named = self.named.values()
         self._required = [p.name for p in named if p.default is p.empty]
         self._positional = [p.name for p in named if p.kind is p.POSITIONAL_OR_KEYWORD]
-        if per and not self._parameter(per):
-            raise self._error([f"per={per!r} is not an argument"])
+        for option, key in self._keys.items():
+            if not self._parameter(key):
+                raise self._error([f"{option}={key!r} is not an argument"])
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         if not args:
@@ -205,8 +208,9 @@ class Arguments:
                 ]
             except BadValue as fault:
                 faults.append(f"{fault.path(key)}: {fault.reason}")
-        if self._per and holds_secret(restored.get(self._per)):
-            faults.append(f"{self._per} is a secret, so it cannot be the value of per=")
+        for option, key in self._keys.items():
+            if holds_secret(restored.get(key)):
+                faults.append(f"{key} is a secret, so it cannot be the value of {option}=")
         if faults:
             raise self._error(faults)
         return restored

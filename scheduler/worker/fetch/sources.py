@@ -9,6 +9,7 @@ from scheduler.store.release import Released
 from scheduler.worker.execute.execution import Execution
 from scheduler.worker.fetch.bulk_source import BulkSource
 from scheduler.worker.fetch.contention import Contention
+from scheduler.worker.fetch.fair_source import FairSource, LimitedFairSource
 from scheduler.worker.fetch.limited_source import LimitedSource
 from scheduler.worker.fetch.prefetch_source import PrefetchSource
 from scheduler.worker.fetch.queue_source import QueueReader, QueueSource
@@ -51,6 +52,10 @@ class Sources(dict[str, Source]):
         if spec.bulk:
             contention = Contention(self._parts.store, self._worker, spec.name)
             return BulkSource(spec, self._parts, spec.bulk, contention, self._rate_limiter)
+        if spec.fair_by and spec.limits:
+            return LimitedFairSource(spec, self._parts, spec.limits, self._rate_limiter)
+        if spec.fair_by:
+            return FairSource(spec, self._parts, self._reader(spec.name))
         if spec.limits:
             return LimitedSource(spec, self._parts, spec.limits, self._rate_limiter)
         if spec.batch_lock:
