@@ -212,6 +212,8 @@ async def _why_limited(store: Store, job: Job, document: Document) -> list[str]:
     if override and published and published.declared:
         limit = limits_in_force(published.declared, override)
     turn = "It is due, and waits for a free slot behind any earlier or more urgent jobs."
+    if published and published.fair_by:
+        turn = f"It is due, and waits for a slot: the values of {published.fair_by} take turns."
     if job.state is State.WAITING and "lane" in document:
         turn = "It waits for its key's turn."
     reasons = [f"{turn} The limit is {limit}." if limit else turn]

@@ -49,6 +49,7 @@ class Published(NamedTuple):
     limits: str | None
     declared: NameLimits | None
     """None if only workers of an older version have published the name."""
+    fair_by: str | None
 
 
 async def publish(store: Store, specs: Iterable[Spec]) -> None:
@@ -59,6 +60,7 @@ async def publish(store: Store, specs: Iterable[Spec]) -> None:
                 "$set": {
                     "priority": spec.priority,
                     "keep": None if spec.keep is None else spec.keep.total_seconds(),
+                    "fairBy": spec.fair_by,
                     "limits": spec.limits and str(spec.limits),
                     **dict(zip(_DECLARED, astuple(declared_by(spec)), strict=True)),
                 },
@@ -80,6 +82,7 @@ async def published(store: Store, name: str | None = None) -> dict[str, Publishe
             None if row["keep"] is None else timedelta(seconds=row["keep"]),
             row["limits"],
             NameLimits(*(row[field] for field in _DECLARED)) if "concurrency" in row else None,
+            row.get("fairBy"),
         )
         for row in rows
     }

@@ -43,10 +43,7 @@ async def reserve(
     by_name: defaultdict[str, list[bytes]] = defaultdict(list)
     for key, job in offered.items():
         by_name[job.name].append(key)
-    free = [
-        {"$minN": {"n": rooms[name], "input": {"$setDifference": [{"$literal": some}, "$taken"]}}}
-        for name, some in by_name.items()
-    ]
+    free = [_first_free(some, rooms[name]) for name, some in by_name.items()]
     me, own_entry = {"$literal": worker}, {"$literal": [worker, entry]}
     lifetime_ms = int((LIFETIME + 3 * store.driver.latency.write.seconds) * 1000)
     new = {
@@ -84,6 +81,14 @@ async def reserve(
         ours={offered[job].id for job in entries[-1]["jobs"]},
         theirs={offered[job].id for job in taken if job in offered},
     )
+
+
+def _first_free(keys: list[bytes], count: int) -> dict[str, object]:
+    """An expression for the first of these keys that are not taken."""
+    if keys == sorted(keys):  # A set operation is faster, but keeps no order.
+        return {"$minN": {"n": count, "input": {"$setDifference": [{"$literal": keys}, "$taken"]}}}
+    is_free = {"$not": {"$in": ["$$this", "$taken"]}}
+    return {"$filter": {"input": {"$literal": keys}, "cond": is_free, "limit": count}}
 
 
 def _sort_key(job: Candidate) -> bytes:

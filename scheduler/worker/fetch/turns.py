@@ -22,6 +22,8 @@ from scheduler.worker.fetch.source import Claimed, Parts
 
 _PAGE = 100
 """A queue of fewer due jobs than this is read whole, in one query."""
+_MAX_LEAD = 200
+"""About as many jobs as a few other workers reserve at once."""
 
 
 class Turns:
@@ -34,8 +36,8 @@ class Turns:
         """For each priority, the value that had the last turn."""
         self._lead = Counter[tuple[float, Value]]()
         """For each priority and value of the last read, how many turns it is ahead of others."""
-        self._most_lead = spec.concurrency
-        """The cap keeps a value that had no room for long from taking every slot afterwards."""
+        self._most_lead = spec.concurrency if spec.limits and spec.limits.per else _MAX_LEAD
+        """A value whose own limit had no room for long must not take every slot afterwards."""
         self._read: dict[ObjectId, FairJob] = {}
         self._indexed = False
         self._building = self._build()

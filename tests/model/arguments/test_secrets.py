@@ -159,6 +159,14 @@ async def test_a_secret_result_is_encrypted_and_only_result_reveals_it(app, make
         await make_app().result(job)
 
 
+async def test_a_secret_is_no_value_of_fair_by(app):
+    @app.job(fair_by="token")
+    def call(token: SecretStr): ...
+
+    with pytest.raises(InvalidArguments, match="cannot be the value of fair_by="):
+        await call.now(SecretStr(TOKEN))
+
+
 async def test_a_secret_is_no_selector_per_value_or_meta(app):
     @app.job(global_limit=Limit(1, per="token"))
     def call(token: SecretStr): ...

@@ -5,7 +5,6 @@ from uuid import UUID
 import pytest
 from bson import ObjectId
 
-from pydantic import SecretStr
 
 from scheduler import InvalidArguments, Limit, Rate, Retry
 from scheduler.store.fair import OTHER, FairQueue, Value
@@ -80,7 +79,6 @@ async def test_tenants_get_equal_shares_across_workers(app, limits):
     async with app.worker(), app.worker(), app.worker():
         await until(lambda: len(started) >= 1000)
     counts = Counter(tenant for tenant, _ in started[:1000])
-    print("COUNTS", counts)
     assert all(238 <= counts[tenant] <= 262 for tenant in range(4)), counts
 
 
@@ -173,9 +171,12 @@ async def test_what_fair_by_cannot_do_is_refused(app, options, cause):
         define(app, **options)
 
 
-async def test_a_secret_cannot_be_the_value(app):
-    @app.job(fair_by="token")
-    def call(token: SecretStr): ...
-
-    with pytest.raises(InvalidArguments, match="cannot be the value of fair_by="):
-        await call.now(SecretStr("hunter2"))
+async def test_explain_says_that_a_job_waits_for_its_values_turn(app):
+    gate = asyncio.Event()
+    note, started = define(app, lambda _: gate.wait(), concurrency=1)
+    ids = await note.push(flood("a", 2))
+    async with app.worker():
+        await until(lambda: started)
+        reasons = await app.explain(ids[1])
+        gate.set()
+    assert "the values of tenant take turns" in reasons[0]
