@@ -5,7 +5,6 @@ from uuid import UUID
 import pytest
 from bson import ObjectId
 
-
 from scheduler import InvalidArguments, Limit, Rate, Retry
 from scheduler.store.fair import OTHER, FairQueue, Value
 from tests.support.waiting import drain, until
