@@ -18,6 +18,7 @@ RUN_FLAGS = {
     "retry_delay": _job(str, "DURATION", "The wait before the first retry."),
     "max_delay": _job(str, "DURATION", "The longest wait before a retry."),
     "timeout": _job(str, "DURATION", "The longest that one run may take."),
+    "expires": _job(str, "DURATION", "Cancel it if it has not started this long after it is due."),
 }
 
 _repeat = partial(flag, "Repeating")
@@ -31,7 +32,7 @@ TICK_FLAGS = {
 }
 
 # The flags whose value goes unchanged to the option of the same name.
-_UNCHANGED = ("timeout", "timezone", "every", *TICK_FLAGS)
+_UNCHANGED = ("timeout", "expires", "timezone", "every", *TICK_FLAGS)
 
 
 def given_flags(flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -36,9 +36,9 @@ class EnqueueCalls(CommitCalls):
         Args:
             name: The job's name. Its handler need not be imported in this process.
             data: The handler's arguments, by name.
-            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after`, `run_if`,
-                `session`, `on_commit`, `replace`, and one of `unique`, `key` and `debounce`. See
-                `JobOptions`.
+            **options: `priority`, `retry`, `timeout`, `expires`, `timezone`, `meta`, `after`,
+                `run_if`, `session`, `on_commit`, `replace`, and one of `unique`, `key` and
+                `debounce`. See `JobOptions`.
 
         Returns:
             The job. If its key was in use, that is the existing job, and `created` is False.
@@ -60,9 +60,9 @@ class EnqueueCalls(CommitCalls):
                 at 9am".
             name: The job's name. Its handler need not be imported in this process.
             data: The handler's arguments, by name.
-            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after`, `run_if`,
-                `session`, `on_commit`, `replace`, and one of `unique`, `key` and `debounce`. See
-                `JobOptions`.
+            **options: `priority`, `retry`, `timeout`, `expires`, `timezone`, `meta`, `after`,
+                `run_if`, `session`, `on_commit`, `replace`, and one of `unique`, `key` and
+                `debounce`. See `JobOptions`.
 
         Returns:
             The job. If its key was in use, that is the existing job, and `created` is False.
@@ -86,8 +86,8 @@ class EnqueueCalls(CommitCalls):
             name: The jobs' name.
             items: Each job's data. Any iterable or async iterable, read 1,000 items or 8 MB at a
                 time. A list is checked whole before anything is stored.
-            **options: `priority`, `retry`, `timeout`, `timezone`, `meta`, `after`, `run_if`,
-                `session` and `on_commit`. See `PushOptions`.
+            **options: `priority`, `retry`, `timeout`, `expires`, `timezone`, `meta`, `after`,
+                `run_if`, `session` and `on_commit`. See `PushOptions`.
 
         Returns:
             The ids of the jobs.

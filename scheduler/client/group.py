@@ -98,7 +98,7 @@ class Definer(ABC):
             exclude_args: Parameters that a decorator of the handler supplies, such as
                 `["session"]`. Callers do not pass them.
             **options: `concurrency`, `lock_limit`, `batch_lock`, `priority`, `retry`, `timeout`,
-                `run_in`, `keep`, `global_limit`, `rate_limit` and `fair_by`.
+                `expires`, `run_in`, `keep`, `global_limit`, `rate_limit` and `fair_by`.
                 For a schedule, `every` with
                 `timezone`, `run_now`, `missed`, `spread`, `start`, `end`, `times` and `skip_days`.
                 See `DefinitionOptions`.

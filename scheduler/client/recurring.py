@@ -38,7 +38,7 @@ class RecurringCalls(EnqueueCalls):
             name: The job's name. Its handler need not be imported in this process.
             data: The handler's arguments, by name.
             **options: `key`, `timezone`, `run_now`, `missed`, `spread`, `start`, `end`, `times`,
-                `skip_days`, `priority`, `retry`, `timeout`, `meta` and `session`. See
+                `skip_days`, `priority`, `retry`, `timeout`, `expires`, `meta` and `session`. See
                 `EveryOptions`.
 
         Returns:

@@ -12,7 +12,7 @@ from bson import ObjectId
 
 from scheduler.errors import InvalidArguments, JobCancelled, JobFailed, SchedulerError, Unavailable
 from scheduler.model.checks import JobId, check_id
-from scheduler.model.job import Job, State
+from scheduler.model.job import EXPIRED, Job, State
 from scheduler.runtime import Calls
 from scheduler.store import query
 from scheduler.store.mongo.driver import Document, answer_limit
@@ -56,7 +56,7 @@ class WatchCalls(Calls):
 
         Raises:
             JobFailed: The job failed, or its result could not be stored.
-            JobCancelled: The job was cancelled or removed.
+            JobCancelled: The job was cancelled or removed, or has expired.
             TimeoutError: The job has not ended after `timeout`. The job itself is not affected.
             Unavailable: MongoDB has not answered within `timeout`, or the operation timeout.
             InvalidArguments: The job does not exist, or its definition has `keep=0`.
@@ -73,7 +73,8 @@ class WatchCalls(Calls):
         if job.state is State.FAILED:
             raise JobFailed(f'The job "{job.name}" failed: {job.error}')
         how = "cancelled" if job.state.ended else "removed"
-        raise JobCancelled(f'The job "{job.name}" was {how}.')
+        why = f" {job.error}" if job.error == EXPIRED else ""
+        raise JobCancelled(f'The job "{job.name}" was {how}.{why}')
 
     async def _last_reading(self, id: JobId, seconds: float, name: str | None) -> Job:
         """The job when it has ended, or just before it was removed."""

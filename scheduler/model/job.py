@@ -23,7 +23,7 @@ class State(StrEnum):
     FAILED = "failed"
     """It has no attempt left, or a parent did not succeed."""
     CANCELLED = "cancelled"
-    """It was ended by `cancel`, or it has `run_if="failed"` and its parents succeeded."""
+    """It was ended by `cancel` or `expires`, or has `run_if="failed"` and no parent failed."""
 
     @property
     def ended(self) -> bool:
@@ -32,6 +32,8 @@ class State(StrEnum):
 
 
 UNFINISHED = (State.WAITING, State.QUEUED, State.RUNNING)
+EXPIRED = "It expired: no worker started it in time."
+"""The `error` of a job that `expires` has cancelled."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,8 +162,8 @@ class Job:
     in_code: bool = False
     """Whether it is a schedule that a definition declares with `every=`."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Its own `retry` and `timeout`, and a schedule's options, as far as they are set. Durations
-    are in seconds. `update` takes these values back."""
+    """Its own `retry`, `timeout` and `expires`, and a schedule's options, as far as they are set.
+    Durations are in seconds. `update` takes these values back."""
     parents: tuple[str, ...] = ()
     """The ids in its `after`."""
     awaits: str | None = None
@@ -186,7 +188,7 @@ class Job:
     result: Any = None
     """What the latest run returned, in its stored form."""
     error: str | None = None
-    """Why the latest run failed, or why a job that succeeded has no result."""
+    """Why the latest run failed, that the job expired, or why a success has no result."""
     runs: tuple[Run, ...] = ()
     """The latest 10 runs, oldest first."""
     created: bool = field(default=False, compare=False)

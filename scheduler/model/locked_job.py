@@ -40,6 +40,9 @@ class LockedJob:
     checkpoint: Any = None
     retry: Retry | None = None
     timeout: timedelta | None = None
+    expires: timedelta | None = None
+    tried: bool = False
+    """Whether this run was started before, or is a schedule's extra run."""
 
     # Only for workflows
     has_records: bool = False
@@ -88,6 +91,14 @@ class LockedJob:
     def edited(self) -> bool:
         """Whether an edit since the lock keeps this run from starting."""
         return bool(self.ending or self.moved_to or self.stop_requested or self.disabled)
+
+    def is_late(self, default: timedelta | None, now: datetime) -> bool:
+        """Whether its `expires`, or else the definition's, has passed before its first start."""
+        expires = self.expires or default
+        if not expires or self.tried or self.fault:
+            return False
+        tick_due_at = self.repeat.due_at(self.scheduled_at) if self.repeat else self.due_at
+        return now - max(self.due_at, tick_due_at) > expires
 
     def end_of(self, key: str) -> datetime | None:
         """When the last wait ends, if it has this key. `reschedule` may have moved that time."""

@@ -74,6 +74,9 @@ class CommonOptions(TypedDict, total=False):
     """Overrides the definition's. It is stored with the job, so it takes no function or `on`."""
     timeout: Duration | None
     """Overrides the definition's limit on the length of a run."""
+    expires: Duration | None
+    """Overrides the definition's: the job is cancelled if it has not started this long after it
+    was due. A schedule drops that tick."""
     timezone: str | None
     """The IANA zone in which a phrase or cron line is read. Default: the `timezone` setting."""
     meta: Mapping[str, Any] | None
@@ -115,6 +118,7 @@ class Options:
     priority: int | None = None
     retry: Retry | None = None
     timeout: timedelta | None = None
+    expires: timedelta | None = None
     timezone: str | None = None
     meta: dict[str, Any] | None = None
     after: list[ObjectId] | None = None
@@ -173,6 +177,7 @@ _CHECKS: dict[str, Any] = {
     "priority": check_priority,
     "retry": _check_stored_retry,
     "timeout": lambda value: check_span(value, "timeout"),
+    "expires": lambda value: check_span(value, "expires"),
     "timezone": lambda name: parse_zone(name).key,
     "meta": _check_meta,
     "after": lambda jobs: list(dict.fromkeys(check_ids(jobs, "after"))),

@@ -50,6 +50,8 @@ class DefinitionOptions(RepeatOptions, total=False):
     """A `Retry`, or the number of attempts. Without it, a job that raises has failed."""
     timeout: Duration | None
     """A run that takes longer is cancelled, and fails with `TimeoutError`."""
+    expires: Duration | None
+    """A job that has not started this long after it was due is cancelled, or its tick dropped."""
     run_in: Literal["process"] | None
     """"process" runs the handler in a child process: for code that is CPU-bound or may crash."""
     keep: Duration | None
@@ -87,6 +89,7 @@ class Spec:
     priority: int
     retry: Retry | None
     timeout: timedelta | None
+    expires: timedelta | None
     keep: timedelta | None
     limits: Limits | None
     fair_by: str | None
@@ -157,6 +160,7 @@ class Registry(Hooks):
             priority=check_priority(given.get("priority", 0)),
             retry=check_retry(given["retry"]) if "retry" in given else None,
             timeout=check_span(given["timeout"], "timeout") if "timeout" in given else None,
+            expires=_check_expires(given["expires"], bulk) if "expires" in given else None,
             keep=parse_keep(given["keep"], allow_zero=True) if "keep" in given else settings.keep,
             limits=limits,
             fair_by=fair_by,
@@ -234,6 +238,15 @@ def _check_fair_by(fair_by: object, per: str | None, batch_lock: bool) -> str | 
             "one key. Use the same argument for both, or call app.throttle in the handler."
         )
     return fair_by
+
+
+def _check_expires(value: Duration, bulk: Bulk | None) -> timedelta:
+    expires = check_span(value, "expires")
+    if bulk and expires <= bulk.wait:
+        raise InvalidArguments(
+            "expires must be longer than wait, or items would expire while their list fills."
+        )
+    return expires
 
 
 def _where_to_run(function: Callable[..., Any], run_in: object) -> str:

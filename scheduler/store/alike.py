@@ -19,7 +19,7 @@ COARSENESS = timedelta(milliseconds=50)
 # What a new job has once it is locked. Any other field may change what its release must write.
 _ORDINARY = frozenset(
     {"_id", "v", "name", "type", "state", "createdAt", "nextRunAt", "data", "shapes", "meta"}
-    | {"priority", "priorityPending", "retry", "timeout"}
+    | {"priority", "priorityPending", "retry", "timeout", "expires"}
     | {"lockedAt", "lockExpiresAt", "lockToken", "lockedBy", "lastRunAt"}
 )
 

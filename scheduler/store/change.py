@@ -20,7 +20,7 @@ RUN_FIELDS = dict.fromkeys(
 )
 # Removes what a failure or an end has left, when a user starts the job again.
 END_FIELDS = dict.fromkeys(
-    ("attempts", "losses", "expiresAt", "failReason", "failedTickAt", "unreported")
+    ("attempts", "losses", "expiresAt", "failReason", "cancelReason", "failedTickAt", "unreported")
 )
 
 

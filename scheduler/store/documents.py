@@ -20,6 +20,7 @@ from scheduler.model.arguments import FORMAT
 from scheduler.model.clock import EPOCH, Clock
 from scheduler.model.job import Job, Run, State, Wait
 from scheduler.model.locked_job import LockedJob
+from scheduler.model.options import check_span
 from scheduler.model.recurring import Repeat
 from scheduler.model.retry import Retry
 from scheduler.store.mongo.driver import Document
@@ -61,6 +62,7 @@ _FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
     "losses": int,
     "failCount": int,
     "failReason": str,
+    "cancelReason": str,
     "noResult": str,
     "progress": _NUMBER,
     "progressMessage": str,
@@ -74,6 +76,7 @@ _FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
     "ending": str,
     "retry": dict,
     "timeout": _NUMBER,
+    "expires": _NUMBER,
     "movedTo": datetime,
     "parents": list,
     "after": list,
@@ -96,6 +99,7 @@ LISTED = (
     "parents",
 }
 """The fields that are small enough for a list of jobs."""
+_OWN_OPTIONS = ("retry", "timeout", "expires")
 _COUNTS = ("attempts", "losses", "failCount", "runCount")
 _WEEKDAYS = frozenset(range(1, 8))
 _STATES = {state.value: state for state in State}
@@ -178,7 +182,9 @@ def read_job(document: Document, *, created: bool = False) -> Job:
     get = valid.get
     state = _STATES.get(get("state", ""))
     error = get("failReason") or get("noResult")
-    if state is None:
+    if state is State.CANCELLED:
+        error = get("cancelReason", error)
+    elif state is None:
         state, error = State.FAILED, "The document has no valid state, so it never runs."
     runs = tuple([read_run(run, get("createdAt")) for run in get("runs", ()) if type(run) is dict])
     running = state is State.RUNNING
@@ -218,7 +224,7 @@ def read_job(document: Document, *, created: bool = False) -> Job:
 
 
 def _read_options(document: Document) -> dict[str, Any]:
-    options: Document = {one: document[one] for one in ("retry", "timeout") if one in document}
+    options: Document = {one: document[one] for one in _OWN_OPTIONS if one in document}
     if "repeatInterval" in document:
         with suppress(Exception):  # A worker fails such a job, and says what is wrong with it.
             options |= read_repeat(document).options(document["name"], document["key"])
@@ -269,6 +275,7 @@ def read_locked(stored: Document) -> LockedJob:
         token=stored.get("lockToken"),  # type: ignore[arg-type]
         due_at=due_at,
         scheduled_at=get("scheduledAt") or due_at,
+        tried=has_been_tried(document),
         locked_at=get("lockedAt"),
         locked_by=get("lockedBy"),
         key=get("key", ""),
@@ -292,6 +299,8 @@ def read_locked(stored: Document) -> LockedJob:
         try:
             job.retry = Retry(**document["retry"]) if "retry" in document else None
             job.timeout = parse_duration(document["timeout"]) if "timeout" in document else None
+            if "expires" in document:
+                job.expires = check_span(document["expires"], "expires")
             if "repeatInterval" in document:
                 _read_schedule(document, job)
         except Exception as error:  # One bad document must not stop the batch that it is in.

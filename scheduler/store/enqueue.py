@@ -31,7 +31,7 @@ from scheduler.store.store import Store
 # The fields in which a debounced or replacing call replaces the earlier calls.
 _FROM_THE_CALL = (
     *("v", "data", "shapes", "meta", "priority", "priorityPending", "retry", "timeout"),
-    *("calledAt", "call"),
+    *("expires", "calledAt", "call"),
 )
 
 
@@ -48,6 +48,7 @@ def option_fields(options: Options, default_priority: int | None) -> Document:
         "meta": options.meta,
         "retry": options.retry and _retry_fields(options.retry),
         "timeout": options.timeout and options.timeout.total_seconds(),
+        "expires": options.expires and options.expires.total_seconds(),
     }
 
 

@@ -67,6 +67,10 @@ class FairQueue:
         self._indexed = {"name": name, "state": "queued", "disabled": None, f"{self._path}.0": None}
         self.index = f"fair:{name}:{argument}"
 
+    @property
+    def may_expire(self) -> bool:
+        return bool(fetch.unexpired(self._store, [self._name]))
+
     async def build_index(self) -> None:
         """Wait until the index can be used, however long that takes."""
         keys = [("name", 1), ("priority", -1), *self._order.items()]
@@ -84,13 +88,16 @@ class FairQueue:
         return list(map(self._job, rows))
 
     async def firsts(self, rank: float, after: Value, limit: int) -> list[FairJob]:
-        """The first job of each value that follows `after`. The lowest follows the highest."""
+        """The first job of each value that follows `after`. The lowest follows the highest.
+
+        It may have expired, because the server cannot skip from value to value with a filter.
+        """
 
         def of_kind(kind: int, bounds: Document) -> list[Document]:
             if not kind:
-                return self._of_value(rank, None, 1)
+                return self._of_value(rank, None, 1, {})
             return [
-                *self._sorted(rank, {"$gte": _KINDS[kind][1], **bounds}),
+                *self._sorted(rank, {"$gte": _KINDS[kind][1], **bounds}, {}),
                 {"$group": {"_id": f"${self._path}", "job": {"$first": "$$ROOT"}}},
                 {"$limit": limit},
                 {"$replaceWith": "$job"},
@@ -105,16 +112,19 @@ class FairQueue:
 
     async def of_each(self, wanted: Sequence[FairJob], count: int) -> list[FairJob]:
         """The first `count` jobs with the value and the priority of each of these jobs."""
-        parts = [self._of_value(job.candidate.rank, job.value.stored, count) for job in wanted]
+        live = fetch.unexpired(self._store, [self._name])
+        parts = [
+            self._of_value(job.candidate.rank, job.value.stored, count, live) for job in wanted
+        ]
         return await self._read(parts, count * len(parts)) if parts else []
 
-    def _sorted(self, rank: float, values: Document) -> list[Document]:
+    def _sorted(self, rank: float, values: Document, only: Document) -> list[Document]:
         due = {"priority": -rank, self._path: values}
         due["nextRunAt"] = {"$lte": self._store.clock.now()}
-        return [{"$match": self._indexed | due}, {"$sort": self._order}]
+        return [{"$match": self._indexed | due | only}, {"$sort": self._order}]
 
-    def _of_value(self, rank: float, stored: Any, count: int) -> list[Document]:
-        return [*self._sorted(rank, {"$eq": stored}), {"$limit": count}]
+    def _of_value(self, rank: float, stored: Any, count: int, live: Document) -> list[Document]:
+        return [*self._sorted(rank, {"$eq": stored}, live), {"$limit": count}]
 
     async def _read(self, parts: list[list[Document]], limit: int) -> list[FairJob]:
         stages: list[Document] = [

@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from bson import ObjectId
@@ -23,6 +23,8 @@ ONE_NAME = {"name.0": {"$exists": False}}
 """A filter that leaves out a hand-written document whose name is a list. No lock takes one."""
 NO_SUSPECT = {"losses": {"$not": {"$gte": NO_PREFETCH_LOSSES}}}
 """A filter that leaves out the possible poison jobs."""
+_MIN_TIME_TO_START = 0.05
+"""Seconds from a read to a job's start on a near server, where the worker's own work counts."""
 
 
 class Ticket(NamedTuple):
@@ -83,6 +85,13 @@ def due_among(names: Sequence[str], now: datetime, start: Candidate = FIRST) -> 
     return which
 
 
+def unexpired(store: Store, names: Sequence[str]) -> Document:
+    """The filter that leaves out the jobs that have expired, or would before they are locked."""
+    latency = store.driver.latency
+    margin = _MIN_TIME_TO_START + 4 * (latency.round_trip.seconds + latency.write.seconds)
+    return store.expiring.live(names, store.clock.now(), timedelta(seconds=margin))
+
+
 def candidate(row: Document) -> Candidate:
     priority, due_at, name = row.get("priority"), row["nextRunAt"], row["name"]
     return Candidate(
@@ -119,7 +128,11 @@ async def first_due(
     It reads from a cursor's position `start`. With `fall_back`, it reads again from the beginning
     if that gives too few. `only` narrows the jobs down, and `fields` are added to each row.
     """
-    which = {**due_among(names, store.clock.now(), start), **(only or {})}
+    which = {
+        **due_among(names, store.clock.now(), start),
+        **unexpired(store, names),
+        **(only or {}),
+    }
     wanted = {**CANDIDATE_FIELDS, **(fields or {})}
     rows = await store.jobs.find(which, wanted, sort=LOCK_ORDER, limit=limit, hint="lock")
     if fall_back and len(rows) < limit and start is not FIRST:

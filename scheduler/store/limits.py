@@ -26,6 +26,7 @@ from scheduler.store.fetch import (
     candidate,
     due,
     due_among,
+    unexpired,
 )
 from scheduler.store.mongo.driver import Document
 from scheduler.store.mongo.indexes import BLOCKED, LOCK_ORDER
@@ -90,12 +91,13 @@ async def first_jobs(
     def first(which: Document, order: Document, count: int, shown: Document) -> list[Document]:
         return [{"$match": which}, {"$sort": order}, {"$limit": count}, {"$project": shown}]
 
-    which = due_among([name], store.clock.now()) | ONE_NAME
+    live = unexpired(store, [name])
+    which = due_among([name], store.clock.now()) | ONE_NAME | live
     if per and unlike:
         values = {as_bytes(value := job.data.get(per)): value for job in unlike}
         which[f"data.{per}"] = {"$nin": list(values.values())}
     parts = [
-        first(_blocked(name, key) | KNOWN_FORMAT, LOCK_ORDER, count, fields)
+        first(_blocked(name, key) | KNOWN_FORMAT | live, LOCK_ORDER, count, fields)
         for key, count in keys.items()
     ]
     if per:  # Its row is the only one with no id.

@@ -24,7 +24,7 @@ from scheduler.store.change import (
     scope_to_retake,
     wake_fields,
 )
-from scheduler.store.documents import has_been_tried, read_locked, wait_of
+from scheduler.store.documents import has_been_tried, new_pass_at, read_locked, wait_of
 from scheduler.store.edit import LIGHT, Decide, edit
 from scheduler.store.mongo.driver import Document
 from scheduler.store.recurring_rules import extra_run, last_run, retry_schedule
@@ -150,6 +150,8 @@ async def _edit_states(
 
 def _retry_job(job: Document, now: datetime, restart: bool) -> Document:
     fields = revive_fields(job, now)
+    if "cancelReason" in job:  # It expired. It now counts as tried, so it cannot expire again.
+        return fields | {"scheduledAt": new_pass_at(job, read_locked(job).due_at)}
     if restart:
         return fields | RUN_FIELDS
     if not has_been_tried(job) and "lastRunAt" in job:

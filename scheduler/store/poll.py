@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from scheduler.model.overrides import Override
 from scheduler.store import overrides, pauses
+from scheduler.store.expiry_rules import WITH_OWN_EXPIRES
 from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate, due_of_any_name
 from scheduler.store.limits import BLOCKED_OF_ANY_NAME
 from scheduler.store.mongo.driver import Document
@@ -33,6 +34,8 @@ class Poll(NamedTuple):
     overrides: dict[str, Override]
     expired: bool
     """Whether a lock has expired."""
+    any_own_expires: bool
+    """Whether a job with an `expires` of its own is due."""
     resolve_at: datetime | None
     """When a job's dependencies or its wait next have to be resolved, if that is soon."""
 
@@ -49,6 +52,10 @@ async def poll(store: Store, lineage: str, names: Sequence[str], interval: timed
         "worker paused": (store.helper(pauses.WORKERS).name, [{"$match": {"_id": lineage}}]),
         "overrides": (store.helper(overrides.HELPER).name, [{"$match": overrides.OURS}]),
         "expired": (jobs, [{"$match": expired_filter(now)}, *first]),
+        "own expires": (
+            jobs,
+            [{"$match": WITH_OWN_EXPIRES | {"nextRunAt": {"$lte": now}}}, *first],
+        ),
         "unresolved": (jobs, [{"$match": marked}, {"$sort": {"tendAt": 1}}, *first]),
     }
     soon = {"name": {"$in": names}, "nextRunAt": {"$gt": now, "$lte": now + interval}}
@@ -76,5 +83,6 @@ async def poll(store: Store, lineage: str, names: Sequence[str], interval: timed
         worker_paused=bool(rows["worker paused"]),
         overrides=overrides.read(rows["overrides"]),
         expired=bool(rows["expired"]),
+        any_own_expires=bool(rows["own expires"]),
         resolve_at=next(iter(marks), None),
     )

@@ -10,6 +10,7 @@ from pymongo import ReadPreference
 
 from scheduler.model.clock import Clock
 from scheduler.model.codec import BSON
+from scheduler.store.expiry_rules import Expiring
 from scheduler.store.mongo.driver import Collection, Driver
 from scheduler.store.mongo.skip_locked import SkipLocked
 from scheduler.store.mongo.supported import check_wire_version
@@ -26,6 +27,7 @@ class Store:
         self.clock = clock
         self.jobs = Collection(driver, collection)
         self.skip_locked = SkipLocked(driver, self.jobs)
+        self.expiring = Expiring()
         self.topology = "standalone server"
         """Or `replica set` or `sharded`, once the clock has been aligned."""
         self._shared: dict[str, Any] = {}

@@ -32,6 +32,7 @@ _FIELDS_OF = {
     "priority": ["priority", "priorityPending"],
     "retry": ["retry"],
     "timeout": ["timeout"],
+    "expires": ["expires"],
 }
 
 

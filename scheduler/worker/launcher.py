@@ -31,6 +31,7 @@ from scheduler.worker.fetch.sources import Sources
 from scheduler.worker.fetch.wakeups import Wakeups
 from scheduler.worker.loops import Loops
 from scheduler.worker.maintenance.dependencies import DependencyResolver
+from scheduler.worker.maintenance.expirer import Expirer
 from scheduler.worker.maintenance.registration import Registration
 from scheduler.worker.maintenance.rescuer import Rescuer
 from scheduler.worker.telemetry import sentry
@@ -110,21 +111,23 @@ class Launcher:
             runtime, store, worker, lineage, specs, controls, self.slots, self.diagnosis.problems
         )
         self.resolver = DependencyResolver(
-            store, self.wakeups, partial(runtime.keep_of, store), publisher.ended_by_parents
+            store, self.wakeups, partial(runtime.keep_of, store), publisher.ended_without_run
         )
         self._rescuer = Rescuer(
             runtime, store, self.registration, self.executor.held, self.executor.notify_released
         )
+        self.expirer = Expirer(store, specs, publisher, self.resolver.wake)
         self.run_stats = RunStats(store)
         self._run_history = RunHistory(runtime, store)
 
-        self.poller.on_polled += [self.resolver.polled, self._rescuer.polled]
+        self.poller.on_polled += [self.resolver.polled, self._rescuer.polled, self.expirer.polled]
         self.executor.gates += [
             obey_edits,
             drop_late_ticks,
             Quarantine(self.executor.running, settings.lock_lifetime),
             *([self.recycler] if self.recycler.limited else []),
             self._processes.warm_up,
+            self.expirer.gate,  # After the gates that may wait, and before a rate is used.
             sources.gate,
         ]
         self.executor.on_started += [publisher.started]
@@ -160,6 +163,7 @@ class Launcher:
         start("resolver", self.resolver.resolve_and_wait)
         start("children", self.resolver.queue_children)
         start("rescuer", self._rescuer.rescue_and_wait)
+        start("expirer", self.expirer.wait_and_cancel)
         start("registration", self._register, upkeep)
         start("unblock", self.poller.unblock, upkeep)
         start("run-stats", self.run_stats.save, upkeep)

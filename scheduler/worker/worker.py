@@ -218,6 +218,7 @@ class Worker:
         return not (
             await launcher.poller.finds_due(names)
             or await fetch.any_running(launcher.store, self.names)
+            or await launcher.expirer.cancel_all()
             or await launcher.resolver.resolve()
             or await launcher.poller.finds_due(names)
             or not launcher.idle

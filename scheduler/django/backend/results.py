@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from scheduler.django.backend.api import base, normalize_json
 from scheduler.errors import JobCancelled, JobFailed
-from scheduler.model.job import Job, State
+from scheduler.model.job import EXPIRED, Job, State
 from scheduler.model.outcome import Failed
 
 if TYPE_CHECKING:
@@ -93,7 +93,8 @@ def _errors(job: Job) -> list[base.TaskError]:
         if run.error_class
     ]
     if job.state is State.CANCELLED:
-        errors.append(task_error(Failed.raising(JobCancelled("The job was cancelled."))))
+        why = f" {job.error}" if job.error == EXPIRED else ""
+        errors.append(task_error(Failed.raising(JobCancelled(f"The job was cancelled.{why}"))))
     elif job.state is State.FAILED and not (job.runs and job.runs[-1].error_class):
         errors.append(task_error(Failed.raising(JobFailed(job.error))))
     return errors

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from pymongo import ASCENDING, DESCENDING, IndexModel
 
+from scheduler.store.expiry_rules import WITH_OWN_EXPIRES
 from scheduler.store.mongo.driver import TWINS, Filter
 from scheduler.store.mongo.errors import Duplicate, MissingIndex
 from scheduler.store.store import Store
@@ -68,6 +69,7 @@ JOB_INDEXES = [
         name="lane",
         partialFilterExpression=BLOCKED,
     ),
+    IndexModel(["nextRunAt", "name"], name="expires", partialFilterExpression=WITH_OWN_EXPIRES),
     IndexModel("parents", name="parents", sparse=True),
     IndexModel("tendAt", name="tend", sparse=True),
 ]

@@ -26,6 +26,8 @@ class JobOptions(Body):
     """A number of attempts, or a policy. Default: the definition's."""
     timeout: Duration | None = None
     """The longest one run may take."""
+    expires: Duration | None = None
+    """Cancel the job, or drop the tick, if it has not started this long after it was due."""
     meta: Data | None = None
     """Context that is stored beside the arguments."""
 

@@ -36,8 +36,8 @@ class BulkCall(Execution):
     context: BulkContext
 
     def __init__(self, jobs: Sequence[LockedJob], spec: Spec, recorders: Recorders) -> None:
-        self._left_out = [(job, outcome) for job in jobs if (outcome := _refusal(job))]
-        self._jobs = [job for job in jobs if not _refusal(job)] if self._left_out else jobs
+        self._left_out = [(job, outcome) for job in jobs if (outcome := _refusal(job, spec))]
+        self._jobs = [job for job in jobs if not _refusal(job, spec)] if self._left_out else jobs
         context = BulkContext(self._jobs or jobs, recorders)
         timeouts = [job.timeout or spec.timeout for job in context.jobs]
         if all(timeouts):  # The longest, so that one job's option fails no other job.
@@ -103,10 +103,10 @@ class BulkCall(Execution):
         self.stop(reason)
 
 
-def _refusal(job: LockedJob) -> Outcome | None:
+def _refusal(job: LockedJob, spec: Spec) -> Outcome | None:
     """The outcome of a job that must not start."""
     if job.edited:
         return Interrupted(Stop.UNSTARTED)
-    if job.skipped:
+    if job.skipped or (job.repeat and job.locked_at and job.is_late(spec.expires, job.locked_at)):
         return Skipped()
     return Failed(job.fault) if job.fault else None

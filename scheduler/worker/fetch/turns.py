@@ -97,9 +97,9 @@ class Turns:
         rank = page[0].candidate.rank
         try:
             jobs = await self._queue.firsts(rank, self._last.get(rank, OTHER), limit)
-            if len(jobs) == limit:
-                self.more_values = True
-            elif (each := min(limit // max(len(jobs), 1), most or limit)) > 1:
+            self.more_values = len(jobs) == limit
+            each = min(limit // max(len(jobs), 1), most or limit)
+            if each > 1 or self._queue.may_expire:
                 jobs = await self._queue.of_each(jobs, each)
         except MissingIndex:
             self._indexed, self._building = False, self._build()

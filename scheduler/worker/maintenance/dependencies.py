@@ -50,6 +50,9 @@ class DependencyResolver:
     def polled(self, poll: Poll) -> None:
         self._resolve_at(poll.resolve_at)
 
+    def wake(self) -> None:
+        self._wakeup.set()
+
     def _resolve_at(self, at: datetime | None) -> None:
         """Set the one timer, unless it is set for an earlier time."""
         loop = asyncio.get_running_loop()

@@ -90,7 +90,11 @@ class EventPublisher:
             elif exception is not None:
                 clear_locals(exception)
 
-    def ended_by_parents(self, job: Document) -> None:
+    def hears(self, kind: EventType, name: str) -> bool:
+        """Whether such an event would reach anyone."""
+        return bool(self._streams or self._listeners(kind, name))
+
+    def ended_without_run(self, job: Document) -> None:
         self._emit(
             "failed" if job["state"] == State.FAILED else "cancelled", job.get("name"), lambda: job
         )
@@ -120,9 +124,7 @@ class EventPublisher:
         exception: BaseException | None = None,
     ) -> list[asyncio.Task[None]]:
         """Publish an event, and return the tasks that deliver it to the listeners."""
-        listeners = [
-            one for one in self._hooks.listeners if one.type == kind and one.name in (None, name)
-        ]
+        listeners = self._listeners(kind, name)
         if self._closed or not (listeners or self._streams):
             return []
         event = Event(kind, read_job(document()) if document else None, exception)
@@ -139,6 +141,11 @@ class EventPublisher:
                     "The listener %r is too far behind, and misses events", listener.function
                 )
         return deliveries
+
+    def _listeners(self, kind: EventType, name: str | None) -> list[Listener]:
+        return [
+            one for one in self._hooks.listeners if one.type == kind and one.name in (None, name)
+        ]
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
