@@ -14,6 +14,7 @@ from scheduler.store.expiry_rules import WITH_OWN_EXPIRES
 from scheduler.store.fetch import ORDER_FIELDS, Candidate, candidate, due_of_any_name
 from scheduler.store.limits import BLOCKED_OF_ANY_NAME
 from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.index_builder import IndexBuilder
 from scheduler.store.mongo.indexes import LOCKABLE
 from scheduler.store.rescue import expired_filter
 from scheduler.store.store import Store
@@ -34,8 +35,8 @@ class Poll(NamedTuple):
     overrides: dict[str, Override]
     expired: bool
     """Whether a lock has expired."""
-    any_own_expires: bool
-    """Whether a job with an `expires` of its own is due."""
+    any_own_expires: bool | None
+    """Whether a job with an `expires` of its own is due. None while indexes are being built."""
     resolve_at: datetime | None
     """When a job's dependencies or its wait next have to be resolved, if that is soon."""
 
@@ -52,12 +53,12 @@ async def poll(store: Store, lineage: str, names: Sequence[str], interval: timed
         "worker paused": (store.helper(pauses.WORKERS).name, [{"$match": {"_id": lineage}}]),
         "overrides": (store.helper(overrides.HELPER).name, [{"$match": overrides.OURS}]),
         "expired": (jobs, [{"$match": expired_filter(now)}, *first]),
-        "own expires": (
-            jobs,
-            [{"$match": WITH_OWN_EXPIRES | {"nextRunAt": {"$lte": now}}}, *first],
-        ),
         "unresolved": (jobs, [{"$match": marked}, {"$sort": {"tendAt": 1}}, *first]),
     }
+    # Until its index is built, as after an upgrade, this part would read every job.
+    if indexed := IndexBuilder.of(store).built:
+        own = WITH_OWN_EXPIRES | {"nextRunAt": {"$lte": now}}
+        parts["own expires"] = jobs, [{"$match": own}, *first]
     soon = {"name": {"$in": names}, "nextRunAt": {"$gt": now, "$lte": now + interval}}
     stages: list[Document] = [
         {"$match": {**LOCKABLE, **soon}},
@@ -83,6 +84,6 @@ async def poll(store: Store, lineage: str, names: Sequence[str], interval: timed
         worker_paused=bool(rows["worker paused"]),
         overrides=overrides.read(rows["overrides"]),
         expired=bool(rows["expired"]),
-        any_own_expires=bool(rows["own expires"]),
+        any_own_expires=bool(rows["own expires"]) if indexed else None,
         resolve_at=next(iter(marks), None),
     )

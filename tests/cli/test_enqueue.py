@@ -157,3 +157,13 @@ def test_run_if_lets_a_job_follow_a_parent_that_did_not_succeed(app, command, ve
     app.sync.cancel(id=parent.id)
     assert app.sync.get(child["id"]).state == "queued"
     assert "run_if needs after" in command(f"{verb} child --run-if ended").err
+
+
+async def test_a_job_added_with_expires_shows_that_it_expired(command, app):
+    app.job("late")(lambda: None)
+    job = command("now late --expires '1 minute' --json").json
+    assert job["options"] == {"expires": 60}
+    app.clock.advance(timedelta(minutes=2))
+    await drain(app)
+    for verb in ("show", "explain"):
+        assert "It expired" in command(f"{verb} {job['id']}").out

@@ -127,3 +127,13 @@ async def test_a_preview_of_an_edit_keeps_the_phase_and_the_count_of_runs(app, w
     expected = [(await app.get(job.id)).next_run_at, *(await app.later_runs([job]))[job.id]]
     assert list(map(datetime.fromisoformat, preview)) == expected
     assert len(preview) == 2
+
+
+async def test_a_job_added_with_expires_shows_that_it_expired(app, web):
+    app.job("late")(lambda: None)
+    job = await post(web, "jobs", name="late", expires="1 minute")
+    assert job["options"] == {"expires": 60}
+    app.clock.advance(timedelta(minutes=2))
+    await drain(app)
+    assert "It expired" in (await get(web, f"jobs/{job['id']}"))["error"]
+    assert "It expired" in (await web.get(f"/jobs/{job['id']}")).text

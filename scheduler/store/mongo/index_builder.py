@@ -49,8 +49,13 @@ class IndexBuilder:
     @property
     def complete(self) -> bool:
         """Whether the last build has left no index missing, and no query has missed one since."""
-        built = self._build is not None and self._build.ended and not self._build.error
-        return built and not self._duplicated and not self._store.driver.missed_index
+        return self.built and not self._duplicated
+
+    @property
+    def built(self) -> bool:
+        """The same, but a unique index that duplicates prevent may be missing."""
+        ended = self._build is not None and self._build.ended and not self._build.error
+        return ended and not self._store.driver.missed_index
 
     @property
     def may_start(self) -> bool:

@@ -13,6 +13,7 @@ from scheduler.logs import log
 from scheduler.model.outcome import Interrupted, Outcome, Skipped, Stop
 from scheduler.model.registry import Spec
 from scheduler.store import expire
+from scheduler.store.mongo.index_builder import IndexBuilder
 from scheduler.store.poll import Poll
 from scheduler.store.store import Store
 from scheduler.worker.execute.execution import Execution
@@ -44,7 +45,9 @@ class Expirer:
 
     def polled(self, poll: Poll) -> None:
         names = {name: spec.expires for name, spec in self._specs.items() if spec.expires}
-        self._expiring.names, self._expiring.any_own = names, poll.any_own_expires
+        self._expiring.names = names
+        if poll.any_own_expires is not None:
+            self._expiring.any_own = poll.any_own_expires
         self._due, self._blocked = names.keys() & poll.due, names.keys() & poll.blocked
         if self._due or self._blocked or poll.any_own_expires:
             self._wakeup.set()
@@ -75,6 +78,7 @@ class Expirer:
         async with self._cancelling:
             store, specs, counts = self._store, dict(self._specs), Counter[str]()
             keep = {name: spec.keep for name, spec in specs.items()}
+            own &= IndexBuilder.of(store).built
             searches = [expire.with_own_expires(store, list(specs))] if own else []
             for names, is_blocked in ((due, False), (blocked, True)):
                 searches += [

@@ -15,6 +15,7 @@ from scheduler import (
 )
 from scheduler.model.job import EXPIRED
 from scheduler.store import expire
+from scheduler.store.mongo.index_builder import IndexBuilder
 from tests.support.faults import held
 from tests.support.profiler import profiled
 from tests.support.waiting import drain, reaches, until
@@ -303,3 +304,31 @@ async def test_an_expires_in_which_no_job_could_start_is_refused(app):
 
         @app.bulk(size=2, wait=5, expires=5)
         async def index(pages: list[int]): ...
+
+
+async def test_while_its_index_is_being_built_live_jobs_start_and_expired_ones_do_not(
+    app, monkeypatch
+):
+    monkeypatch.setattr(IndexBuilder, "built", False)
+    note, started = define(app, concurrency=1)
+    late = await note.options(expires="1 minute").now(1)
+    app.clock.advance(2 * MINUTE)
+    live = await note.now(2)
+    async with app.worker() as worker:
+        await reaches(app, live, "succeeded")
+        await reaches(app, late, "queued")
+        monkeypatch.undo()
+        await worker.drain()
+    assert (started, (await app.get(late)).error) == ([2], EXPIRED)
+
+
+async def test_a_job_is_not_locked_in_its_last_moment(app, db):
+    note, _ = define(app, expires="1 minute")
+    await app.pause("note")
+    job = await note.now()
+    async with app.worker() as worker:
+        await worker.drain()
+        store, at = worker._launcher.store, job.next_run_at + MINUTE
+        for left, chosen in ((2, 1), (0.5, 0)):
+            live = store.expiring.live(["note"], at - timedelta(0, left), timedelta(seconds=1))
+            assert db.jobs.count_documents(live) == chosen
