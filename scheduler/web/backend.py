@@ -40,7 +40,8 @@ class Backend:
     async def job(self, id: str) -> Job:
         if job := await self.app.get(id):
             return job
-        raise HTTPException(404, f"There is no job {id}. It may have expired or been removed.")
+        why = "It may have expired, been removed, or succeeded with keep=0."
+        raise HTTPException(404, f"There is no job {id}. {why}")
 
     async def parents(self, id: str, most: int) -> list[Job]:
         """The first of a job's parents that are kept. They are brief if they fill over a page."""
