@@ -115,11 +115,13 @@ class Interrupted:
 
 @dataclass(frozen=True, slots=True)
 class Lost:
-    """The lock expired: its worker died, froze or could not reach MongoDB."""
+    """The run was cut off, perhaps by another job. Usually its lock has expired."""
 
     error: str
     retry_in: timedelta | None = None
     """The wait before the job runs again, or None for a poison job."""
+    expired: bool = True
+    """False if the worker lives, and only the child process of a bulk call has died."""
 
     @property
     def kind(self) -> Kind:

@@ -348,6 +348,7 @@ def run_entry(job: LockedJob, report: Report) -> Document:
         entry |= {"outcome": "failed", "error": outcome.error, "traceback": outcome.traceback}
         entry["errorClass"] = outcome.error_class
     elif isinstance(outcome, Lost):
+        entry |= {"outcome": "lost", "error": outcome.error}
         # Several workers may rescue the same lock. By this id, each knows whether it was the one.
-        entry |= {"outcome": "lost", "error": outcome.error, "rescue": ObjectId()}
+        entry["rescue"] = ObjectId() if outcome.expired else None
     return present(entry)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from scheduler.heartbeat import Lease
@@ -12,6 +13,7 @@ from scheduler.model.locked_job import LockedJob
 from scheduler.model.outcome import (
     Failed,
     Interrupted,
+    Lost,
     Outcome,
     Report,
     Skipped,
@@ -22,6 +24,7 @@ from scheduler.model.registry import Spec
 from scheduler.model.retry import judge
 from scheduler.store.release import Completion
 from scheduler.worker.execute.execution import Execution
+from scheduler.worker.execute.processes.child import ProcessDied
 from scheduler.worker.execute.recorder import Recorders
 from scheduler.worker.execute.runners import Runner, Stopwatch
 
@@ -66,6 +69,8 @@ class BulkCall(Execution):
 
     def completions(self, report: Report) -> list[Completion]:
         """Jobs with equal outcomes share one report, so that they can share one write."""
+        if lost := self._loss(report.outcome):
+            report = replace(report, outcome=lost)
         keep, outcome = self.spec.keep, report.outcome
         error = outcome.exception if isinstance(outcome, Failed) else None
         results = {} if isinstance(outcome, Interrupted) else self.context.results
@@ -89,6 +94,14 @@ class BulkCall(Execution):
                 Completion(job, Report(refusal, started_at, report.finished_at), keep)
             )
         return completions
+
+    def _loss(self, outcome: Outcome) -> Lost | None:
+        """One item may have killed the child. A loss puts the jobs into smaller calls."""
+        error = outcome.exception if isinstance(outcome, Failed) else None
+        if isinstance(error, ProcessDied) and error.in_handler and len(self._jobs) > 1:
+            why = f"{error} The job runs again in a smaller call."
+            return Lost(why, timedelta(0), expired=False)
+        return None
 
     def end_lease(self, job: LockedJob) -> Lease:
         self.unstored -= 1

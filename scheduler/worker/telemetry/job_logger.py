@@ -55,6 +55,8 @@ def log_release(released: Released, success_level: int = logging.INFO) -> None:
             level, message = logging.INFO, "Snoozed"
         case Suspended(wait):
             level, message = logging.INFO, f"Waits for {wait.describe()}"
+        case Lost(error, expired=False):
+            message = error.rstrip(".")
         case Lost(error):
             message = f"The lock of {job.locked_by} expired. {error.rstrip('.')}"
     match released.transition:

@@ -86,7 +86,7 @@ class RunCounter(dict[str, Counts]):
         if outcome.kind == "succeeded":
             counts.succeeded_at = report.finished_at.timestamp()
         else:
-            counts.locks_rescued += isinstance(outcome, Lost)
+            counts.locks_rescued += isinstance(outcome, Lost) and outcome.expired
             counts.locks_lost += outcome == Interrupted(Stop.LOCK_LOST)
         if started_at is not None and outcome.kind in OUTCOMES:
             counts.runs[outcome.kind] += 1

@@ -296,6 +296,27 @@ async def test_a_child_process_gives_each_item_its_outcome(app, deployment):
     assert (await app.get(ids[2])).error == "ValueError: odd"
 
 
+async def test_an_item_that_kills_its_child_process_fails_alone(app, deployment):
+    deployment.define("""
+        @app.bulk(4, run_in="process")
+        def risky(items: list[int]):
+            if 0 in items:
+                os._exit(3)
+    """)
+    ids = await app.push("risky", [{"item": item} for item in range(4)])
+    deployment.worker()
+
+    async def ended():
+        return not await app.count(state=["queued", "running"])
+
+    await until(ended)
+    jobs = [await app.get(id) for id in ids]
+    assert [(job.state, job.attempt) for job in jobs] == [("failed", 1)] + [("succeeded", 1)] * 3
+    assert jobs[0].error == "ProcessDied: The job's process exited with code 3."
+    assert [run.outcome for run in jobs[3].runs] == ["lost", "succeeded"]
+    assert "exited with code 3" in jobs[3].runs[0].error
+
+
 async def test_a_worker_that_exits_during_a_hung_call_gives_back_every_item(app, deployment):
     deployment.define("""
         @app.bulk(10)

@@ -40,6 +40,9 @@ _PROGRAM = (
 class ProcessDied(SchedulerError):
     """The child process ended in the middle of a run."""
 
+    in_handler = False
+    """Whether the handler had started, so that a job's data may be the cause."""
+
 
 class Child:
     """Starts a child process, and sends it one job at a time.
@@ -142,7 +145,9 @@ class Child:
             how = f"was killed by {names.get(-code, f'signal {-code}')}"
         when = "" if self.taken else " before the handler started"
         hint = " It may have run out of memory." if code == -signal.SIGKILL else ""
-        return ProcessDied(f"The job's process {how}{when}.{hint}")
+        error = ProcessDied(f"The job's process {how}{when}.{hint}")
+        error.in_handler = self.taken
+        return error
 
     def _send(self, message: object) -> None:
         try:
