@@ -105,6 +105,7 @@ class Executor:
             execution.outcome_bytes += completion.size
         started = self.running.pop(execution, None) is not None
         self._slots.finish(execution.job.name, execution.outcome_bytes, started=started)
+        self._slots.unstored_jobs += len(completions)
         for completion in completions:
             self.completer.submit(completion, more_coming=self._slots.prefetched > 0)
 
@@ -132,6 +133,7 @@ class Executor:
         self._heartbeat.drop(lease)
         # End the reference cycle with the execution, which only the garbage collector could free.
         lease.stop = lambda _: None
+        self._slots.unstored_jobs -= 1
         if not execution.unstored:
             self._slots.unlock(job.name, execution.outcome_bytes)
         if released:

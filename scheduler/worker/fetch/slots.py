@@ -11,6 +11,11 @@ from scheduler.worker.fetch.wakeups import Wakeups
 MAX_UNSTORED = 1000
 """With this many outcomes not yet stored, a worker locks no more. It bounds memory in an outage."""
 _MAX_UNSTORED_BYTES = 4 * MAX_BYTES
+MAX_UNSTORED_JOBS = 2 * MAX_UNSTORED
+"""The same for bulk handlers, whose calls count as one outcome each.
+
+Locking further ahead of the completer gains nothing, and each lock needs the heartbeat.
+"""
 
 
 class Slots:
@@ -25,6 +30,8 @@ class Slots:
         self._unstored = self._unstored_bytes = 0
         self.running = 0
         self.locked = 0
+        self.unstored_jobs = 0
+        """How many jobs wait for the completer, counting each job of a bulk call."""
 
     @property
     def free(self) -> int:
@@ -44,7 +51,7 @@ class Slots:
             if self._controls.may_start(name):
                 spec = self._controls.spec(name)
                 soon = min(spec.concurrency, spec.lock_limit) - self._running[name]
-                if soon > 0:
+                if soon > 0 and not (spec.bulk and self.unstored_jobs >= MAX_UNSTORED_JOBS):
                     rooms[name] = Room(min(soon, spec.lock_limit - self._locked[name]), soon)
         return rooms
 

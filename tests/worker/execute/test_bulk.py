@@ -20,6 +20,8 @@ from scheduler import (
 )
 from scheduler.model.retry import MAX_LOSSES
 from scheduler.testing.harness import SchedulerTest
+from scheduler.worker.fetch import slots
+from tests.support.faults import failing
 from tests.support.processes import exit_code
 from tests.support.waiting import drain, reaches, until
 
@@ -217,6 +219,32 @@ async def test_limits_count_calls(app, limit, overridden):
         go.set()
         await worker.drain(patience=1)
     assert len(calls) == (2 if "rate_limit" in limit else 6)
+
+
+async def test_locking_stops_while_many_items_outcomes_cannot_be_stored(
+    make_app, replica_set, mongo, monkeypatch
+):
+    monkeypatch.setattr(slots, "MAX_UNSTORED_JOBS", 20)
+    app, seen, other_ran = make_app(f"{replica_set.url}?appName=faulty"), [], asyncio.Event()
+
+    @app.bulk(10, keep=0, concurrency=1, lock_limit=100)
+    async def note(items: list[int]):
+        seen.extend(items)
+
+    @app.job(priority=-1)
+    async def other():
+        other_ran.set()
+
+    namespace = f"{app.settings.database_name}.jobs"
+    async with app.worker() as worker:
+        with failing(mongo, ["delete"], "alwaysOn", errorCode=13, namespace=namespace):
+            await note.push(range(100))
+            await until(lambda: len(seen) >= 20)
+            await other.now()
+            await until(other_ran.is_set)
+            assert len(seen) == 20
+        await worker.drain()
+    assert seen == list(range(100))
 
 
 async def test_competing_workers_run_each_item_once(make_app):
