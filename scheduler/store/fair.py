@@ -16,6 +16,7 @@ from scheduler.store.documents import LOWEST_ID
 from scheduler.store.fetch import CANDIDATE_FIELDS, ONE_NAME, Candidate
 from scheduler.store.limits import union
 from scheduler.store.mongo.driver import Document
+from scheduler.store.mongo.indexes import FAIR_PREFIX
 from scheduler.store.store import Store
 
 # A comparison in a query matches only one kind of value, so each kind is read by itself.
@@ -65,7 +66,7 @@ class FairQueue:
         # It lacks `lockedAt`, so that a part of a union, which takes no hint, cannot use `lock`.
         # It leaves out lists, since the server cannot skip in an index that has held one.
         self._indexed = {"name": name, "state": "queued", "disabled": None, f"{self._path}.0": None}
-        self.index = f"fair:{name}:{argument}"
+        self.index = f"{FAIR_PREFIX}{name}:{argument}"
 
     @property
     def may_expire(self) -> bool:

@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from scheduler import Debounce, Limit, Rate, Scheduler, current_job
+from scheduler.store.fair import FairQueue
 from tests.client.test_drivers import KINDS, calls_of, done, listed, transaction
 from tests.support.cluster import SHARDS, names_on
 from tests.support.waiting import drain, reaches, until
@@ -164,3 +165,18 @@ async def test_competing_workers_lose_and_double_nothing_while_names_change_shar
     assert ran == Counter((name, n) for name in NAMES for n in range(pushed))
     assert await app.count(state="succeeded") == await app.count() == 2 * pushed
     assert all(names_on(cluster, shard, db) == set(NAMES) for shard in SHARDS)
+
+
+async def test_tenants_take_turns_on_each_shard(app):
+    started = {name: [] for name in NAMES}
+
+    async def note(tenant: str):
+        started[current_job().name].append(tenant)
+
+    for name in NAMES:
+        await app.job(name, fair_by="tenant", concurrency=2)(note).push(
+            {"tenant": tenant} for tenant in "x" * 120 + "y" * 10
+        )
+        await FairQueue(await app._timed_store(), name, "tenant").build_index()
+    await drain(app)
+    assert [started[name][:60].count("y") for name in NAMES] == [10, 10]

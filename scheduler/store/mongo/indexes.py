@@ -18,6 +18,8 @@ LOCK_ORDER = {"priority": DESCENDING, "nextRunAt": ASCENDING, "_id": ASCENDING}
 MAX_MERGE = 200
 
 SHARD_KEY = {"name": 1}
+FAIR_PREFIX = "fair:"
+"""Begins the name of each index that a worker builds for a name with `fair_by`."""
 
 _LISTING = ["name", "state", "_id"]
 _FAILING = {"failReason": {"$exists": True}}

@@ -11,6 +11,7 @@ from scheduler.errors import InvalidSettings
 from scheduler.logs import log
 from scheduler.store.mongo.driver import TWINS, Collection, Document
 from scheduler.store.mongo.indexes import (
+    FAIR_PREFIX,
     HELPER_EXPIRY,
     JOB_INDEXES,
     LOCK_INDEX,
@@ -174,7 +175,7 @@ def _set_up_by_another(entry: Document, indexes: dict[str, Document]) -> str | N
     known = {"_id_", *TWINS.values(), *ours}
     for name, index in indexes.items():
         from_sharding = index["key"] == SHARD_KEY and not index.get("unique")
-        if name not in known and not from_sharding:
+        if name not in known and not name.startswith(FAIR_PREFIX) and not from_sharding:
             return f"has another program's index {name!r:.80}"
     return None
 

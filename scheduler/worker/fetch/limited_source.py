@@ -12,7 +12,7 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from datetime import UTC, datetime
 
 from bson import ObjectId
@@ -39,6 +39,8 @@ _MAX_SWEEP_SHARE = 0.2
 _LONG_SWEEP_PAUSE = 10.0
 _SHORTEST_ROUND = 0.05
 """Seconds that a round may take on a near server, where the worker's own work counts most."""
+
+KeysTest = Callable[[Collection[str]], Awaitable[bool]]
 
 
 class LimitedSource(Source):
@@ -124,19 +126,21 @@ class LimitedSource(Source):
             soon = self._store.clock.timestamp() + seconds
             return all(capacity.opens.get(key, 0) > soon for key in keys)
 
-        if not rate.per:
-            return await closed([WHOLE])
-        queued = (await self._reader.page(PAGE)).queued
-        if len(queued) == PAGE or not await closed(keys_of(queued)):
-            return False
-        async for keys in stored.blocked_keys(self._store, self.name):
-            if not await closed(keys):
-                return False
-        return True
+        return await (self._all_due_keys(closed) if rate.per else closed([WHOLE]))
 
     def stop(self) -> None:
         for task in filter(None, (self._sweeping, self._blocking)):
             task.cancel()
+
+    async def _all_due_keys(self, holds: KeysTest) -> bool:
+        """Whether it is certain that the test holds for the keys of all due jobs."""
+        queued = (await self._reader.page(PAGE)).queued
+        if len(queued) == PAGE or not await holds(keys_of(queued)):
+            return False
+        async for keys in stored.blocked_keys(self._store, self.name):
+            if not await holds(keys):
+                return False
+        return True
 
     def _is_fresh(self, reading: Reading) -> bool:
         """Whether it can be from the round before this one, and no older."""

@@ -8,7 +8,9 @@ read. So each worker gives equal shares, and workers need no shared state.
 import asyncio
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from bson import ObjectId
 
@@ -17,6 +19,7 @@ from scheduler.logs import log
 from scheduler.model.registry import Spec
 from scheduler.store.fair import OTHER, FairJob, FairQueue, Value
 from scheduler.store.fetch import FIRST, Candidate
+from scheduler.store.limits import PAGE
 from scheduler.store.mongo.errors import MissingIndex
 from scheduler.worker.fetch.source import Claimed, Parts
 
@@ -24,6 +27,18 @@ _PAGE = 100
 """A queue of fewer due jobs than this is read whole, in one query."""
 _MAX_LEAD = 200
 """About as many jobs as a few other workers reserve at once."""
+_SLOW_SEARCH = 0.02
+"""A search for values is slow if it takes the server more seconds than this."""
+_SEARCH_SHARE = 0.1
+"""The share of the time that slow searches take."""
+
+
+class _Found(NamedTuple):
+    """The first job of every value of one priority, from a slow search."""
+
+    rank: float
+    firsts: list[FairJob]
+    until: datetime
 
 
 class Turns:
@@ -39,7 +54,10 @@ class Turns:
         self._most_lead = spec.concurrency if spec.limits and spec.limits.per else _MAX_LEAD
         """A value whose own limit had no room for long must not take every slot afterwards."""
         self._read: dict[ObjectId, FairJob] = {}
-        self._indexed = False
+        self._found: _Found | None = None
+        self._warned = False
+        self._indexed = True
+        """Assumed until a read fails. Otherwise each new worker would begin in the usual order."""
         self._building = self._build()
         self.oldest = FIRST
         """The job that was first in the usual order at the last read."""
@@ -60,6 +78,7 @@ class Turns:
             # The page has all jobs of each priority but its last.
             whole = [job for job in jobs if job.candidate.rank < jobs[-1].candidate.rank]
             jobs = whole + await self._by_value(jobs[len(whole) :], limit, most_each)
+        self._warn_of_other_values(jobs)
         self._read = {job.candidate.id: job for job in jobs}
         self._keep_leads({(job.candidate.rank, job.value) for job in jobs})
         return self._in_turns(self._read.values())
@@ -89,24 +108,73 @@ class Turns:
             if any(one.candidate < job.candidate and one.data == job.data for one in queued)
         }
 
+    async def of_every_value(self) -> AsyncIterator[list[FairJob]]:
+        """Pages of due jobs, among which is one of each value that a `read` can give."""
+        below = None
+        while page := await self._queue.oldest(_PAGE, below):
+            yield page
+            if len(page) < _PAGE:
+                return
+            rank, after = page[-1].candidate.rank, OTHER
+            await asyncio.wait([self._building])
+            while self._indexed and (jobs := await self._queue.firsts(rank, after, PAGE)):
+                yield jobs
+                if len(jobs) < PAGE or (after != OTHER and jobs[-1].value <= after):
+                    break
+                after = jobs[-1].value
+            below = -rank
+
     def stop(self) -> None:
         self._building.cancel()
 
     async def _by_value(self, page: list[FairJob], limit: int, most: int | None) -> list[FairJob]:
         """The next jobs of the page's priority, wherever in the queue they are."""
-        rank = page[0].candidate.rank
+        rank, known = page[0].candidate.rank, self._known_values(page[0].candidate.rank)
         try:
-            jobs = await self._queue.firsts(rank, self._last.get(rank, OTHER), limit)
-            self.more_values = len(jobs) == limit
-            each = min(limit // max(len(jobs), 1), most or limit)
-            if each > 1 or self._queue.may_expire:
+            jobs = known or await self._search(rank, limit)
+            each = max(min(limit // max(len(jobs), 1), most or limit), 1)
+            if known or each > 1 or self._queue.may_expire:
                 jobs = await self._queue.of_each(jobs, each)
         except MissingIndex:
-            self._indexed, self._building = False, self._build()
+            self._indexed = False
+            if self._building.done():
+                self._building = self._build()
             return page
         # The index does not give jobs of other values, so they wait until they are in the page.
         others = [job for job in page if job.value == OTHER]
         return jobs + others[: 1 if self.more_values else limit] if jobs else page
+
+    async def _search(self, rank: float, limit: int) -> list[FairJob]:
+        """The first job of each of the next values.
+
+        The server steps over every value whose jobs are not due yet. If that is slow, the values
+        that it has found serve further reads, for at most one poll.
+        """
+        store, began = self._parts.store, self._parts.store.clock.now()
+        jobs = await self._queue.firsts(rank, self._last.get(rank, OTHER), limit)
+        took = (store.clock.now() - began).total_seconds() - store.driver.latency.round_trip.seconds
+        self.more_values, self._found = len(jobs) == limit, None
+        if took > _SLOW_SEARCH and not self.more_values and len(jobs) <= _PAGE:
+            lasts = min(timedelta(seconds=took / _SEARCH_SHARE), self._parts.wakeups.poll_interval)
+            self._found = _Found(rank, jobs, began + lasts)
+        return jobs
+
+    def _known_values(self, rank: float) -> list[FairJob]:
+        found = self._found
+        if not found or found.rank != rank or found.until <= self._parts.store.clock.now():
+            return []
+        self._parts.wakeups.due_at(self._name, found.until)  # A new value may be missing.
+        return found.firsts
+
+    def _warn_of_other_values(self, jobs: list[FairJob]) -> None:
+        if not self._warned and (other := next((j for j in jobs if j.value == OTHER), None)):
+            self._warned = True
+            log.warning(
+                'The job %s of "%s" gets no turn of its own, because its value of fair_by is not '
+                "text, a number, a boolean, a UUID or an ObjectId.",
+                other.candidate.id,
+                self._name,
+            )
 
     def _keep_leads(self, present: set[tuple[float, Value]]) -> None:
         """Forget the other values. A new value is level with the one that is furthest behind."""
@@ -131,13 +199,14 @@ class Turns:
             try:
                 await self._queue.build_index()
             except Refused as error:
+                self._indexed = False
                 log.error(
                     'The index "%s" cannot be built, so only the oldest jobs take turns. %s',
                     self._queue.index,
                     error,
                 )
             else:
+                self._parts.wakeups.due([] if self._indexed else [self._name])
                 self._indexed = True
-                self._parts.wakeups.due([self._name])
 
         return self._parts.loops.retrying(build)

@@ -19,7 +19,7 @@ class Wakeups:
     def __init__(self, names: Container[str], clock: Clock, poll_interval: timedelta) -> None:
         self._names = names
         self._clock = clock
-        self._poll_interval = poll_interval
+        self.poll_interval = poll_interval
         self._loop = asyncio.get_running_loop()
         self._news: dict[str, Candidate | None] = {}
         self._timers: dict[tuple[str, datetime], asyncio.TimerHandle] = {}
@@ -39,7 +39,7 @@ class Wakeups:
         if wait <= timedelta(0):
             self.due([name])
         elif (
-            wait <= self._poll_interval * 2
+            wait <= self.poll_interval * 2
             and (name, at) not in self._timers
             and len(self._timers) < _MAX_TIMERS
         ):
