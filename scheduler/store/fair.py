@@ -68,10 +68,6 @@ class FairQueue:
         self._indexed = {"name": name, "state": "queued", "disabled": None, f"{self._path}.0": None}
         self.index = f"{FAIR_PREFIX}{name}:{argument}"
 
-    @property
-    def may_expire(self) -> bool:
-        return bool(fetch.unexpired(self._store, [self._name]))
-
     async def build_index(self) -> None:
         """Wait until the index can be used, however long that takes."""
         keys = [("name", 1), ("priority", -1), *self._order.items()]
@@ -118,6 +114,18 @@ class FairQueue:
             self._of_value(job.candidate.rank, job.value.stored, count, live) for job in wanted
         ]
         return await self._read(parts, count * len(parts)) if parts else []
+
+    async def unexpired(self, firsts: list[FairJob]) -> list[FairJob]:
+        """These jobs, with its value's first live job in place of each that has expired."""
+        if not firsts or not (live := fetch.unexpired(self._store, [self._name])):
+            return firsts
+        which = {"name": self._name, "_id": {"$in": [job.candidate.id for job in firsts]}}
+        rows = await self._store.jobs.find(which | {"$nor": [live]}, {"_id": 1}, hint="_id_")
+        ids = {row["_id"] for row in rows}
+        expired = [job for job in firsts if job.candidate.id in ids]
+        return [job for job in firsts if job.candidate.id not in ids] + await self.of_each(
+            expired, 1
+        )
 
     def _sorted(self, rank: float, values: Document, only: Document) -> list[Document]:
         due = {"priority": -rank, self._path: values}

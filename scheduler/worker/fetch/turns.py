@@ -133,8 +133,10 @@ class Turns:
         try:
             jobs = known or await self._search(rank, limit)
             each = max(min(limit // max(len(jobs), 1), most or limit), 1)
-            if known or each > 1 or self._queue.may_expire:
+            if known or each > 1:
                 jobs = await self._queue.of_each(jobs, each)
+            else:
+                jobs = await self._queue.unexpired(jobs)
         except MissingIndex:
             self._indexed = False
             if self._building.done():

@@ -1,5 +1,6 @@
 import asyncio
 from collections import Counter, defaultdict
+from datetime import timedelta
 from uuid import UUID
 
 import pytest
@@ -78,6 +79,40 @@ async def test_a_lone_tenant_fills_the_slots_and_a_newcomer_waits_one_turn(app, 
         for _ in range(301):
             gate.release()
     assert ("a", 0) in started[:10]
+
+
+@pytest.mark.parametrize("limits", LIMITS[:2])
+async def test_after_a_poll_a_newcomer_is_one_turn_and_twice_the_concurrency_away(make_app, limits):
+    app, gate, tenants = make_app(), asyncio.Event(), range(0, 60, 2)
+
+    async def hold(_):
+        if len(started) >= 40:  # By then the worker has read far ahead.
+            await gate.wait()
+
+    note, started = define(app, hold, concurrency=3, **limits)
+    await note.push(flood(tenants, 10))
+    await indexed(app)
+    async with app.worker() as worker:
+        await until(lambda: len(started) >= 42)
+        await make_app().now("note", {"tenant": (new := started[-1][0] - 1)})
+        await worker._launcher.poller.poll()
+        before = len(started)
+        gate.set()
+        await until(lambda: (new, 0) in started)
+    assert started.index((new, 0)) - before <= len(tenants) + 2 * 3
+
+
+async def test_among_many_tenants_one_whose_first_job_has_expired_keeps_its_turn(app):
+    note, _ = define(app, expires="1 minute")
+    await note.now("a", 1)
+    app.clock.advance(timedelta(minutes=2))
+    await note.push(flood("ab", 1))
+    queue = await indexed(app)
+    (await app._timed_store()).expiring.names["note"] = timedelta(minutes=1)
+    expired, other = await queue.firsts(0, OTHER, 2)
+    kept, live = await queue.unexpired([expired, other])
+    assert (kept, live.value) == (other, expired.value)
+    assert live.candidate.id != expired.candidate.id
 
 
 @pytest.mark.parametrize("limits", [{}, {"global_limit": 9}])
