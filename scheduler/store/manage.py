@@ -150,7 +150,8 @@ async def _edit_states(
 
 def _retry_job(job: Document, now: datetime, restart: bool) -> Document:
     fields = revive_fields(job, now)
-    if "cancelReason" in job:  # It expired. It now counts as tried, so it cannot expire again.
+    if "cancelReason" in job and not has_been_tried(job):
+        # It expired. With this field it counts as tried, so it cannot expire again.
         return fields | {"scheduledAt": new_pass_at(job, read_locked(job).due_at)}
     if restart:
         return fields | RUN_FIELDS

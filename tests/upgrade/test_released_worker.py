@@ -108,3 +108,14 @@ async def test_the_kind_of_error_follows_a_released_worker_that_fails_the_job_ag
     assert await exit_code(released.worker("--drain")) == 0
     kinds = {one.error: await app.ids(error=one.error) for one in await app.errors()}
     assert kinds == {"OSError: *": [first], "KeyError: *": [second]}
+
+
+async def test_a_released_worker_runs_a_job_whatever_its_expires(released, app):
+    released.define("""
+        @app.job
+        def late():
+            return "ran"
+    """)
+    job = await app.now("late", expires=0.001)
+    assert await exit_code(released.worker("--drain")) == 0
+    assert await app.result(job.id, timeout=1) == "ran"

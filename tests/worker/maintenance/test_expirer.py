@@ -202,6 +202,26 @@ async def test_a_bulk_handler_gets_only_live_items(app):
     assert (calls, await app.count(state="cancelled")) == ([[1, 2]], 15)
 
 
+async def test_a_bulk_call_that_waits_at_a_gate_loses_only_its_expired_items(app):
+    calls = []
+
+    @app.bulk(size=10)
+    async def index(pages: list[int]):
+        calls.append(pages)
+
+    async def pass_time(_):
+        app.clock.advance(timedelta(seconds=6))
+
+    async with app.worker() as worker:
+        worker._launcher.executor.gates.insert(0, pass_time)
+        await app.pause("index")
+        late = await index.options(expires="5 seconds").now(1)
+        await index.now(2)
+        await app.resume("index")
+        await worker.drain()
+    assert (calls, (await app.get(late)).error) == ([[2]], EXPIRED)
+
+
 async def test_a_child_counts_from_when_it_is_queued(app):
     note, started = define(app)
     parent = await note.schedule("in 1 hour", 1)
