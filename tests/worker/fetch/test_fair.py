@@ -185,7 +185,9 @@ async def test_drain_does_not_wait_for_many_jobs_whose_rates_are_used_up(app):
     await note.push(flood("ab", 1100))
     await note.options(priority="low").now("c")
     async with app.worker() as worker:
-        await until(asyncio.create_task(worker.drain(patience="1 minute")).done)
+        draining = asyncio.create_task(worker.drain(patience="1 minute"))
+        await until(lambda: draining.done())
+        await draining
     assert sorted(started) == [("a", 0), ("b", 0), ("c", 0)]
 
 
