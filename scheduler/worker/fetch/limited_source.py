@@ -222,8 +222,9 @@ class LimitedSource(Source):
         The key's earlier jobs count as started. So the queue's first page holds many keys.
         """
         while True:
-            capacity = self._reader.capacity()
-            _, (page, _, _) = await asyncio.gather(capacity.read(), self._reader.page(PAGE))
+            # In this order, a job that is locked meanwhile is in the page or holds its place.
+            page = (await self._reader.page(PAGE)).queued
+            await (capacity := self._reader.capacity()).read()
             await capacity.read_rates(keys_of(page))
             keys, seen = {}, Counter[str]()
             for job, key in page:
