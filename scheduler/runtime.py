@@ -21,7 +21,7 @@ from scheduler.model.clock import Clock
 from scheduler.model.registry import Registry
 from scheduler.model.transitions import NOT_KEPT
 from scheduler.settings import Settings
-from scheduler.store import definitions, dependencies
+from scheduler.store import definitions, dependencies, expire
 from scheduler.store.mongo.connections import Connections, check_session, must_create_inside
 from scheduler.store.mongo.index_builder import IndexBuilder
 from scheduler.store.mongo.indexes import FOR_RUNNING, job_indexes
@@ -98,6 +98,11 @@ class Runtime:
         if entry is None and is_first:
             log.warning("No worker has defined the job %r. It stays queued until one does.", name)
         return entry.priority if entry else None
+
+    async def expiry_defaults(self, store: Store, name: str) -> expire.Defaults:
+        if definition := self.registry.specs.get(name) or await self._published_as(store, name):
+            return expire.Defaults(definition.expires, definition.keep)
+        return expire.Defaults(None, self.settings.keep)
 
     async def check_kept(self, store: Store, name: str, use: str) -> None:
         """Refuse a `use` that needs a job after its end, if the job's definition has `keep=0`."""

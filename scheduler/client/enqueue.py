@@ -192,13 +192,18 @@ class EnqueueCalls(CommitCalls):
         common = await self._template(name, checked, now, at)
         (document,) = enqueue.new_jobs(store, common, [payload], ids)
         if debounce:
-            result = await enqueue.add_debounced(store, document, debounce)
+            defaults = await runtime.expiry_defaults(await self._read_store(), name)
+            result = await enqueue.add_debounced(store, document, debounce, defaults)
         elif checked.replace:
             result = await enqueue.add_or_replace(store, document)
             if "tendAt" in result:
                 await self._resolve_dependencies(store, [result["_id"]], with_descendants=True)
         elif checked.key:
-            result = await enqueue.add_once(store, document)
+            if checked.key_scope == "unique":
+                defaults = await runtime.expiry_defaults(await self._read_store(), name)
+                result = await enqueue.add_unique(store, document, defaults)
+            else:
+                result = await enqueue.add_once(store, document)
             if (running := active.get()) and running.locked.id == result["_id"]:
                 runtime.registry.warn_once(
                     f"The job {name!r} added itself with its own key, so nothing was added. "

@@ -50,6 +50,7 @@ class Published(NamedTuple):
     declared: NameLimits | None
     """None if only workers of an older version have published the name."""
     fair_by: str | None
+    expires: timedelta | None
 
 
 async def publish(store: Store, specs: Iterable[Spec]) -> None:
@@ -61,6 +62,7 @@ async def publish(store: Store, specs: Iterable[Spec]) -> None:
                     "priority": spec.priority,
                     "keep": None if spec.keep is None else spec.keep.total_seconds(),
                     "fairBy": spec.fair_by,
+                    "expires": spec.expires and spec.expires.total_seconds(),
                     "limits": spec.limits and str(spec.limits),
                     **dict(zip(_DECLARED, astuple(declared_by(spec)), strict=True)),
                 },
@@ -83,6 +85,7 @@ async def published(store: Store, name: str | None = None) -> dict[str, Publishe
             row["limits"],
             NameLimits(*(row[field] for field in _DECLARED)) if "concurrency" in row else None,
             row.get("fairBy"),
+            timedelta(seconds=row["expires"]) if row.get("expires") else None,
         )
         for row in rows
     }

@@ -1,8 +1,9 @@
 """Adds one-off jobs: plain ones, and those with a key, which may change an existing job."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 from bson import ObjectId
 
@@ -13,7 +14,7 @@ from scheduler.model.job import UNFINISHED, State
 from scheduler.model.options import Debounce, Options
 from scheduler.model.retry import Retry
 from scheduler.model.selector import Selector
-from scheduler.store import definitions, query
+from scheduler.store import definitions, expire, query
 from scheduler.store.change import Change, new_pass_fields, present, revive_fields, wake_fields
 from scheduler.store.documents import (
     LOWEST_ID,
@@ -119,11 +120,25 @@ async def add_once(store: Store, document: Document) -> Document:
                 return stored
 
 
+async def add_unique(store: Store, document: Document, defaults: expire.Defaults) -> Document:
+    """As `add_once`, but an expired job gives up its key, though no worker has cancelled it yet.
+
+    Otherwise this call would be cancelled with that job.
+    """
+    while True:
+        stored = await add_once(store, document)
+        is_new = stored["_id"] == document["_id"]
+        if is_new or not await expire.cancel_if_expired(store, stored, defaults):
+            return stored
+
+
 async def add_many(store: Store, documents: Sequence[Document]) -> None:
     await store.jobs.insert_many(documents)
 
 
-async def add_debounced(store: Store, new: Document, debounce: Debounce) -> Document:
+async def add_debounced(
+    store: Store, new: Document, debounce: Debounce, defaults: expire.Defaults
+) -> Document:
     """Add the job, or merge the call into the unfinished job that has its key. Return that job.
 
     One document serves a key until the job ends, so the runs of one key never overlap.
@@ -133,17 +148,23 @@ async def add_debounced(store: Store, new: Document, debounce: Debounce) -> Docu
     if not (debounce.leading and await _was_quiet(store, new, debounce)):
         new["nextRunAt"] = max(not_before, debounce.due(now, now))
 
-    return await _add_or_edit(store, new, lambda job: _merge_call(job, new, debounce, not_before))
+    add = partial(add_unique, defaults=defaults)
+    return await _add_or_edit(
+        store, new, add, lambda job: _merge_call(job, new, debounce, not_before)
+    )
 
 
 async def add_or_replace(store: Store, new: Document) -> Document:
     """Add the job, or give its data, time and options to the job that has its key."""
     new = new | {"call": new["_id"]}
-    return await _add_or_edit(store, new, lambda job: _replace(job, new))
+    return await _add_or_edit(store, new, add_once, lambda job: _replace(job, new))
 
 
 async def _add_or_edit(
-    store: Store, new: Document, fields_for: Callable[[Document], Document]
+    store: Store,
+    new: Document,
+    add: Callable[[Store, Document], Awaitable[Document]],
+    fields_for: Callable[[Document], Document],
 ) -> Document:
     def decide(job: Document) -> Change:
         from_the_call = {field: new.get(field) for field in _FROM_THE_CALL}
@@ -152,7 +173,7 @@ async def _add_or_edit(
         return Change(from_the_call | fields_for(validated(job)[0]))
 
     while True:
-        stored = await add_once(store, new)
+        stored = await add(store, new)
         if stored["_id"] == new["_id"] or _has_call(stored, new):
             return stored
         if (await try_edits(store, [stored], decide, ObjectId()))[0]:

@@ -1,7 +1,8 @@
 """queued or blocked → cancelled, for the jobs that have not started within their `expires`."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from bson import ObjectId
 from scheduler.model.job import EXPIRED, State
 from scheduler.store import query
 from scheduler.store.change import Change, end_fields
-from scheduler.store.documents import KNOWN_FORMAT, LOWEST_ID
+from scheduler.store.documents import KNOWN_FORMAT, LOWEST_ID, newer_format, read_locked
 from scheduler.store.edit import try_edits
 from scheduler.store.expiry_rules import WITH_OWN_EXPIRES, past_definitions, past_own
 from scheduler.store.fetch import ONE_NAME
@@ -42,6 +43,13 @@ class Cancelled(NamedTuple):
     """The jobs that they were to cancel. Those that they did cancel have `rev`."""
     rev: ObjectId
     any_parent: bool
+
+
+class Defaults(NamedTuple):
+    """What a name's definition says, as far as the caller knows it."""
+
+    expires: timedelta | None
+    keep: timedelta | None
 
 
 def with_own_expires(store: Store, names: Sequence[str]) -> Search:
@@ -76,13 +84,26 @@ async def read_cancelled(store: Store, done: Cancelled) -> AsyncIterator[Documen
             yield job
 
 
+async def cancel_if_expired(store: Store, job: Document, defaults: Defaults) -> bool:
+    """Return whether the job had expired as it was read. If it has changed since, it is left."""
+    if not (defaults.expires or "expires" in job) or newer_format(job):
+        return False
+    now, read = store.clock.now(), read_locked(job)
+    waits_for_worker = (job.get("state") == State.QUEUED or "lane" in job) and not read.disabled
+    if expired := waits_for_worker and read.is_late(defaults.expires, now):
+        await try_edits(store, [job], lambda one: _expiry(one, now, defaults.keep), ObjectId())
+    return expired
+
+
+def _expiry(job: Document, now: datetime, keep: timedelta | None) -> Change:
+    return Change(end_fields(job, State.CANCELLED, now, keep) | {"cancelReason": EXPIRED})
+
+
 async def _cancel(
     store: Store, name: str, jobs: list[Document], still: Document, keep: timedelta | None
 ) -> Cancelled:
     now, rev, total = store.clock.now(), ObjectId(), 0
-
-    def decide(job: Document) -> Change:
-        return Change(end_fields(job, State.CANCELLED, now, keep) | {"cancelReason": EXPIRED})
+    decide = partial(_expiry, now=now, keep=keep)
 
     async def write(some: list[Document], limit: float) -> None:
         nonlocal total

@@ -130,4 +130,4 @@ def _restart_fields(job: Document, now: datetime) -> Document:
     if job["state"] == State.FAILED:  # It stays failed until `retry`, which keeps this time.
         return new_pass_fields(job) | {"scheduledAt": new_pass_at(job, now)}
     at = now if job["state"] == State.RUNNING or wait_of(job) else job.get("nextRunAt", now)
-    return run_again_fields(job, at)
+    return run_again_fields(job, max(at, now))  # `expires` counts afresh for the new pass.

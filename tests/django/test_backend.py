@@ -36,6 +36,9 @@ def in_child(context):
 def daily(): ...
 
 @task
+def brief(): ...
+
+@task
 def not_json():
     return {1}
 
@@ -58,6 +61,7 @@ from scheduler import Retry
 TASKS["default"]["OPTIONS"] |= {
     "*.third_time": {"retry": Retry(3, delay=0)},
     "*.daily": {"every": "1 day"},
+    "*.brief": {"expires": "1 hour"},
     "*.in_child": {"run_in": "process", "retry": Retry(2, delay=0)},
 }
 """
@@ -91,6 +95,7 @@ cancelled = echo.enqueue()
 app.sync.cancel(id=cancelled.id)
 retried = asyncio.run(third_time.aenqueue("hi"))
 child, bad, large = in_child.enqueue(), not_json.enqueue(), too_large.enqueue()
+in_time, late = brief.enqueue(), brief.using(run_after=tomorrow - timedelta(days=2)).enqueue()
 undeclared = app.sync.now("default:shop.unused.run", {"args": []})
 
 worker = "manage.py scheduler worker --drain --names default:*"
@@ -122,6 +127,9 @@ assert signals_of(child) == began + 2 * started + [("task_finished", "FAILED")]
 assert [one.status for one in (child, bad, large, cancelled)] == 4 * ["FAILED"]
 assert bad.errors[0].exception_class is TypeError
 assert cancelled.errors[0].exception_class is JobCancelled and cancelled.finished_at
+in_time, late = brief.get_result(in_time.id), brief.get_result(late.id)
+assert (in_time.status, late.status, late.attempts) == ("SUCCESSFUL", "FAILED", 0)
+assert late.errors[0].exception_class is JobCancelled and "It expired" in late.errors[0].traceback
 
 assert app.sync.get(undeclared.id).state == "queued"
 for id in (undeclared.id, "0" * 24, "nonsense"):

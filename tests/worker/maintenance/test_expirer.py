@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 
 from scheduler import (
+    Debounce,
     InvalidArguments,
     JobCancelled,
     JobGroup,
@@ -174,6 +175,37 @@ async def test_the_jobs_of_a_paused_name_expire_and_free_their_keys(app):
     async with app.worker():
         await reaches(app, job, "cancelled")
     assert (await note.options(unique="k").now()).created
+
+
+@pytest.mark.parametrize("where", ["call", "definition", "published definition"])
+@pytest.mark.parametrize("how", [{"unique": "k"}, {"debounce": Debounce("k", 1, leading=True)}])
+async def test_a_call_is_not_lost_with_an_expired_job_that_has_its_key(app, make_app, where, how):
+    own = {"expires": "1 minute"} if where == "call" else {}
+    _, started = define(app, **({} if own else {"expires": "1 minute"}))
+    await drain(app)
+    caller = make_app() if where == "published definition" else app
+    old = await caller.now("note", {"n": 1}, **how, **own)
+    assert not (await caller.now("note", {"n": 1}, **how, **own)).created
+    for clock in {app.clock, caller.clock}:
+        clock.advance(2 * MINUTE)
+    await caller.now("note", {"n": 2}, **how, **own)
+    await drain(app)
+    assert (started, (await app.get(old)).error) == ([2], EXPIRED)
+
+
+async def test_a_restarted_job_counts_afresh(app):
+    async def stop_once():
+        if len(started) == 1:
+            await current_job().step("first", lambda: None)
+            raise Snooze("1 minute")
+
+    note, started = define(app, stop_once, expires="1 minute")
+    job = await note.now(1)
+    await drain(app)
+    app.clock.advance(60 * MINUTE)
+    assert await app.update({"data": {"n": 2}}, id=job.id, restart=True) == 1
+    await drain(app)
+    assert started == [1, 2]
 
 
 async def test_a_job_in_an_open_transaction_keeps_no_other_from_expiring(app, db):

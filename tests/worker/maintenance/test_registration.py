@@ -10,6 +10,7 @@ from scheduler.model.arguments import Payload
 from scheduler.model.options import read_options
 from scheduler.model.recurring import read_declaration
 from scheduler.store import enqueue, recurring
+from scheduler.store.expire import Defaults
 from scheduler.store.mongo.connections import Connections
 from tests.store.test_plans import examining
 from tests.support.waiting import drain, until
@@ -72,7 +73,9 @@ async def debounced(store, payload):
     debounce, now = Debounce("key", "1 day"), store.clock.now()
     options = read_options({"debounce": debounce}, ["debounce"])
     common = enqueue.template("mail", options, None, now, now)
-    await enqueue.add_debounced(store, enqueue.new_jobs(store, common, [payload])[0], debounce)
+    await enqueue.add_debounced(
+        store, enqueue.new_jobs(store, common, [payload])[0], debounce, Defaults(None, None)
+    )
 
 
 @pytest.mark.parametrize(
