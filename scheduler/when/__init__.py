@@ -4,7 +4,7 @@ from scheduler.when.cron import Cron
 from scheduler.when.durations import Duration, parse_duration
 from scheduler.when.moments import Moment, parse_moment
 from scheduler.when.phrases import DAY_NAMES, parse_weekdays
-from scheduler.when.timetable import Timetable, next_runs, schedule_text
+from scheduler.when.timetable import Timetable, next_runs, schedule_text, zone_in
 from scheduler.when.zones import parse_zone
 
 __all__ = [
@@ -19,4 +19,5 @@ __all__ = [
     "parse_weekdays",
     "parse_zone",
     "schedule_text",
+    "zone_in",
 ]

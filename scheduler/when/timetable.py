@@ -1,7 +1,7 @@
 """A recurring job's schedule: the text that is stored, and the ticks that it gives."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
@@ -11,6 +11,7 @@ from scheduler.when.durations import Duration, Span, read_duration, read_span, w
 from scheduler.when.moments import Moment, parse_moment
 from scheduler.when.patterns import AnyOf, Pattern
 from scheduler.when.phrases import read_phrase
+from scheduler.when.skip_days import SkipDays
 from scheduler.when.text import Unreadable, check_minutes, reading, tidy
 from scheduler.when.zones import parse_zone, to_utc
 
@@ -75,16 +76,24 @@ def schedule_text(when: str | timedelta | int | float) -> str:
         return write_elapsed(_read_interval(when).elapsed)
 
 
+def zone_in(text: str) -> str | None:
+    """The IANA name of the zone that a schedule's text gives."""
+    _rule(text)
+    return None
+
+
 @dataclass(frozen=True, slots=True)
 class Timetable:
     """The ticks of a schedule in a time zone.
 
-    An interval counts from `anchor`. A cron line or a time of day ignores it.
+    An interval counts from `anchor`. A cron line or a time of day ignores it. `skip_days` only
+    says which days are business days: `Repeat` drops the other ticks on them.
     """
 
     text: str
     timezone: str
     anchor: datetime
+    skip_days: SkipDays = field(default_factory=SkipDays)
 
     def __post_init__(self) -> None:
         _rule(self.text)
@@ -94,6 +103,11 @@ class Timetable:
     @property
     def is_interval(self) -> bool:
         return isinstance(_rule(self.text), Span)
+
+    @property
+    def has_phase(self) -> bool:
+        """Whether the ticks depend on `anchor`."""
+        return self.is_interval
 
     def after(self, moment: datetime) -> datetime | None:
         """The first tick later than the moment, in UTC, or None past the calendar's end."""
