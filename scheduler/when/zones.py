@@ -1,5 +1,6 @@
 """Finds time zones, and converts between wall-clock times and instants in UTC."""
 
+import re
 from bisect import bisect_left
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -12,6 +13,22 @@ SECOND = timedelta(seconds=1)
 # Keyed by the official spelling, so this cache cannot grow beyond the number of zones.
 _found: dict[str, ZoneInfo] = {}
 
+# An IANA name starts with its area. Without that, the cron term "mon/2" would look like one.
+_AREAS = (
+    "africa|america|antarctica|arctic|asia|atlantic|australia|europe|indian|pacific|etc"
+    "|us|canada|brazil|chile|mexico"
+)
+# "CST" is used in Chicago and in China, and people write "EST" in summer too.
+_SHORT_NAMES = (
+    "(?:[ecmp]|a[ecwk]|nz)[sd]?t|[cew]es?t|[abhijkns]st|[ahin]dt|msk|sgt|hkt|sast|brt|[cew]at"
+    "|eastern|central|mountain|pacific"
+)
+_ZONE_LAST = re.compile(
+    rf"(?P<rest>.+?),? (?:in )?\(?(?:(?P<name>(?:{_AREAS})/[a-z0-9_/+-]+)|(?P<short>{_SHORT_NAMES})"
+    r"|(?:utc|gmt)(?: ?(?P<sign>[+-])(?P<hours>[0-9]{1,2}):?(?P<minutes>[0-9]{2})??)?)"
+    r"(?: time(?: ?zone)?)?\)?"
+)
+
 
 def parse_zone(name: str) -> ZoneInfo:
     """Find an IANA time zone by its name, in any letter case."""
@@ -23,6 +40,30 @@ def parse_zone(name: str) -> ZoneInfo:
             raise Unreadable
     zone = _found[key] = ZoneInfo(key)
     return zone
+
+
+def split_zone(text: str) -> tuple[str, str | None]:
+    """Split tidy text into its other words and the IANA name of the zone at its end, if any.
+
+    It reads "9am utc", "9am in asia/tokyo", "9am (europe/berlin)" and "9am utc+2".
+    """
+    match = _ZONE_LAST.fullmatch(text)
+    if not match:
+        return text, None
+    if match["short"]:
+        raise Unreadable(
+            f'"{match["short"].upper()}" can mean more than one offset from UTC: '
+            'use an IANA name, such as "America/New_York".'
+        )
+    name = match["name"] or "utc"
+    if int(match["minutes"] or 0):
+        raise Unreadable('No zone has that fixed offset: use an IANA name, as in "Asia/Kolkata".')
+    if hours := int(match["hours"] or 0):
+        # These names have the opposite sign: Etc/GMT-2 is two hours ahead of UTC.
+        name = f"etc/gmt{'-' if match['sign'] == '+' else '+'}{hours}"
+    if name not in _keys():
+        raise Unreadable('Its time zone is unknown: use an IANA name, such as "Europe/Berlin".')
+    return match["rest"], _keys()[name]
 
 
 @cache

@@ -7,6 +7,8 @@ from itertools import pairwise
 from zoneinfo import ZoneInfo, available_timezones
 
 from scheduler import next_runs
+from scheduler.when.text import Unreadable
+from scheduler.when.zones import split_zone
 
 MINUTE, DAY = timedelta(minutes=1), timedelta(days=1)
 
@@ -72,3 +74,41 @@ def test_a_wildcard_line_fires_whenever_the_clocks_show_a_match():
         text = f"*/15 {','.join(map(str, hours))} * * *"
         wanted = [quarter for quarter in quarters if wall(quarter, zone).hour in hours]
         assert next_runs(text, zone.key, start, len(wanted)) == wanted, (zone, text, start)
+
+
+@pytest.mark.parametrize(
+    ("text", "rest", "zone"),
+    [
+        ("day at 9am utc", "day at 9am", "UTC"),
+        ("day at 9am, gmt", "day at 9am", "UTC"),
+        ("day at 6am in asia/tokyo", "day at 6am", "Asia/Tokyo"),
+        ("6am america/new_york time", "6am", "America/New_York"),
+        ("0 6 * * * (europe/berlin)", "0 6 * * *", "Europe/Berlin"),
+        ("9am utc+2", "9am", "Etc/GMT-2"),
+        ("9am gmt-0500", "9am", "Etc/GMT+5"),
+        ("9am utc+10:00", "9am", "Etc/GMT-10"),
+        ("9am utc+00:00", "9am", "UTC"),
+        ("0 0 * * mon/2", "0 0 * * mon/2", None),
+        ("9am on sat", "9am on sat", None),
+        ("monthly on the last", "monthly on the last", None),
+        ("utc", "utc", None),
+    ],
+)
+def test_a_zone_is_split_from_the_end_of_the_text(text, rest, zone):
+    assert split_zone(text) == (rest, zone)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("9am est", "more than one offset"),
+        ("9am cet", "more than one offset"),
+        ("9am pacific time", "more than one offset"),
+        ("9am in asia/tokio", "time zone is unknown"),
+        ("9am utc+20", "time zone is unknown"),
+        ("9am utc+5:30", "fixed offset"),
+    ],
+)
+def test_a_zone_in_doubt_is_refused(text, cause):
+    with pytest.raises(Unreadable, match=cause):
+        split_zone(text)
