@@ -6,6 +6,8 @@ from functools import cache
 from itertools import pairwise
 from zoneinfo import ZoneInfo, available_timezones
 
+import pytest
+
 from scheduler import next_runs
 from scheduler.when.text import Unreadable
 from scheduler.when.zones import split_zone
