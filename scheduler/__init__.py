@@ -21,7 +21,7 @@ from scheduler.model.limits import Limit, Rate
 from scheduler.model.options import Debounce
 from scheduler.model.overrides import NameLimits, Override
 from scheduler.model.retry import Abort, Retry, Snooze
-from scheduler.model.stats import ErrorGroup, Finding, Stats, Tally, WorkerInfo
+from scheduler.model.stats import ErrorGroup, Finding, PurgeReport, Stats, Tally, WorkerInfo
 from scheduler.model.timeline import Timeline, TimelineStep
 from scheduler.tasks.task import BlockingTask, RunningTask, Task, TaskInfo
 from scheduler.when import Cron, next_runs
@@ -48,6 +48,7 @@ __all__ = [
     "NameLimits",
     "Override",
     "Page",
+    "PurgeReport",
     "Rate",
     "Refused",
     "Retry",

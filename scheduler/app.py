@@ -119,7 +119,8 @@ class Scheduler(Client, Definer):
         listener may be async or plain. If it raises or hangs, no job is affected.
 
         Args:
-            type: "started", "succeeded", "retrying", "failed", "cancelled", "error" or "stopped".
+            type: "started", "progress", "succeeded", "retrying", "failed", "cancelled",
+                "complete", "error" or "stopped".
             name: Listen only to jobs of this name.
 
         Raises:

@@ -26,7 +26,7 @@ from scheduler.model.codec import as_bytes
 from scheduler.model.context import Notes
 from scheduler.model.outcome import Stop
 from scheduler.store import renew
-from scheduler.store.mongo.driver import Collection
+from scheduler.store.mongo.driver import Collection, Document
 from scheduler.store.mongo.latency import SMALL
 from scheduler.store.mongo.skip_locked import SkipLocked
 from scheduler.store.store import Store
@@ -74,6 +74,8 @@ class Heartbeat:
         self.margin = margin_of(self._seconds)
         self.watchers: list[Callable[[], None]] = []
         """Called several times a second, on the thread that does no I/O."""
+        self.on_saved: list[Callable[[list[tuple[Lease, Document]]], None]] = []
+        """Called with the notes that a beat has stored, on the thread that wrote them."""
         self._leases: set[Lease] = set()
         self._closed = threading.Event()
         self._loop = None if store.driver.blocking else asyncio.get_running_loop()
@@ -208,3 +210,5 @@ class Heartbeat:
             await renew.save_notes(self._collection, notes[:count])
         for lease, version in changed[:count]:
             lease.saved = version
+        for listener in self.on_saved:
+            listener(notes[:count])

@@ -14,6 +14,7 @@ from scheduler.cli.dashboard import dashboard
 from scheduler.cli.dev import dev
 from scheduler.cli.init import init
 from scheduler.cli.output import note, say
+from scheduler.cli.purge import purge
 from scheduler.cli.worker import worker
 from scheduler.errors import SchedulerError
 
@@ -61,6 +62,7 @@ EXAMPLES = {
     "disable": (_ID, "digest --key u1"),
     "enable": (_ID, "digest --key u1"),
     "remove": (_ID, "--name send-welcome --state failed,cancelled --yes"),
+    "purge": ("--dry-run", '--grace "1 hour" --yes'),
     "reschedule": (f'"in 2 hours" {_ID}', "now --name send-welcome --state queued"),
     "rerun": (_ID, """export --data '{"day": "2027-01-01"}'"""),
     "update": (
@@ -115,6 +117,7 @@ _PANELS: dict[str, dict[str, Any]] = {
         "disable": manage.disable,
         "enable": manage.enable,
         "remove": manage.remove,
+        "purge": purge,
         "signal": manage.signal,
     },
     "Pause and limit": {

@@ -21,7 +21,7 @@ from scheduler.model.selector import MAX_IDS, read_strict_selector
 from scheduler.store.query import chunks
 
 Yes = Annotated[
-    bool, typer.Option("--yes", "-y", help="Do not ask. Only remove, rerun and update ask.")
+    bool, typer.Option("--yes", "-y", help="Do not ask. Only remove, purge, rerun and update ask.")
 ]
 _SPELLING_HINT = "Check its spelling: a name is matched whole, with no * or comma list."
 
@@ -102,6 +102,15 @@ def apply(
         _explain(app, action, unchanged, positional=bool(words))
 
 
+def confirm(app: Scheduler, question: str, count: int) -> None:
+    """Stop the command unless the user agrees. The question has {jobs} and {where}."""
+    where = f"{app.settings.database_name}.{app.settings.collection}"
+    question = question.format(jobs=counted(count), where=where)
+    if not sys.stdin.isatty():
+        raise SchedulerError(f"This would {question}. Add --yes to do so.")
+    typer.confirm(f"{question[0].upper()}{question[1:]}?", abort=True, err=True)
+
+
 def has_jobs(app: Scheduler, name: str) -> bool:
     return bool(app.sync.ids(name=name, limit=1))
 
@@ -123,11 +132,7 @@ def _run_counted(
     with working("Counting"):
         ids = _ids(app, action, selection, None)
     if ids:
-        where = f"{app.settings.database_name}.{app.settings.collection}"
-        question = str(action.question).format(jobs=counted(len(ids)), where=where)
-        if not sys.stdin.isatty():
-            raise SchedulerError(f"This would {question}. Add --yes to do so.")
-        typer.confirm(f"{question[0].upper()}{question[1:]}?", abort=True, err=True)
+        confirm(app, str(action.question), len(ids))
     counts = run([selection | {"id": some} for some in chunks(ids, MAX_IDS)], len(ids))
     if left := len(ids) - sum(counts):
         note(

@@ -4,6 +4,7 @@ from scheduler.client.admin import AdminCalls
 from scheduler.client.controls import ControlCalls
 from scheduler.client.history import HistoryCalls
 from scheduler.client.mutex import MutexCalls
+from scheduler.client.purge import PurgeCalls
 from scheduler.client.query import QueryCalls
 from scheduler.client.recurring import RecurringCalls
 from scheduler.client.throttle import ThrottleCalls
@@ -18,6 +19,7 @@ class Client(
     HistoryCalls,
     WatchCalls,
     ControlCalls,
+    PurgeCalls,
     WorkflowCalls,
     MutexCalls,
     ThrottleCalls,

@@ -82,6 +82,8 @@ class BlockingClient(Blocking[Client]):
     """The blocking form of `Scheduler.trigger`."""
     remove = blocking(Client.remove)
     """The blocking form of `Scheduler.remove`."""
+    purge = blocking(Client.purge)
+    """The blocking form of `Scheduler.purge`."""
     pause = blocking(Client.pause)
     """The blocking form of `Scheduler.pause`."""
     resume = blocking(Client.resume)

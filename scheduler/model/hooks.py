@@ -18,7 +18,12 @@ from scheduler.errors import InvalidArguments
 from scheduler.model.context import JobContext
 from scheduler.model.job import Job
 
-EventType = Literal["started", "succeeded", "failed", "retrying", "cancelled", "error", "stopped"]
+DefaultEventType = Literal[
+    "started", "succeeded", "failed", "retrying", "cancelled", "error", "stopped"
+]
+"""The events of a stream that names none."""
+EventType = Literal[DefaultEventType, "complete", "progress"]
+DEFAULT_EVENT_TYPES: tuple[str, ...] = get_args(DefaultEventType)
 EVENT_TYPES: tuple[str, ...] = get_args(EventType)
 
 

@@ -136,3 +136,20 @@ class Problem:
 def rest_after_counting(seconds: float) -> float:
     """How long to reuse a count that took `seconds`, so that counting stays a small load."""
     return min(seconds * 20, 60)
+
+
+@dataclass(frozen=True)
+class PurgeReport(_Report):
+    """What `app.purge` has removed, or would remove in a dry run."""
+
+    removed: dict[str, int]
+    """The number of jobs, by name."""
+    kept: dict[str, str]
+    """For each name that no live worker defines and that keeps jobs, the reason."""
+    dry_run: bool
+    """Whether the jobs were only counted."""
+
+    @property
+    def total(self) -> int:
+        """The number of jobs of all names in `removed`."""
+        return sum(self.removed.values())

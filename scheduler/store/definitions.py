@@ -60,6 +60,7 @@ async def publish(store: Store, specs: Iterable[Spec]) -> None:
             {
                 "$set": {
                     "priority": spec.priority,
+                    "definedAt": store.clock.now(),
                     "keep": None if spec.keep is None else spec.keep.total_seconds(),
                     "fairBy": spec.fair_by,
                     "expires": spec.expires and spec.expires.total_seconds(),
@@ -89,6 +90,18 @@ async def published(store: Store, name: str | None = None) -> dict[str, Publishe
         )
         for row in rows
     }
+
+
+async def still_defined(store: Store, names: Iterable[str]) -> None:
+    """Record that a worker defines these names now. `purge` leaves them for a time after that."""
+    change = {"$max": {"definedAt": store.clock.now()}}
+    await store.helper("definitions").update_many({"_id": {"$in": list(names)}}, change)
+
+
+async def last_defined(store: Store) -> dict[str, datetime | None]:
+    """When a worker last defined each published name. A worker of 0.1.0 records no time."""
+    rows = await store.helper("definitions").find({}, {"definedAt": 1})
+    return {row["_id"]: row.get("definedAt") for row in rows}
 
 
 async def keep_of(store: Store, specs: Mapping[str, Spec], default: timedelta | None) -> KeepOf:

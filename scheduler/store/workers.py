@@ -38,14 +38,16 @@ async def register(
     max_concurrency: int,
     schedule_versions: Mapping[str, str],
     problems: Iterable[Problem],
+    other_names: Iterable[str] = (),
 ) -> None:
-    """Add or renew the entry of a worker that runs in this process."""
+    """Add or renew the entry of a worker in this process, which only defines `other_names`."""
     now = store.clock.now()
     fields = {
         "host": socket.gethostname(),
         "pid": os.getpid(),
         "lineage": lineage,
         "names": sorted(names),
+        "otherNames": sorted(other_names),
         "running": running,
         "maxConcurrency": max_concurrency,
         "schedules": list(schedule_versions.items()),
@@ -65,6 +67,12 @@ async def unregister(store: Store, worker: str) -> None:
 
 async def live(store: Store) -> list[Document]:
     return await _with_pauses(store, _alive(store))
+
+
+async def defined_names(store: Store) -> set[str]:
+    """The names that the live workers define, whether or not they run them."""
+    rows = await store.helper("workers").find(_alive(store), {"names": 1, "otherNames": 1})
+    return {name for row in rows for name in (*row["names"], *row.get("otherNames", ()))}
 
 
 async def lineages(store: Store) -> dict[str, str | None]:

@@ -38,6 +38,7 @@ from scheduler.worker.telemetry import sentry
 from scheduler.worker.telemetry.diagnosis import Diagnosis
 from scheduler.worker.telemetry.events import EventPublisher
 from scheduler.worker.telemetry.job_logger import JobLogger
+from scheduler.worker.telemetry.progress import ProgressRelay
 from scheduler.worker.telemetry.run_history import RunHistory
 from scheduler.worker.telemetry.run_stats import RunStats
 
@@ -130,7 +131,9 @@ class Launcher:
             self.expirer.gate,  # After the gates that may wait, and before a rate is used.
             sources.gate,
         ]
+        self._heartbeat.on_saved += [ProgressRelay(self.executor.held, publisher).saved]
         self.executor.on_started += [publisher.started]
+        self.executor.on_lost += [publisher.forget]
         self.executor.on_released += [
             *([sentry.report] if uses_sentry else []),
             JobLogger(defined).released,

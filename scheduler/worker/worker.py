@@ -11,8 +11,8 @@ from typing import Self
 from scheduler.client.admin import capped_concurrency
 from scheduler.errors import InvalidArguments, SchedulerError, Unavailable
 from scheduler.logs import log
-from scheduler.model.checks import check_name
-from scheduler.model.hooks import enter_lifespans
+from scheduler.model.checks import check_keywords, check_name
+from scheduler.model.hooks import DEFAULT_EVENT_TYPES, EVENT_TYPES, EventType, enter_lifespans
 from scheduler.model.locked_job import LockedJob
 from scheduler.runtime import Runtime, process_name
 from scheduler.store import fetch
@@ -124,9 +124,17 @@ class Worker:
             self._specs.pop(dropped, None)
             self._dropped.add(dropped)
 
-    def events(self) -> EventStream:
-        """Its events from now on, as an async iterator that ends with `stopped`."""
-        return self._publisher.stream()
+    def events(self, *types: EventType) -> EventStream:
+        """Its events from now on, as an async iterator that ends when the worker has stopped.
+
+        Args:
+            *types: The events to give. The default is all but `complete` and `progress`.
+
+        Raises:
+            InvalidArguments: A type is unknown.
+        """
+        check_keywords(map(str, types), EVENT_TYPES, "event")
+        return self._publisher.stream(types or DEFAULT_EVENT_TYPES)
 
     async def __aenter__(self) -> Self:
         if self._main:

@@ -17,6 +17,7 @@ from scheduler.worker.fetch.slots import Slots
 from scheduler.worker.maintenance.recurring import ScheduleUpdater
 
 _LOOK_FOR_INDEXES = timedelta(seconds=30)
+_CONFIRM_NAMES = timedelta(minutes=1)
 
 
 class Registration:
@@ -46,7 +47,7 @@ class Registration:
         self._specs = specs
         self._schedules = ScheduleUpdater(store, specs)
         self._indexes = IndexBuilder.of(store)
-        self._looked_at = store.clock.now()
+        self._looked_at = self._confirmed_at = store.clock.now()
         self._published: set[str] = set()
         # For each name that is new to the database: since when, and the next search for late jobs.
         self._new_names: dict[str, tuple[datetime, datetime]] = {}
@@ -76,6 +77,9 @@ class Registration:
         self._runtime.indexed = self._indexes.complete
         if new := {name: spec for name, spec in self._specs.items() if name not in self._published}:
             await self._publish(new)
+        if abs((now := self._store.clock.now()) - self._confirmed_at) >= _CONFIRM_NAMES:
+            await definitions.still_defined(self._store, self._runtime.registry.specs)
+            self._confirmed_at = now
         await self._schedules.update()
         await self._search_for_late_jobs()
 
@@ -99,12 +103,14 @@ class Registration:
             await ensure_expiry(self._store, "workers")
             await ensure_expiry(self._store, history.HELPER)
             self._published.clear()
+        names = () if self.retiring else self._specs
         await workers.register(
             self._store,
             self._worker,
             self._lifetime,
             lineage=self._lineage,
-            names=() if self.retiring else self._specs,
+            names=names,
+            other_names=self._runtime.registry.specs.keys() - names,
             running=self._slots.running,
             max_concurrency=self._runtime.settings.max_concurrency,
             schedule_versions=self._schedules.versions(),

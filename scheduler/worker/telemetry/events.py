@@ -6,10 +6,12 @@ import inspect
 import threading
 import weakref
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, Self
+
+from bson import ObjectId
 
 from scheduler.logs import log
 from scheduler.model.hooks import Event, EventType, Hooks, Listener
@@ -30,13 +32,15 @@ LOCALS_GRACE = 1.0
 class EventStream:
     """A worker's events, from the creation of this stream up to `stopped`."""
 
-    def __init__(self) -> None:
+    def __init__(self, types: Collection[str]) -> None:
+        self.types = types
         self._events: deque[Event] = deque(maxlen=MAX_BEHIND)
         self._arrived = asyncio.Event()
         self._ended = False
 
     def put(self, event: Event) -> None:
-        self._events.append(event)
+        if event.type in self.types:
+            self._events.append(event)
         self._ended |= event.type == "stopped"
         self._arrived.set()
 
@@ -62,14 +66,23 @@ class EventPublisher:
         self._behind: Counter[Listener] = Counter()
         self._warned: set[Listener] = set()
         self._one_at_a_time: defaultdict[Listener, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._closed = self._had_stream = False
+        self._last_progress: dict[tuple[ObjectId, ObjectId], Document] = {}
+        """The latest progress that was published for a run, by job id and lock token."""
+        self._closed = self._had_stream = self._had_progress_stream = False
 
     @property
     def _heard(self) -> bool:
         return self._had_stream or bool(self._hooks.listeners)
 
-    def stream(self) -> EventStream:
-        stream, self._had_stream = EventStream(), True
+    @property
+    def hears_progress(self) -> bool:
+        """Whether anyone has named `progress`. It is safe on any thread."""
+        listeners = self._hooks.listeners
+        return self._had_progress_stream or any(one.type == "progress" for one in listeners)
+
+    def stream(self, types: Collection[str]) -> EventStream:
+        stream, self._had_stream = EventStream(types), True
+        self._had_progress_stream |= "progress" in types
         self._streams.add(stream)
         if self._closed:
             stream.put(Event("stopped"))
@@ -79,11 +92,30 @@ class EventPublisher:
         if self._heard:
             self._emit("started", job.name, lambda: job.document)
 
+    def progressed(self, job: LockedJob, notes: Mapping[str, Any]) -> None:
+        """Publish the progress in a run's stored notes, unless it is the same as before."""
+        if "progress" not in notes or not self.hears("progress", job.name):
+            return
+        progress = {field: notes[field] for field in ("progress", "progressMessage")}
+        if self._last_progress.get((job.id, job.token)) != progress:
+            self._last_progress[job.id, job.token] = progress
+            self._emit("progress", job.name, lambda: job.document | progress)
+
+    def forget(self, job: LockedJob) -> None:
+        """Call when a run's lock has ended."""
+        self._last_progress.pop((job.id, job.token), None)
+
     def released(self, released: Released) -> None:
         outcome = released.report.outcome
+        if self._heard and released.report.notes:
+            self.progressed(released.job, released.report.notes)
+            self.forget(released.job)
         if (self._heard or type(outcome) is Failed) and (kind := _event_of(released)):
             exception = outcome.exception if isinstance(outcome, Failed) else None
-            deliveries = self._emit(kind, released.job.name, lambda: released.document, exception)
+            emit = partial(self._emit, name=released.job.name, document=lambda: released.document)
+            deliveries = emit(kind, exception=exception)
+            if released.report.started_at:
+                deliveries += emit("complete", exception=exception)
             # Error trackers read the locals: from the log record, before this, or in a listener.
             if exception is not None and deliveries:
                 self._start(_clear_locals_after(deliveries, exception))
@@ -92,7 +124,7 @@ class EventPublisher:
 
     def hears(self, kind: EventType, name: str) -> bool:
         """Whether such an event would reach anyone."""
-        return bool(self._streams or self._listeners(kind, name))
+        return bool(self._streams_of(kind) or self._listeners(kind, name))
 
     def ended_without_run(self, job: Document) -> None:
         self._emit(
@@ -124,11 +156,11 @@ class EventPublisher:
         exception: BaseException | None = None,
     ) -> list[asyncio.Task[None]]:
         """Publish an event, and return the tasks that deliver it to the listeners."""
-        listeners = self._listeners(kind, name)
-        if self._closed or not (listeners or self._streams):
+        listeners, streams = self._listeners(kind, name), self._streams_of(kind)
+        if self._closed or not (listeners or streams):
             return []
         event = Event(kind, read_job(document()) if document else None, exception)
-        for stream in self._streams:
+        for stream in streams:
             stream.put(event)
         deliveries = []
         for listener in listeners:
@@ -141,6 +173,11 @@ class EventPublisher:
                     "The listener %r is too far behind, and misses events", listener.function
                 )
         return deliveries
+
+    def _streams_of(self, kind: EventType) -> list[EventStream]:
+        if not self._had_stream:
+            return []
+        return [one for one in self._streams if kind in one.types or kind == "stopped"]
 
     def _listeners(self, kind: EventType, name: str | None) -> list[Listener]:
         return [
