@@ -57,6 +57,7 @@ _ONE_OFF_FLAGS = {
     "leading": _one_off(bool, None, "Run a burst's first call at once.", "--leading"),
     "after": _one_off(list[str], "ID,ID", "Wait for these jobs."),
     "run_if": _one_off(str, "RULE", "Run if they have: succeeded (default), ended or failed."),
+    "skip_days": _job(list[str], "SAT,DATE", "Move it past these weekdays and dates."),
 }
 
 _repeat = partial(flag, "Repeating")
@@ -70,7 +71,7 @@ _REPEAT_FLAGS = {
 _UNCHANGED = ("unique", "key", "replace", "run_if", "run_now")
 
 
-@with_flags(_JOB_FLAGS, _ONE_OFF_FLAGS, COMMON_FLAGS)
+@with_flags(_JOB_FLAGS, _ONE_OFF_FLAGS, {"timezone": Timezone}, COMMON_FLAGS)
 def now(name: Name, data: Data = None, **flags: Any) -> None:
     """Add a job that is due at once."""
     _add("now", [name], data, flags)

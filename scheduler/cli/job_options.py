@@ -28,7 +28,7 @@ TICK_FLAGS = {
     "start": _repeat(str, "MOMENT", "No tick before this."),
     "end": _repeat(str, "MOMENT", "No tick after this."),
     "times": _repeat(int, "N", "Stop after this many runs."),
-    "skip_days": _repeat(list[str], "SAT,SUN", "Weekdays to leave out."),
+    "skip_days": _repeat(list[str], "SAT,DATE", "Weekdays and dates to leave out."),
 }
 
 # The flags whose value goes unchanged to the option of the same name.

@@ -81,10 +81,10 @@ class Scheduled(Generic[P, Pushed]):
         """Return a copy that adds jobs with these options, as in `send.options(priority=5).now()`.
 
         Args:
-            **options: `priority`, `retry`, `timeout`, `expires`, `timezone`, `meta`, `session` and
-                `key`. For one-off jobs also `unique`, `replace`, `debounce`, `after`, `run_if` and
-                `on_commit`. For `every` also `run_now`, `missed`, `spread`, `start`, `end`, `times`
-                and `skip_days`. See `AnyOptions`.
+            **options: `priority`, `retry`, `timeout`, `expires`, `timezone`, `meta`, `session`,
+                `skip_days` and `key`. For one-off jobs also `unique`, `replace`, `debounce`,
+                `after`, `run_if` and `on_commit`. For `every` also `run_now`, `missed`, `spread`,
+                `start`, `end` and `times`. See `AnyOptions`.
 
         Raises:
             InvalidArguments: An option is unknown.

@@ -37,8 +37,8 @@ class EnqueueCalls(CommitCalls):
             name: The job's name. Its handler need not be imported in this process.
             data: The handler's arguments, by name.
             **options: `priority`, `retry`, `timeout`, `expires`, `timezone`, `meta`, `after`,
-                `run_if`, `session`, `on_commit`, `replace`, and one of `unique`, `key` and
-                `debounce`. See `JobOptions`.
+                `run_if`, `skip_days`, `session`, `on_commit`, `replace`, and one of `unique`, `key`
+                and `debounce`. See `JobOptions`.
 
         Returns:
             The job. If its key was in use, that is the existing job, and `created` is False.
@@ -61,8 +61,8 @@ class EnqueueCalls(CommitCalls):
             name: The job's name. Its handler need not be imported in this process.
             data: The handler's arguments, by name.
             **options: `priority`, `retry`, `timeout`, `expires`, `timezone`, `meta`, `after`,
-                `run_if`, `session`, `on_commit`, `replace`, and one of `unique`, `key` and
-                `debounce`. See `JobOptions`.
+                `run_if`, `skip_days`, `session`, `on_commit`, `replace`, and one of `unique`, `key`
+                and `debounce`. See `JobOptions`.
 
         Returns:
             The job. If its key was in use, that is the existing job, and `created` is False.
@@ -87,7 +87,7 @@ class EnqueueCalls(CommitCalls):
             items: Each job's data. Any iterable or async iterable, read 1,000 items or 8 MB at a
                 time. A list is checked whole before anything is stored.
             **options: `priority`, `retry`, `timeout`, `expires`, `timezone`, `meta`, `after`,
-                `run_if`, `session` and `on_commit`. See `PushOptions`.
+                `run_if`, `skip_days`, `session` and `on_commit`. See `PushOptions`.
 
         Returns:
             The ids of the jobs.
@@ -98,6 +98,7 @@ class EnqueueCalls(CommitCalls):
         """
         name = check_name(name)
         checked = self._with_ambient_meta(read_options(options, PushOptions.__optional_keys__))
+        self._due(None, checked, self._runtime.clock.now())  # Refuse bad skip_days at once.
         packed = batches(items, self._packer(name), lambda payload: payload)
         numbered = ((batch, _ids_in_step(name, len(batch))) async for batch in packed)
         if not (transaction := await self._transaction(options)):
@@ -123,7 +124,8 @@ class EnqueueCalls(CommitCalls):
                     await parents.check_parents(store, checked.after, runtime.check_kept)
                 priority = await self._priority_of(name)
                 now = runtime.clock.now()
-                common = enqueue.template(name, checked, priority, now, now)
+                at = self._due(None, checked, now)
+                common = enqueue.template(name, checked, priority, now, at)
                 documents = enqueue.new_jobs(store, common, batch, given_ids)
                 added = await query.by_ids(store, given_ids, {"_id": 1}) if given_ids else {}
                 unconfirmed = len(documents)
@@ -139,7 +141,7 @@ class EnqueueCalls(CommitCalls):
                     await self._resolve_dependencies(
                         store, [document["_id"] for document in documents]
                     )
-                runtime.wake(name, now)
+                runtime.wake(name, at)
         except Exception as error:
             _report_stored(error, ids, unconfirmed)
             raise
@@ -228,7 +230,14 @@ class EnqueueCalls(CommitCalls):
 
     def _due(self, when: Moment | None, options: Options, now: datetime) -> datetime:
         zone = options.timezone or self._runtime.settings.timezone
-        return now if when is None else parse_moment(when, now=now, timezone=zone)
+        at = now if when is None else parse_moment(when, now=now, timezone=zone)
+        if not options.skip_days:
+            return at
+        at = options.skip_days.next_allowed(at, zone)
+        # A job whose time has passed would run today, which may be skipped too.
+        if at < now and (allowed := options.skip_days.next_allowed(now, zone)) > now:
+            return allowed
+        return at
 
     def _new_ids(self, count: int) -> list[ObjectId]:
         return list(new_ids(self._runtime.clock, count))

@@ -62,6 +62,9 @@ class WebCalls(RecurringCalls):
         if not (stored := (await query.by_ids(store, [job_id], LIGHT)).get(job_id)):
             raise InvalidArguments(f"There is no schedule {job_id}.")
         job, now = validated(stored)[0], store.clock.now()
+        if timing.get("timezone") == job.get("repeatTimezone"):
+            # A form sends the present zone too, which does not contradict one in the new text.
+            timing = {**timing, "timezone": None}
         job = present(job | retime(job, timing, now))
         repeat = read_locked(job).repeat
         return repeat.due_times(now, job.get("runCount", 0), count) if repeat else []

@@ -1,6 +1,6 @@
 """The changes that `app.update` takes, and their validation."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from scheduler.model.checks import check_keywords
 from scheduler.model.options import CommonOptions, Options, read_options
 from scheduler.model.recurring import Every, Missed
 from scheduler.model.retry import Retry
-from scheduler.when import Duration, Moment
+from scheduler.when import DaysToSkip, Duration, Moment
 
 TIMING = ("every", "timezone", "start", "end", "times", "skip_days", "missed", "spread")
 
@@ -30,8 +30,8 @@ class Changes(CommonOptions, total=False):
     """No tick is later."""
     times: int | None
     """The number of runs, counting those that the schedule has had."""
-    skip_days: str | Collection[str] | None
-    """The days to leave out."""
+    skip_days: DaysToSkip | None
+    """The weekdays and dates to leave out. They replace the schedule's present ones."""
     missed: Missed | None
     """What to do with the ticks that passed during downtime or a long run."""
     spread: Duration | None

@@ -21,7 +21,14 @@ from scheduler.model.checks import (
 from scheduler.model.clock import later
 from scheduler.model.codec import MAX_META, encode
 from scheduler.model.retry import Retry, check_retry
-from scheduler.when import Duration, parse_duration, parse_zone
+from scheduler.when import (
+    DaysToSkip,
+    Duration,
+    SkipDays,
+    parse_duration,
+    parse_skip_days,
+    parse_zone,
+)
 
 MAX_PARENTS = 100_000
 
@@ -91,6 +98,9 @@ class PushOptions(CommonOptions, total=False):
     run_if: RunIf | None
     """Run once the jobs in `after` have all "succeeded" (the default), or all "ended" in any state.
     With "failed", run once all have ended and one did not succeed, and be cancelled otherwise."""
+    skip_days: DaysToSkip | None
+    """Weekdays and dates. A due time on one of them moves to the same local time on the next
+    allowed day. Retries and `reschedule` do not look at them."""
     session: Any
     """A session of your MongoDB client, to add the job inside your transaction."""
     on_commit: bool | None
@@ -127,6 +137,8 @@ class Options:
     key_scope: str | None = None
     """The option that gave the key: `unique`, `key` or `debounce`."""
     replace: bool = False
+    skip_days: SkipDays | None = None
+    """A one-off job does not store them: they only move its due time."""
 
     @property
     def has_dependencies(self) -> bool:
@@ -179,6 +191,7 @@ _CHECKS: dict[str, Any] = {
     "timeout": lambda value: check_span(value, "timeout"),
     "expires": lambda value: check_span(value, "expires"),
     "timezone": lambda name: parse_zone(name).key,
+    "skip_days": parse_skip_days,
     "meta": _check_meta,
     "after": lambda jobs: list(dict.fromkeys(check_ids(jobs, "after"))),
     "run_if": _check_run_if,
@@ -202,6 +215,12 @@ def read_options(given: Mapping[str, Any], allowed: frozenset[str]) -> Options:
     if check_flag(given.get("on_commit", False), "on_commit") and "session" in given:
         raise InvalidArguments("on_commit and session exclude each other. Use one.")
     checked = {word: check(given[word]) for word, check in _CHECKS.items() if word in given}
+    for word in ("after", "debounce"):
+        if word in given and checked.get("skip_days"):
+            raise InvalidArguments(
+                f"skip_days and {word} exclude each other: {word} could delay the job until a "
+                "skipped day."
+            )
     return Options(**checked, **_read_key(given), replace=_read_replace(given))
 
 

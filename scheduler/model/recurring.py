@@ -7,10 +7,11 @@ The rules about a schedule's document are in store/recurring_rules.py.
 
 import hashlib
 import math
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
 from typing import Any, Literal, TypedDict, get_args
 
@@ -20,15 +21,16 @@ from scheduler.model.checks import Key, check_count, check_flag
 from scheduler.model.clock import later
 from scheduler.model.options import CommonOptions, Options, read_options
 from scheduler.when import (
-    DAY_NAMES,
+    DaysToSkip,
     Duration,
     Moment,
+    SkipDays,
     Timetable,
     parse_duration,
     parse_moment,
-    parse_weekdays,
     parse_zone,
     schedule_text,
+    zone_in,
 )
 
 Every = str | timedelta | int | float
@@ -37,8 +39,9 @@ Missed = Literal["once", "all", "skip"]
 _MILLISECOND = timedelta(milliseconds=1)
 # With missed="skip", a tick that is later than this does not run.
 _TOO_LATE = timedelta(minutes=1)
-# After this many skipped days in a row, assume that all of the schedule's days are skipped.
+# After this many skipped weekdays in a row, assume that all of the schedule's days are skipped.
 _MAX_SKIPS = 400
+_RULE_WITH_END = re.compile(r"\b(?:until|count)\s*=", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,10 +52,17 @@ class Repeat:
     start: datetime | None = None
     end: datetime | None = None
     times: int | None = None
-    skip_days: frozenset[int] = frozenset()
     missed: Missed = "once"
     offset: timedelta = timedelta(0)
     """How long after each tick this key is due: its share of `spread`."""
+
+    @property
+    def skip_days(self) -> SkipDays:
+        return self.timetable.skip_days
+
+    def skipping(self, days: SkipDays) -> "Repeat":
+        """The same schedule, in the same phase, with other skipped days."""
+        return replace(self, timetable=replace(self.timetable, skip_days=days))
 
     def allows(self, tick: datetime, runs: int) -> bool:
         """Whether the tick is within the bounds, once the schedule has run `runs` times."""
@@ -70,11 +80,11 @@ class Repeat:
         else:
             tick = self.timetable.after(moment)
         with suppress(OverflowError):  # The tick's day is outside the years 1 to 9999.
-            for _ in range(_MAX_SKIPS):
-                if tick is None or not self.allows(tick, runs):
-                    break
+            skips = 0
+            while tick and self.allows(tick, runs) and skips < _MAX_SKIPS:
                 if not self._on_skipped_day(tick):
                     return tick
+                skips = self._count_skip(skips, tick)
                 tick = self.timetable.after(max(tick, self._midnight(tick, days=1) - _MILLISECOND))
         return None
 
@@ -94,11 +104,11 @@ class Repeat:
         if self.missed == "all":
             return oldest
         bound = min(now - self.offset, self.end or now)
-        for _ in range(_MAX_SKIPS):
-            if (latest := self.timetable.latest(oldest, bound)) <= oldest:
-                break
+        skips = 0
+        while skips < _MAX_SKIPS and (latest := self.timetable.latest(oldest, bound)) > oldest:
             if not self._on_skipped_day(latest):
                 return latest
+            skips = self._count_skip(skips, latest)
             bound = min(latest, self._midnight(latest)) - _MILLISECOND
         return oldest
 
@@ -112,21 +122,26 @@ class Repeat:
             "start": self.start,
             "end": self.end,
             "times": self.times,
-            "skip_days": [DAY_NAMES[day % 7] for day in sorted(self.skip_days)],
+            "skip_days": self.skip_days.words(),
             "missed": None if self.missed == "once" else self.missed,
             "spread": self.offset and _spread_of(self.offset, _share(name, key)),
         }
         return {word: value for word, value in options.items() if value}
 
+    def day_of(self, tick: datetime) -> date:
+        """The tick's date in the schedule's zone."""
+        return tick.astimezone(parse_zone(self.timetable.timezone)).date()
+
     def _on_skipped_day(self, tick: datetime) -> bool:
-        if not self.skip_days:
-            return False
-        return tick.astimezone(parse_zone(self.timetable.timezone)).isoweekday() in self.skip_days
+        return bool(self.skip_days) and self.day_of(tick) in self.skip_days
+
+    def _count_skip(self, skips: int, tick: datetime) -> int:
+        """Only weekdays can skip ticks for ever. A skipped date begins the count again."""
+        return skips + 1 if self.day_of(tick).isoweekday() in self.skip_days.weekdays else 0
 
     def _midnight(self, tick: datetime, days: int = 0) -> datetime:
-        zone = parse_zone(self.timetable.timezone)
-        day = tick.astimezone(zone).date() + timedelta(days)
-        return datetime.combine(day, time(), zone).astimezone(UTC)
+        day = self.day_of(tick) + timedelta(days)
+        return datetime.combine(day, time(), parse_zone(self.timetable.timezone)).astimezone(UTC)
 
 
 class RepeatOptions(TypedDict, total=False):
@@ -148,8 +163,9 @@ class RepeatOptions(TypedDict, total=False):
     """No tick is later."""
     times: int | None
     """The number of runs. It counts `run_now` and failed ticks, but not retries or `trigger`."""
-    skip_days: str | Collection[str] | None
-    """Weekdays to leave out, by name and in the schedule's zone, such as "weekend"."""
+    skip_days: DaysToSkip | None
+    """Weekdays and up to 5,000 dates to leave out, in the schedule's zone, such as
+    `["weekend", "2030-12-25", date(2031, 1, 1)]`. They are not business days."""
 
 
 class ScheduleOptions(CommonOptions, RepeatOptions, total=False):
@@ -179,7 +195,7 @@ class Timing:
     start: Moment | None
     end: Moment | None
     times: int | None
-    skip_days: frozenset[int]
+    skip_days: SkipDays
     spread: timedelta
     missed: Missed
     run_now: bool
@@ -187,13 +203,15 @@ class Timing:
     @cached_property
     def ticks_fingerprint(self) -> str:
         """Covers the options that decide the times of the ticks."""
-        days = sorted(self.skip_days)
+        days = sorted(self.skip_days.weekdays)
         return _fingerprint(self.text, self.timezone.encode(), self.start, days)
 
     @cached_property
     def bounds_fingerprint(self) -> str:
         """Covers the options that keep the ticks, but change which of them run, or how late."""
-        return _fingerprint(self.end, self.times, self.missed, self.spread)
+        # With no dates, this is the fingerprint that version 0.1.0 stored.
+        dates = sorted(self.skip_days.dates)
+        return _fingerprint(self.end, self.times, self.missed, self.spread, *dates)
 
     @cached_property
     def end_fingerprint(self) -> str:
@@ -205,8 +223,8 @@ class Timing:
             None if moment is None else parse_moment(moment, now=now, timezone=self.timezone)
             for moment in (self.start, self.end)
         )
-        timetable = Timetable(self.text, self.timezone, start or now)
-        return Repeat(timetable, start, end, self.times, self.skip_days, self.missed)
+        timetable = Timetable(self.text, self.timezone, start or now, self.skip_days)
+        return Repeat(timetable, start, end, self.times, self.missed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -245,16 +263,17 @@ def _spread_of(offset: timedelta, share: float) -> float:
 def read_declaration(
     when: Every, name: str, payload: Payload, given: Mapping[str, Any], timezone: str
 ) -> Declaration:
-    """Check the options in `given`. `timezone` applies unless they name a zone."""
+    """Check the options in `given`. `timezone` applies unless they or `when` name a zone."""
     options = read_options(given, EveryOptions.__optional_keys__)
     given = {word: value for word, value in given.items() if value is not None}
+    text = schedule_text(when)
     timing = Timing(
-        text=schedule_text(when),
-        timezone=options.timezone or timezone,
+        text=text,
+        timezone=_own_zone(text, options.timezone) or timezone,
         start=given.get("start"),
         end=given.get("end"),
         times=check_count(given["times"], "times") if "times" in given else None,
-        skip_days=parse_weekdays(given["skip_days"]) if "skip_days" in given else frozenset(),
+        skip_days=options.skip_days or SkipDays(),
         spread=parse_duration(given.get("spread", 0)),
         missed=given.get("missed", "once"),
         run_now=check_flag(given.get("run_now", False), "run_now"),
@@ -263,14 +282,27 @@ def read_declaration(
     return Declaration(name, options.key or "", payload, options, timing)
 
 
+def _own_zone(text: str, option: str | None) -> str | None:
+    in_text = zone_in(text)
+    if in_text and option and in_text.removeprefix("Etc/") != option.removeprefix("Etc/"):
+        raise InvalidSchedule(
+            f"The schedule's text names the time zone {in_text}, but timezone is {option}. "
+            "Leave one of them out."
+        )
+    return in_text or option
+
+
 def _check(timing: Timing) -> None:
     if timing.missed not in get_args(Missed):
         raise InvalidSchedule(f'missed is "once", "all" or "skip", not {timing.missed!r:.80}.')
     now = datetime.now(UTC)
     repeat = timing.repeat(now)
     # Refuse only what is wrong on every date. An `end` in the past is allowed, because a worker
-    # that restarts after that date must still be able to import its jobs.
-    by_calendar = not repeat.timetable.is_interval or len(timing.skip_days) == 7
+    # that restarts after that date must still be able to import its jobs. The same holds
+    # for a rule's UNTIL and COUNT.
+    if _RULE_WITH_END.search(timing.text):
+        return
+    by_calendar = not repeat.timetable.is_interval or len(timing.skip_days.weekdays) == 7
     if by_calendar and replace(repeat, start=None, end=None).after(now) is None:
         raise InvalidSchedule(
             f'The schedule "{timing.text}" never fires in {timing.timezone}'

@@ -9,7 +9,8 @@ import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 from itertools import compress, repeat
 from operator import not_
 from typing import Any, cast
@@ -24,13 +25,15 @@ from scheduler.model.options import check_span
 from scheduler.model.recurring import Repeat
 from scheduler.model.retry import Retry
 from scheduler.store.mongo.driver import Document
-from scheduler.when import Timetable, parse_duration
+from scheduler.when import SkipDays, Timetable, parse_duration
 
 LOWEST_ID = ObjectId(bytes(12))
 
 
 KNOWN_FORMAT = {"v": {"$not": {"$gt": FORMAT}}}
 """Selects the jobs that this version can run. A job of a newer format waits for a newer worker."""
+STEPS_FORMAT = 3
+SKIP_DATES_FORMAT = 4
 STOPPING = "stoppingAt"
 """The field in which a worker notes that a run goes on after it was asked to stop."""
 
@@ -334,17 +337,23 @@ def _read_schedule(document: Document, job: LockedJob) -> None:
 def read_repeat(document: Document) -> Repeat:
     """The stored schedule. Raises if one of its values is wrong."""
     stored: dict[str, Any] = document["repeat"]
-    if not (skip_days := frozenset(stored.get("skipDays", ()))) <= _WEEKDAYS:
+    if not (weekdays := frozenset(stored.get("skipDays", ()))) <= _WEEKDAYS:
         raise ValueError("repeat.skipDays must hold only the numbers 1 to 7.")
+    days = SkipDays(weekdays, _read_dates(stored.get("skipDates", "")))
     return Repeat(
-        Timetable(document["repeatInterval"], document["repeatTimezone"], stored["anchor"]),
+        Timetable(document["repeatInterval"], document["repeatTimezone"], stored["anchor"], days),
         start=stored["start"].astimezone(UTC) if "start" in stored else None,
         end=stored["end"].astimezone(UTC) if "end" in stored else None,
         times=int(stored["times"]) if "times" in stored else None,
-        skip_days=skip_days,
         missed=stored.get("missed", "once"),
         offset=parse_duration(stored.get("offset", 0)),
     )
+
+
+@lru_cache(maxsize=64)
+def _read_dates(text: str) -> frozenset[date]:
+    """Cached, because many schedules share one list of holidays."""
+    return frozenset(map(date.fromisoformat, text.split()))
 
 
 class _IdSequence:

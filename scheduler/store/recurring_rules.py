@@ -16,8 +16,10 @@ from scheduler.model.arguments import Payload
 from scheduler.model.clock import later
 from scheduler.model.job import UNFINISHED, State
 from scheduler.model.recurring import Declaration, Repeat, Timing, read_declaration
+from scheduler.model.skip_changes import next_tick
 from scheduler.store.change import Change, differing, end_fields, new_pass_fields, present
 from scheduler.store.documents import (
+    SKIP_DATES_FORMAT,
     has_been_tried,
     new_pass_at,
     newer_format,
@@ -45,11 +47,16 @@ def new_schedule(schedule: Declaration, priority: int | None, now: datetime) -> 
     due_at = later(tick, schedule.offset)
     document = template(schedule.name, schedule.options, priority, now, due_at)
     document |= {"type": "single", "key": schedule.key, "keyScope": SCOPE}
-    document |= payload_fields(schedule.payload)
+    document |= payload_fields(schedule.payload) | {"v": _format_of(schedule)}
     document |= {**repeat_fields(schedule, repeat), "tickAt": tick}
     if schedule.timing.run_now:
         document |= {**_extra_run_now(now, now), "runCount": 1}
     return document
+
+
+def _format_of(schedule: Declaration) -> int:
+    """An older worker would not see the skipped dates, and would run the schedule on them."""
+    return SKIP_DATES_FORMAT if schedule.timing.skip_days.dates else schedule.payload.format
 
 
 @lru_cache(maxsize=256)
@@ -70,7 +77,8 @@ def repeat_fields(schedule: Declaration, repeat: Repeat) -> Document:
         "start": repeat.start,
         "end": repeat.end,
         "times": repeat.times,
-        "skipDays": sorted(repeat.skip_days) or None,
+        "skipDays": sorted(repeat.skip_days.weekdays) or None,
+        "skipDates": " ".join(map(str, sorted(repeat.skip_days.dates))) or None,
         "missed": None if repeat.missed == "once" else repeat.missed,
         "offset": schedule.offset.total_seconds() or None,
     }
@@ -84,8 +92,8 @@ def repeat_fields(schedule: Declaration, repeat: Repeat) -> Document:
 def no_run_left(schedule: Declaration) -> InvalidSchedule:
     timing = schedule.timing
     why = "between its start and its end" if timing.end else "that skip_days does not leave out"
-    if timing.times and not (timing.end or timing.skip_days):
-        why = f"left: it has had its {timing.times:,} already"
+    if not (timing.end or timing.skip_days):
+        why = f"left: it has had its {timing.times:,} already" if timing.times else "left"
     return InvalidSchedule(f'The schedule "{timing.text}" has no run {why}.')
 
 
@@ -112,25 +120,41 @@ def redeclare(
             f'The schedule of "{schedule.name}" is stored in format {version}, so only a newer '
             "version of the scheduler can declare it again."
         )
-    wanted = {"shapes": None, **payload_fields(schedule.payload)}
+    wanted = {"shapes": None, **payload_fields(schedule.payload), "v": _format_of(schedule)}
     if "passes" in job:  # Its records need this format.
-        wanted["v"] = job.get("v")
+        wanted["v"] = max(job.get("v", 1), _format_of(schedule))
     wanted |= option_fields(schedule.options, priority)
     wanted["inCode"] = code_version(schedule, priority) if in_code else None
     fields = differing(wanted, stored)
     timing, fingerprints = schedule.timing, job.get("repeat", {})
     stopped = cancelled or job.get("state") == State.FAILED
-    if stopped or fingerprints.get("ticks") != timing.ticks_fingerprint:
-        fields |= _restart_ticks(job, schedule, now, in_code)
-    elif retired or fingerprints.get("bounds") != timing.bounds_fingerprint:
-        fields |= _change_bounds(job, schedule, now)
+    same_ticks = fingerprints.get("ticks") == timing.ticks_fingerprint
+    same_bounds = fingerprints.get("bounds") == timing.bounds_fingerprint
+    if stopped or retired or not (same_ticks and same_bounds):
+        old = _with_same_timing(job, timing)
+        if cancelled or not (old or (same_ticks and not stopped)):
+            fields |= _restart_ticks(job, schedule, old, now, in_code)
+        else:
+            fields |= _change_bounds(job, schedule, now)
+            skips_changed = old and old.skip_days != timing.skip_days
+            ends = fields.get("state") == State.SUCCEEDED != job.get("state")
+            if skips_changed and ends and not in_code:
+                raise no_run_left(schedule)
     return Change(fields) if fields else None
+
+
+def _with_same_timing(job: Document, timing: Timing) -> Repeat | None:
+    """The stored schedule, if it was declared with this text, zone and `start`."""
+    if not (old := read_locked(job).repeat):
+        return None
+    fingerprint = replace(timing, skip_days=old.skip_days).ticks_fingerprint
+    return old if job["repeat"].get("ticks") == fingerprint else None
 
 
 def retime(job: Document, changes: Mapping[str, Any], now: datetime) -> Document:
     """What `update` changes in a schedule's timing. Unlike a new declaration, it keeps the rest.
 
-    So the count of runs stays, and an interval keeps its phase unless `every` or `start` changes.
+    So the count of runs stays, and the phase stays unless `every` or `start` changes.
     """
     if not (old := read_locked(job).repeat):
         raise InvalidArguments(
@@ -138,7 +162,7 @@ def retime(job: Document, changes: Mapping[str, Any], now: datetime) -> Document
             "To move a one-off job, reschedule it."
         )
     name, key, timetable = job["name"], job.get("key", ""), old.timetable
-    given = {"timezone": timetable.timezone, **old.options(name, key), **changes}
+    given = {**old.options(name, key), **changes}
     text = given.pop("every", timetable.text)
     schedule = read_declaration(text, name, Payload({}), given, timetable.timezone)
     schedule = replace(schedule, key=key)
@@ -151,17 +175,29 @@ def retime(job: Document, changes: Mapping[str, Any], now: datetime) -> Document
     if tick is None and job["state"] != State.RUNNING:
         raise no_run_left(schedule)
     fields = repeat_fields(schedule, repeat)
+    if repeat.skip_days.dates:
+        fields["v"] = SKIP_DATES_FORMAT
     if job["state"] == State.FAILED or job.get("ending"):
         return fields  # It stays stopped.
-    if replace(repeat, end=old.end, times=old.times, missed=old.missed, offset=old.offset) != old:
+    if (repeat.skipping(old.skip_days).timetable, repeat.start) != (timetable, old.start):
         return fields | _set_next_tick(job, repeat, tick, now)
-    fields["repeat"]["ticks"] = job["repeat"].get("ticks")
+    if repeat.skip_days.weekdays == old.skip_days.weekdays:
+        fields["repeat"]["ticks"] = job["repeat"].get("ticks")
     return _change_bounds(job, schedule, now) | fields
 
 
-def _restart_ticks(job: Document, schedule: Declaration, now: datetime, in_code: bool) -> Document:
-    """Count the ticks and the runs from `now`, as for a new schedule."""
+def _restart_ticks(
+    job: Document, schedule: Declaration, old: Repeat | None, now: datetime, in_code: bool
+) -> Document:
+    """Count the ticks and the runs from `now`, as for a new schedule.
+
+    `old` is the stored schedule, if it has the same timing. "Every other friday" keeps its weeks.
+    """
     repeat, tick = _first_tick(schedule.timing, now)
+    if old and old.timetable.has_phase and not old.timetable.is_interval:
+        repeat = replace(repeat, start=old.start, timetable=old.timetable)
+        repeat = repeat.skipping(schedule.timing.skip_days)
+        tick = repeat.after(now)
     if tick is None and not in_code:
         raise no_run_left(schedule)
     fields = {**repeat_fields(schedule, repeat), "runCount": None}
@@ -173,12 +209,13 @@ def _restart_ticks(job: Document, schedule: Declaration, now: datetime, in_code:
 
 
 def _change_bounds(job: Document, schedule: Declaration, now: datetime) -> Document:
-    """Apply a new `end`, `times`, `missed` or `spread`, or bring back a retired schedule.
+    """Apply a new `end`, `times`, `missed`, `spread` or `skip_days`, or bring a schedule back.
 
     The times of the ticks and the count of runs stay. A running job only gets the new values, and
     its release chooses the next tick. A queued job keeps its tick if the new bounds allow that
     tick. Any other schedule continues with its first tick after now, or ends if it has none. The
-    exception is a schedule that was retired during a deploy: it continues where it stopped.
+    exception is a schedule that was retired during a deploy, or that an older worker has failed:
+    it continues where it stopped.
 
     For example, an hourly schedule with times=2 ran at 9:00 and 10:00, and has ended. At 12:30 it
     is declared with times=3. It runs once more, at 13:00.
@@ -188,7 +225,14 @@ def _change_bounds(job: Document, schedule: Declaration, now: datetime) -> Docum
     # An unchanged relative end, such as "in 1 week", keeps the moment that it first meant.
     end = old.end if job["repeat"].get("endAs") == schedule.timing.end_fingerprint else asked.end
     repeat = replace(old, end=end, times=asked.times, missed=asked.missed, offset=schedule.offset)
+    repeat = repeat.skipping(asked.skip_days)
     fields, tick, runs = repeat_fields(schedule, repeat), current.tick, current.run_count
+    last_tick = job.get("lastTickAt")
+    if tick and repeat.skip_days != old.skip_days:
+        moved = next_tick(old, repeat, tick, last_tick, now)
+        if moved != tick:
+            moved = moved if moved and repeat.allows(moved, runs) else None
+            return fields | _set_next_tick(job, repeat, moved, now)
     if _in_progress(job) and (tick or not current.extra):
         # The run keeps the tick that it began with, even if `missed` has changed.
         return fields | {"scheduledAt": current.scheduled_at, "ending": None, "retired": None}
@@ -197,9 +241,8 @@ def _change_bounds(job: Document, schedule: Declaration, now: datetime) -> Docum
         # A new spread does not move a retry, or a job that the user has rescheduled.
         on_its_tick = not has_been_tried(job) and current.due_at == old.due_at(tick)
         return fields | {"nextRunAt": repeat.due_at(tick)} if on_its_tick else fields
-    last_tick = job.get("lastTickAt")
     just_retired = job.get("retired") and now - job.get("lastFinishedAt", now) < _LONGEST_DEPLOY
-    if just_retired and tick and allowed:
+    if (just_retired or job.get("state") == State.FAILED) and tick and allowed:
         following = repeat.after(last_tick, runs) if last_tick and last_tick >= tick else tick
     else:
         following = repeat.after(max(now, last_tick or now), runs)
@@ -287,7 +330,10 @@ def retry_schedule(job: Document, repeat: Repeat, now: datetime, restart: bool) 
     """What `retry` changes: a stopped schedule resumes, and any other repeats its failed tick."""
     job = validated(job)[0]
     if job["state"] in (State.CANCELLED, State.FAILED):
-        tick = repeat.after(max(now, job.get("lastTickAt", now)), job.get("runCount", 0))
+        # A schedule fails if a worker cannot read it. The tick that it had then has not run.
+        owed = job["state"] == State.FAILED and job.get("tickAt")
+        since = min(now, owed - timedelta(milliseconds=1)) if owed else now
+        tick = repeat.after(max(since, job.get("lastTickAt", since)), job.get("runCount", 0))
         resumed = {**new_pass_fields(job), "state": "queued", "tickAt": tick, "retired": None}
         return resumed | {"nextRunAt": repeat.due_at(tick)} if tick else None
     if job["state"] == State.QUEUED and job.get("attempts"):  # It already waits for a retry.

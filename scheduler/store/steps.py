@@ -15,14 +15,19 @@ from bson import ObjectId
 from pymongo import DeleteMany, IndexModel, ReplaceOne
 
 from scheduler.errors import InvalidArguments
-from scheduler.model.arguments import FORMAT
 from scheduler.model.clock import EPOCH
 from scheduler.model.job import Step
 from scheduler.model.locked_job import LockedJob
 from scheduler.model.options import MAX_PARENTS
 from scheduler.model.workflow.records import MAX_PASSES, Key, Record
 from scheduler.store.change import Change, present
-from scheduler.store.documents import has_been_tried, passes_of, unused_signals
+from scheduler.store.documents import (
+    STEPS_FORMAT,
+    has_been_tried,
+    passes_of,
+    unused_signals,
+    validated,
+)
 from scheduler.store.edit import LIGHT, edit_documents
 from scheduler.store.mongo.driver import Document
 from scheduler.store.store import Store
@@ -80,7 +85,7 @@ async def begin_pass(store: Store, job: LockedJob) -> bool:
     """
     at, dropped = job.scheduled_at, len(passes_of(job.document)) >= MAX_PASSES
     kept = [*passes_of(job.document)[1 - MAX_PASSES :], at]
-    fields = {"passes": kept, "scheduledAt": at, "awaited": True, "v": FORMAT}
+    fields = {"passes": kept, "scheduledAt": at, "awaited": True}
     if dropped:
         oldest = prefix_of(job.id, passes_of(job.document)[-MAX_PASSES])
         await store.helper(HELPER).delete(beginning_with(oldest))
@@ -89,7 +94,8 @@ async def begin_pass(store: Store, job: LockedJob) -> bool:
     def decide(document: Document) -> Change | None:
         nonlocal outdated
         outdated = document.get("outdatedRun") == job.token
-        return None if outdated else Change(dict(fields))
+        version = max(validated(document)[0].get("v", 1), STEPS_FORMAT)
+        return None if outdated else Change(fields | {"v": version})
 
     return await edit_own(store, job, decide) and not outdated
 

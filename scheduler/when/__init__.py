@@ -3,20 +3,23 @@
 from scheduler.when.cron import Cron
 from scheduler.when.durations import Duration, parse_duration
 from scheduler.when.moments import Moment, parse_moment
-from scheduler.when.phrases import DAY_NAMES, parse_weekdays
+from scheduler.when.phrases import DAY_NAMES
+from scheduler.when.skip_days import DaysToSkip, SkipDays, parse_skip_days
 from scheduler.when.timetable import Timetable, next_runs, schedule_text, zone_in
 from scheduler.when.zones import parse_zone
 
 __all__ = [
     "DAY_NAMES",
     "Cron",
+    "DaysToSkip",
     "Duration",
     "Moment",
+    "SkipDays",
     "Timetable",
     "next_runs",
     "parse_duration",
     "parse_moment",
-    "parse_weekdays",
+    "parse_skip_days",
     "parse_zone",
     "schedule_text",
     "zone_in",

@@ -2,11 +2,10 @@
 
 import re
 from calendar import monthrange
-from collections.abc import Collection
 from datetime import time
 
 from scheduler.when.patterns import LAST, AnyOf, Days, Pattern
-from scheduler.when.text import Unreadable, reading, tidy, with_digits
+from scheduler.when.text import Unreadable, with_digits
 
 
 def _numbered(names: str, first: int) -> dict[str, int]:
@@ -49,8 +48,6 @@ _TIMES_LAST = re.compile(rf"(?:(?P<days>.+?),? )??{_TIMES}")
 _TIMES_FIRST = re.compile(rf"{_TIMES},? (?P<days>.+)")
 _UNNAMED_DAYS = re.compile(r"(?:other|second|[0-9]+) [a-z]|(?:week|month|year)(?:ly)?$")
 
-_WEEKDAYS_HINT = 'Name them, as in ["saturday", "sunday"]: systems do not agree on their numbers.'
-
 
 def read_phrase(text: str) -> Pattern | AnyOf | None:
     """Read days, times of day or both, or give None if the text has another form."""
@@ -77,19 +74,6 @@ def split_times(text: str) -> tuple[str, list[time]]:
     ):
         raise Unreadable('Say "am" or "pm" after each of its times, or after none.')
     return (match["days"] or "").removeprefix("on "), [_read_time(word) for word in words]
-
-
-def parse_weekdays(days: str | Collection[str]) -> frozenset[int]:
-    """Read weekdays by name, and return their ISO numbers: Monday is 1."""
-    with reading("days", days, _WEEKDAYS_HINT):
-        texts = days if isinstance(days, list | tuple | set | frozenset) else [days]
-        if not all(isinstance(text, str) for text in texts):
-            raise Unreadable("A day is not text.")
-        words = tidy(" ".join(map(str, texts))).strip(", ")
-        numbers = read_weekdays(words) if words else frozenset()
-        if numbers is None:
-            raise Unreadable("One of them is no day of the week.")
-        return frozenset(number or 7 for number in numbers)
 
 
 def read_days(text: str) -> Days | None:

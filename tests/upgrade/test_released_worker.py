@@ -1,9 +1,9 @@
-from datetime import date
+from datetime import date, timedelta
 
 import pytest
 from pydantic import BaseModel
 
-from scheduler import Refused
+from scheduler import Refused, current_job
 from tests.support.processes import exit_code
 from tests.support.waiting import drain
 from tests.upgrade.releases import export
@@ -119,3 +119,30 @@ async def test_a_released_worker_runs_a_job_whatever_its_expires(released, app):
     job = await app.now("late", expires=0.001)
     assert await exit_code(released.worker("--drain")) == 0
     assert await app.result(job.id, timeout=1) == "ran"
+
+
+async def test_a_released_worker_fails_a_calendar_that_it_cannot_follow_and_no_tick_is_lost(
+    released, app
+):
+    released.define("app.job('tick')(lambda: 'released')")
+    ticks = []
+    app.job("tick")(lambda: ticks.append(current_job().scheduled_at))
+    calendars = {"dates": ("1 day", ["2100-12-25"])}
+
+    async def declare(key):
+        when, days = calendars[key]
+        return await app.every(when, "tick", key=key, skip_days=days, missed="all", times=1)
+
+    app.clock.advance(timedelta(days=-40))
+    jobs = [await declare(key) for key in calendars]
+    app.clock.advance(timedelta(days=40))
+    assert await exit_code(released.worker("--drain")) == 0
+    for job in jobs:
+        failed = await app.get(job)
+        assert (failed.state, failed.result) == ("failed", None)
+        assert "needs a newer worker" in failed.error or "cannot be read" in failed.error
+
+    await declare("dates")
+    assert await app.retry(name="tick", state="failed") == len(jobs) - 1
+    await drain(app)
+    assert sorted(ticks) == sorted(job.next_run_at for job in jobs)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from scheduler import InvalidArguments, InvalidSchedule, next_runs
-from scheduler.when import parse_duration, parse_moment, parse_weekdays, parse_zone, schedule_text
+from scheduler.when import parse_duration, parse_moment, parse_skip_days, parse_zone, schedule_text
 
 NOW = datetime(2027, 1, 15, 10, tzinfo=UTC)
 
@@ -94,10 +94,10 @@ def test_a_near_miss_is_refused_and_not_guessed(text):
     ],
 )
 def test_weekdays_are_read_as_iso_numbers(days, numbers):
-    assert parse_weekdays(days) == numbers
+    assert parse_skip_days(days).weekdays == numbers
 
 
-READERS = [parse_duration, moment, schedule_text, parse_zone, parse_weekdays]
+READERS = [parse_duration, moment, schedule_text, parse_zone, parse_skip_days]
 
 
 @pytest.mark.parametrize("read", READERS)

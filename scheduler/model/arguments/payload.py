@@ -16,8 +16,8 @@ from scheduler.model.arguments.records import is_record, state_of
 from scheduler.model.codec import BSON, MAX_DATA, BadValue, Encoder, as_bytes, as_read, check_size
 from scheduler.model.encryption import Encrypted, Keyring
 
-FORMAT = 3
-"""The newest format of a job that this version can run. 2 added shapes and secrets, and 3 steps."""
+FORMAT = 4
+"""The newest format of a job that this version can run. See docs/internals/storage.md."""
 
 # Shapes repeat themselves, so they may be much larger than the data before they are compressed.
 _MAX_SHAPE = 20 * MAX_DATA

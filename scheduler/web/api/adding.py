@@ -42,6 +42,10 @@ class _OneOff(JobOptions):
     run_if: RunIf | None = None
     """Run if all of `after` have `succeeded` (the default) or have `ended`. With `failed`, run if
     all have ended and one did not succeed."""
+    timezone: str | None = None
+    """The IANA zone in which a phrase and `skip_days` are read."""
+    skip_days: list[str] | None = None
+    """Weekdays and dates. A due time on one of them moves to the next allowed day."""
 
 
 class NewJob(_OneOff):
@@ -49,8 +53,6 @@ class NewJob(_OneOff):
     """The handler's arguments, by name."""
     when: str | None = Field(None, examples=["in 20 minutes"])
     """The moment at which it is due. Default: now."""
-    timezone: str | None = None
-    """The IANA zone in which a phrase is read."""
     unique: str | None = None
     """While a job of this name and key is unfinished, return that one and add nothing."""
     key: str | None = None

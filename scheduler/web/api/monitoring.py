@@ -18,9 +18,9 @@ from scheduler.model.recurring import read_declaration
 from scheduler.web import replies
 from scheduler.web.api.base import Parameters, new_router
 from scheduler.web.api.options import ScheduleOptions
-from scheduler.web.api.selection import Words
+from scheduler.web.api.selection import Texts
 from scheduler.web.backend import WithBackend
-from scheduler.when import parse_moment
+from scheduler.when import parse_moment, zone_in
 
 router = new_router("Monitoring")
 
@@ -55,7 +55,7 @@ class Preview(Parameters, ScheduleOptions):
     model_config = Parameters.model_config
 
     every: str
-    skip_days: Words = None
+    skip_days: Texts = None
     id: str | None = None
     """Preview an edit of this schedule, which keeps its phase and its count of runs."""
     run_now: bool = False
@@ -115,7 +115,8 @@ async def list_next_runs(
         return await run_in_threadpool(_ticks_of_new_schedule, query, zone)
     if query.name or query.key or query.after or query.run_now:
         raise InvalidArguments("id excludes name, key, after and run_now.")
-    timing = query.model_dump(include=set(TIMING)) | {"timezone": zone}
+    timing = query.model_dump(include=set(TIMING))
+    timing["timezone"] = query.timezone or zone_in(query.every) or zone
     return await backend.own.ticks_after_update(query.id, timing, query.count)
 
 
@@ -124,7 +125,7 @@ def _ticks_of_new_schedule(query: Preview, zone: str) -> list[datetime]:
     schedule = read_declaration(query.every, query.name or "", Payload({}), options, zone)
     moment = datetime.now(UTC)
     if query.after is not None:
-        moment = parse_moment(query.after, now=moment, timezone=zone)
+        moment = parse_moment(query.after, now=moment, timezone=schedule.timing.timezone)
     repeat = schedule.timing.repeat(moment)
     if query.name:
         repeat = replace(repeat, offset=schedule.offset)

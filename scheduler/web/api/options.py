@@ -50,4 +50,5 @@ class ScheduleOptions(Body):
     end: str | None = None
     times: int | None = None
     """End after this many runs."""
-    skip_days: list[str] | None = Field(None, examples=[["saturday", "sunday"]])
+    skip_days: list[str] | None = Field(None, examples=[["saturday", "sunday", "2030-12-25"]])
+    """Weekdays and dates to leave out."""

@@ -29,7 +29,7 @@ def _split(given: object) -> object:
 # With None outside `Annotated`, older FastAPI keeps only the last of a repeated query parameter.
 States = Annotated[list[Annotated[State, Field(strict=False)]] | None, BeforeValidator(_split)]
 Words = Annotated[list[str] | None, BeforeValidator(_split)]
-_Names = Annotated[list[str] | None, BeforeValidator(_as_list)]
+Texts = Annotated[list[str] | None, BeforeValidator(_as_list)]
 
 
 class _Selectors(Body):
@@ -56,7 +56,7 @@ class Among(_Selectors, Parameters):
 
     id: Words = None
     """Any of these."""
-    name: _Names = None
+    name: Texts = None
     """Any of these."""
     data: str | None = None
     """A JSON object of arguments that must be equal."""

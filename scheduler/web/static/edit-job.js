@@ -11,9 +11,10 @@ function isChanged(field) {
 
 /** An option as the API takes it. A blank field clears the option. */
 function optionOf(field) {
-  if (field.type === "checkbox") {
-    const ticked = new FormData(field.form).getAll(field.name);
-    return ticked.length ? ticked : null;
+  if (field.name === "skip_days") {
+    // The ticked weekdays and the text with the dates are one option.
+    const days = new FormData(field.form).getAll(field.name).filter((text) => text.trim());
+    return days.length ? days : null;
   }
   const text = field.value.trim();
   if (!text) return null;

@@ -81,7 +81,8 @@ async def test_a_second_press_after_a_lost_reply_or_a_key_in_use_adds_nothing(ap
 
 
 async def test_a_schedule_is_not_replaced_unasked_and_an_edit_sends_only_changes(app, page):
-    options = {"timezone": "Europe/Berlin", "priority": 7, "retry": 4, "skip_days": ["sunday"]}
+    options = {"timezone": "Europe/Berlin", "priority": 7, "retry": 4}
+    options["skip_days"] = ["sunday", "2040-12-25"]
     options |= {"start": datetime(2040, 1, 2, tzinfo=UTC), "times": 9, "missed": "skip"}
     before = await app.every("0 9 * * *", "report", {"team": "sales"}, **options)
     form = await new_job(page, "report", "On a schedule", when="1 hour")
@@ -95,12 +96,13 @@ async def test_a_schedule_is_not_replaced_unasked_and_an_edit_sends_only_changes
     await expect(ticks.locator("li").first).to_contain_text("3 Jan 2040, 07:30:00 CET")
     async with page.expect_request("**/jobs/update") as sent:
         await click(page, "Save")
-    changes = {"every": "30 7 * * *", "skip_days": ["monday", "sunday"]}
+    changes = {"every": "30 7 * * *", "skip_days": ["monday", "sunday", "2040-12-25"]}
     assert (await sent.value).post_data_json["changes"] == changes
     await expect(page.get_by_role("status")).to_have_text("Saved: every, skip days.")
     await click(page, "Edit")
     await expect(page.get_by_label("Repeats")).to_have_value("30 7 * * *")
     await expect(page.get_by_label("Mon", exact=True)).to_be_checked()
+    await expect(page.get_by_label("Dates to skip")).to_have_value("2040-12-25")
     await click(page, "Save")
     await expect(page.get_by_role("status")).to_contain_text("Nothing was edited")
     after = await app.get(before.id)

@@ -1,0 +1,62 @@
+from datetime import UTC, date, datetime, timedelta
+
+import pytest
+
+from scheduler import InvalidSchedule
+from scheduler.when import SkipDays, parse_skip_days
+from scheduler.when.skip_days import MAX_DATES
+
+CHRISTMAS = date(2030, 12, 25)
+
+
+@pytest.mark.parametrize(
+    "days",
+    [
+        ["weekend", CHRISTMAS],
+        ("Sat", "sunday", " 2030-12-25\n"),
+        {"weekend": "", CHRISTMAS: "Christmas Day"},
+        {"weekend": "", CHRISTMAS: "Christmas Day"}.keys(),
+        "sat,sun,2030-12-25",
+        "\ufeff2030\u201112\u201125;\r\nsat - sun,",
+        "saturday, sunday and 2030/12/25",
+        ["weekend", "25 December 2030"],
+        "Dec 25th, 2030 and weekends",
+    ],
+)
+def test_weekdays_and_dates_are_read_as_people_give_them(days):
+    read = parse_skip_days(days)
+    assert read == SkipDays(frozenset({6, 7}), frozenset({CHRISTMAS}))
+    assert read.words() == ["saturday", "sunday", "2030-12-25"]
+
+
+class Calendar(dict):
+    years = frozenset()
+
+
+@pytest.mark.parametrize(
+    ("days", "cause"),
+    [
+        ([datetime(2030, 12, 25, tzinfo=UTC)], r"\.date\(\)"),
+        ("2030-12-25T00:00:00Z", "time of day"),
+        ("2030-12-25 09:00", "time of day"),
+        (["03/04/2027"], "day or the month comes first"),
+        ("25.12.2030", "day or the month comes first"),
+        ("december 25", "a year"),
+        ("2030-02-30", "no date"),
+        ("2030-12-24 to 2030-12-31", "range"),
+        ("Wednesday, December 25, 2030", "every week"),
+        ("wed 2030-12-25", "every week"),
+        ([0, 6], "Name them"),
+        (iter(["monday"]), "list_iterator"),
+        (Calendar(), "years="),
+        ([CHRISTMAS + timedelta(n) for n in range(MAX_DATES + 1)], "at most 5,000"),
+    ],
+)
+def test_a_day_that_is_not_clear_is_refused_with_the_cause(days, cause):
+    with pytest.raises(InvalidSchedule, match=cause):
+        parse_skip_days(days)
+
+
+def test_one_text_may_hold_all_the_dates():
+    dates = {CHRISTMAS + timedelta(n) for n in range(MAX_DATES)}
+    assert parse_skip_days(", ".join(map(str, dates))).dates == dates
