@@ -17,10 +17,10 @@ from scheduler.model.arguments import Payload
 from scheduler.model.clock import EPOCH
 from scheduler.model.recurring import Timing, read_declaration
 from scheduler.when import Timetable, parse_duration, parse_zone, schedule_text
-from scheduler.when.cron import read_cron
+from scheduler.when.cron import quartz_term, read_cron
 from scheduler.when.patterns import Days
 from scheduler.when.phrases import read_days
-from scheduler.when.text import MAX_LENGTH, tidy, with_digits
+from scheduler.when.text import MAX_LENGTH, reading, tidy, with_digits
 
 _MILLISECOND = timedelta(milliseconds=1)
 _DAY = timedelta(days=1)
@@ -198,11 +198,17 @@ def _read_cron_line(value: object, version: int | None) -> tuple[str, Days]:
     # Agenda counts weekdays as cron does, so a "?" does not make the line one of Quartz's.
     line = str(value).replace("?", "*") if len(words) == 6 else str(value)
     text = schedule_text(line) if _CRON.fullmatch(" ".join(words)) else None
-    pattern = _read_cron(tidy(text)) if text else None
+    with reading("cron line", text, "Declare it anew with every()."):
+        pattern = _read_cron(tidy(text)) if text else None
     if text is None or pattern is None:
         raise InvalidSchedule(
             f"Its repeatInterval {value!r:.80} is not a cron line of 5 or 6 fields, nor an "
             "interval that Agenda reads as it is written. Declare it anew with every()."
+        )
+    if term := quartz_term(tidy(text)):
+        raise InvalidSchedule(
+            f"Its cron line {text!r:.80} has the term {term.upper()!r:.20}, which Agenda does not "
+            "read as this scheduler does. Declare it anew with every()."
         )
     if len(words) > 1 and (
         problem := _cron_difference(words[-3], words[-1], pattern.days, version)

@@ -1,4 +1,4 @@
-"""Reads cron lines as crontab(5) defines them, and names the common ones.
+"""Reads cron lines as crontab(5) defines them, with Quartz's terms, and names the common ones.
 
 croniter expands each line once. It reads some terms in surprising ways ("9-9" and "*/90" as every
 value, "R" as a random one), so it gets only terms that were checked here and rewritten as lists of
@@ -28,6 +28,9 @@ _ALIASES = {
 _CRON_START = re.compile(r"@|\*|[0-9*?,/-]+ [0-9*?]|\S+ \*|.* \* ")
 _RANGE = re.compile(r"(?:\*|(?P<start>\w+)(?:-(?P<end>\w+))?)(?:/(?P<step>[0-9]+))?")
 _NTH = re.compile(r"(?P<day>\w+)#(?P<nth>[1-5])|l(?P<before>[0-7])|(?P<after>\w+)l")
+_MOVING = re.compile(r"(?:l(?:-(?P<back>[0-9]+))?|(?P<day>[0-9]+)(?=w))(?P<nearest>w)?")
+# Not the number of a step, as in "*/2", nor that of a week, as in "fri#2".
+_WEEKDAY_NUMBER = re.compile(r"(?<![#/0-9])[0-9]")
 # Every date falls on every weekday within these years.
 _FULL_CYCLE = date(2000, 1, 1), date(2028, 1, 1)
 
@@ -87,7 +90,7 @@ class _Field:
     def values(self, expanded: Iterable[int | str]) -> tuple[int, ...]:
         if "*" in expanded:
             return tuple(range(self.low, self.high + 1))
-        return tuple(sorted(LAST if value == "l" else int(value) for value in expanded))
+        return tuple(sorted(map(int, expanded)))
 
 
 _SECOND = _Field("second", 0, 59)
@@ -106,8 +109,10 @@ def read_cron(text: str) -> Pattern | None:
     if text.startswith("@") and text not in _ALIASES:
         raise Unreadable(f"The named lines are {', '.join(_ALIASES)}.")
     words = _ALIASES.get(text, text).split()
-    if len(words) not in (5, 6):
+    if len(words) not in (5, 6, 7):
         raise Unreadable(f"A cron line has 5 fields, or 6 with seconds first, not {len(words)}.")
+    if len(words) == 7 and words.pop() != "*":
+        raise Unreadable('A seventh field is the year, and must be "*": use start and end instead.')
     pattern = _expand(["0", *words][-6:])
     try:
         pattern.days.first(*_FULL_CYCLE)
@@ -116,22 +121,49 @@ def read_cron(text: str) -> Pattern | None:
     return pattern
 
 
+def check_weekday_numbers(text: str) -> None:
+    """Refuse a weekday by its number in a tidy line that has Quartz's "?" or its year field."""
+    words = text.split()
+    quartz = words[6:] == ["*"] or (len(words) == 6 and "?" in words)
+    if quartz and _WEEKDAY_NUMBER.search(words[5]):
+        raise Unreadable(
+            "Its weekday has two meanings, as Sunday is 1 in Quartz and 0 in cron: "
+            'name the day, as in "FRI", "MON-FRI", "FRI#3" or "FRIL".'
+        )
+
+
+def quartz_term(text: str) -> str | None:
+    """The first "15w", "lw", "l-3" or range that wraps, in a valid line of 5 or 6 fields."""
+    for word, kind in zip(reversed(text.split()), reversed(_FIELDS), strict=False):
+        for term in word.split(","):
+            if kind is _MONTHDAY and term != "l" and _MOVING.fullmatch(term):
+                return term
+            if (match := _RANGE.fullmatch(term)) and match["end"]:
+                start, end = _ends(match, kind)
+                if start > end:
+                    return term
+    return None
+
+
 def _expand(words: list[str]) -> Pattern:
     from croniter import croniter  # Slow to import, and many programs have no cron line.
 
-    # croniter cannot mix plain weekdays with "#" or "L", so it sees only the plain ones.
-    terms = {term: _NTH.fullmatch(term) for term in words[-1].split(",")}
-    plain = [term for term, nth in terms.items() if not nth]
-    fields = zip([*words[:-1], ",".join(plain or "*")], _FIELDS, strict=True)
+    # croniter cannot mix plain days with "#", "L" or "W", so it sees only the plain ones.
+    plain_days, moving = _split_terms(words[3], _MOVING)
+    plain, nth = _split_terms(words[5], _NTH)
+    plain_words = [*words[:3], ",".join(plain_days or "*"), words[4], ",".join(plain or "*")]
+    fields = zip(plain_words, _FIELDS, strict=True)
     line = " ".join(_as_numbers(word, kind) for word, kind in fields)
     expanded, _ = croniter.expand(line, second_at_beginning=True)
     minutes, hours, monthdays, months, weekdays, seconds = expanded
     _, any_minute, any_hour, any_monthday, _, any_weekday = (word[0] in "*?" for word in words)
     days = Days(
         months=frozenset(_MONTH.values(months)),
-        monthdays=frozenset(_MONTHDAY.values(monthdays)),
+        monthdays=frozenset(_MONTHDAY.values(monthdays) if plain_days else ())
+        | {_read_monthday(term) for term in moving if not term["nearest"]},
+        nearest=frozenset(_read_monthday(term) for term in moving if term["nearest"]),
         weekdays=frozenset(_WEEKDAY.values(weekdays) if plain else ()),
-        nth=frozenset(_read_nth(nth) for nth in terms.values() if nth),
+        nth=frozenset(map(_read_nth, nth)),
         either=not (any_monthday or any_weekday),
     )
     return Pattern(
@@ -146,11 +178,22 @@ def _expand(words: list[str]) -> Pattern:
 def _as_numbers(word: str, kind: _Field) -> str:
     if word == "?" and kind in (_MONTHDAY, _WEEKDAY):
         return "*"
-    terms = word.split(",")
-    return ",".join(
-        term if kind is _MONTHDAY and term == "l" else _range_as_numbers(term, kind)
-        for term in terms
-    )
+    return ",".join(_range_as_numbers(term, kind) for term in word.split(","))
+
+
+def _split_terms(word: str, special: re.Pattern[str]) -> tuple[list[str], list[re.Match[str]]]:
+    """A field's plain terms, and the matches of its special ones."""
+    terms = {term: special.fullmatch(term) for term in word.split(",")}
+    plain = [term for term, match in terms.items() if not match]
+    return plain, [match for match in terms.values() if match]
+
+
+def _read_monthday(match: re.Match[str]) -> int:
+    if match["day"]:
+        return _MONTHDAY.number(match["day"])
+    if (back := int(match["back"] or 0)) >= _MONTHDAY.high:
+        raise Unreadable('The number after "L-" is at most 30.')
+    return LAST - back
 
 
 def _read_nth(match: re.Match[str]) -> tuple[int, int]:
@@ -165,17 +208,32 @@ def _range_as_numbers(term: str, kind: _Field) -> str:
     step, size = int(match["step"] or 1), kind.high - kind.low + 1
     if not 1 <= step <= size:
         raise Unreadable(f"A step in the {kind.name} field is 1 to {size}, not {step}.")
-    start, end = kind.low, kind.high
-    if match["start"]:
-        start = kind.number(match["start"])
-        if match["end"]:
-            end = kind.number(match["end"])
-        elif not match["step"]:
-            end = start
-    if kind is _WEEKDAY and start > end == 0:  # Sunday is both 0 and 7.
-        end = 7
-    if start > end:  # Vixie cron matches nothing here, and others wrap around.
-        raise Unreadable(f'The range {term[:20]!r} runs backwards: split it, as in "22-23,0-2".')
-    numbers = range(start, end + 1, step)
+    start, end = _ends(match, kind)
+    numbers = range(start, end + 1, step) if start <= end else _wrapped(start, end, step, kind)
     # croniter before version 7 refuses 7 for Sunday in a line with seconds.
     return ",".join(str(number % 7 if kind is _WEEKDAY else number) for number in numbers)
+
+
+def _ends(match: re.Match[str], kind: _Field) -> tuple[int, int]:
+    if not match["start"]:
+        return kind.low, kind.high
+    start = kind.number(match["start"])
+    if not match["end"]:
+        return start, kind.high if match["step"] else start
+    end = kind.number(match["end"])
+    return start, 7 if kind is _WEEKDAY and start > end == 0 else end  # Sunday is both 0 and 7.
+
+
+def _wrapped(start: int, end: int, step: int, kind: _Field) -> list[int]:
+    """The numbers of a range that passes the end of its field, such as "22-2".
+
+    At the end of the field, some programs go on counting a step, and others start it again. A step
+    is taken only where both give the same numbers. Weeks have two ends, and months four lengths.
+    """
+    numbers = [*range(start, kind.high + 1), *range(kind.low, end + 1)]
+    if step > 1 and (kind in (_MONTHDAY, _WEEKDAY) or (kind.high + 1 - start) % step):
+        raise Unreadable(
+            f"A step in a range that wraps around the {kind.name} field has two meanings: "
+            "list the values."
+        )
+    return numbers[::step]

@@ -9,19 +9,24 @@ from zoneinfo import ZoneInfo
 from scheduler.when.zones import SECOND, clock_change, first_instant, instants, wall_clock
 
 LAST = -1
+_MONDAY, _FRIDAY = 1, 5
 _DAY = timedelta(days=1)
 
 
 @dataclass(frozen=True, slots=True)
 class Days:
-    """A set of dates, given by month, day of the month and weekday. Sunday is 0, as in cron."""
+    """A set of dates, given by month, day of the month and weekday. Sunday is 0, as in cron.
+
+    A negative day of the month counts from its end: -1, or LAST, is the last day.
+    """
 
     months: frozenset[int] = frozenset(range(1, 13))
-    monthdays: frozenset[int] = frozenset(range(1, 32))  # may hold LAST
+    monthdays: frozenset[int] = frozenset(range(1, 32))
     weekdays: frozenset[int] = frozenset(range(7))
     nth: frozenset[tuple[int, int]] = frozenset()  # (weekday, 1 to 5 or LAST) within its month
     either: bool = False  # a match of the day of the month or of the weekday is enough
     clamp: bool = False  # a month that is too short for the day uses its last day
+    nearest: frozenset[int] = frozenset()  # days of the month that move off a weekend
 
     def first(self, day: date, until: date = date.max) -> date:
         """The first chosen date from this one on. Raises OverflowError if there is none."""
@@ -36,9 +41,11 @@ class Days:
         raise OverflowError
 
     def _includes(self, number: int, weekday: int, length: int) -> bool:
-        by_number = number in self.monthdays or (
-            number == length
-            and (LAST in self.monthdays or (self.clamp and max(self.monthdays) > length))
+        by_number = (
+            number in self.monthdays
+            or number - length - 1 in self.monthdays
+            or (self.clamp and number == length and max(self.monthdays) > length)
+            or (bool(self.nearest) and self._is_nearest(number, weekday, length))
         )
         by_weekday = (
             weekday in self.weekdays
@@ -46,6 +53,22 @@ class Days:
             or (number + 7 > length and (weekday, LAST) in self.nth)
         )
         return (by_number or by_weekday) if self.either else (by_number and by_weekday)
+
+    def _is_nearest(self, number: int, weekday: int, length: int) -> bool:
+        """Whether this is the day from Monday to Friday that is nearest to one of `nearest`.
+
+        A day never moves out of its month: Saturday the 1st moves to Monday the 3rd.
+        """
+        sources = [number] if _MONDAY <= weekday <= _FRIDAY else []
+        if weekday == _MONDAY:
+            sources += [number - 1, 1] if number == 3 else [number - 1]
+        elif weekday == _FRIDAY:
+            sources += [number + 1, length] if number + 2 == length else [number + 1]
+        return any(
+            day in self.nearest or day - length - 1 in self.nearest
+            for day in sources
+            if 1 <= day <= length
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 from scheduler.errors import InvalidArguments
-from scheduler.when.cron import read_cron
+from scheduler.when.cron import check_weekday_numbers, read_cron
 from scheduler.when.durations import Duration, Span, read_duration, read_span, write_elapsed
 from scheduler.when.moments import Moment, parse_moment
 from scheduler.when.patterns import AnyOf, Pattern
@@ -31,8 +31,6 @@ _ADVERBS = {
 }
 _MILLISECOND = timedelta(milliseconds=1)
 _TIME_WITHOUT_COLON = re.compile(r"0[0-9]+|(?:1[0-9]|2[0-3])[0-5][0-9]")
-# Not the number of a step, as in "*/2", nor that of a week, as in "fri#2".
-_WEEKDAY_NUMBER = re.compile(r"(?<![#/0-9])[0-9]")
 
 
 def next_runs(
@@ -150,12 +148,7 @@ def _check_ambiguity(text: str) -> None:
     words = _words(text)
     if _TIME_WITHOUT_COLON.fullmatch(words):
         raise Unreadable(_SECONDS_OR_TIME)
-    fields = words.split()
-    if len(fields) == 6 and "?" in fields and _WEEKDAY_NUMBER.search(fields[-1]):
-        raise Unreadable(
-            "Its weekday has two meanings, as Sunday is 1 in Quartz and 0 in cron: "
-            'name the day, as in "FRI", "MON-FRI", "FRI#3" or "FRIL".'
-        )
+    check_weekday_numbers(words)
 
 
 def _words(text: str) -> str:

@@ -80,6 +80,18 @@ def test_a_schedule_gives_the_runs_that_agenda_computes_or_is_refused(agenda):
     }
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("0 9 15W * *", "0 9 LW * *", "0 9 1,L-3 * *", "0 9 * * FRI-MON", "0 9 1 11-2 *"),
+        *("0 0 9 * * * *", "0 9 * * * UTC", "@every 5m"),
+    ],
+)
+def test_a_cron_line_that_only_this_scheduler_reads_is_refused(agenda, line):
+    with pytest.raises(InvalidSchedule, match=r"Agenda|cron line"):
+        translated(agenda, "month", repeatInterval=line)
+
+
 def test_a_month_stays_thirty_days_and_says_so(agenda):
     document, notes = translated(agenda, "month")
     assert document["repeatInterval"] == "720 hours"

@@ -1,8 +1,9 @@
 """Compares cron lines with cronsim, a second reading of Debian's Vixie cron."""
 
 import random
+from calendar import monthrange
 from datetime import UTC, datetime, timedelta
-from itertools import islice
+from itertools import islice, product
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -81,3 +82,36 @@ def test_a_range_may_end_on_sunday_though_cronsim_refuses_it():
     # crontab(5): 0 and 7 are both Sunday, so this range is 5-7.
     assert theirs("0 0 * * fri-sun", START) == []
     assert ours("0 0 * * fri-sun", START) == theirs("0 0 * * 5-7", START) != []
+
+
+def nearest_weekday(day):
+    month = (day + timedelta(n) for n in range(-2, 3))
+    working = [other for other in month if other.month == day.month and other.weekday() < 5]
+    return min(working, key=lambda other: abs(other - day))
+
+
+@pytest.mark.parametrize("term", ["1", "2", "15", "30", "31", "L", "L-1", "L-3", "L-27", "L-30"])
+def test_w_moves_a_day_to_the_nearest_weekday_of_its_month(term):
+    days = []
+    for year, month in product(range(2026, 2034), range(1, 13)):
+        length = monthrange(year, month)[1]
+        number = length + int(term[1:] or 0) if term[0] == "L" else int(term)
+        if 1 <= number <= length:
+            days.append(datetime(year, month, number, 9, tzinfo=UTC))
+    assert ours(f"0 9 {term} * *", START, len(days)) == days
+    assert ours(f"0 9 {term}W * *", START, len(days)) == list(map(nearest_weekday, days))
+
+
+@pytest.mark.parametrize(
+    ("text", "plain"),
+    [
+        ("58-1 * * * *", "58,59,0,1 * * * *"),
+        ("50-10/5 23-1 * * *", "50,55,0,5,10 23,0,1 * * *"),
+        ("0 0 30-2 dec-jan *", "0 0 30,31,1,2 12,1 *"),
+        ("0 0 * * sat-mon", "0 0 * * 6,0,1"),
+        ("0 0 * * 7-2", "0 0 * * 0-2"),
+        ("0 0 9 ? * FRI#2 *", "0 9 * * 5#2"),
+    ],
+)
+def test_a_range_that_wraps_or_a_year_field_ticks_as_its_plain_form(text, plain):
+    assert ours(text, START, 40) == theirs(plain, START, 40) != []
