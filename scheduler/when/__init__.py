@@ -4,8 +4,9 @@ from scheduler.when.cron import Cron
 from scheduler.when.durations import Duration, parse_duration
 from scheduler.when.moments import Moment, parse_moment
 from scheduler.when.phrases import DAY_NAMES
+from scheduler.when.schedules import schedule_text, zone_in, zone_of
 from scheduler.when.skip_days import DaysToSkip, SkipDays, parse_skip_days
-from scheduler.when.timetable import Timetable, next_runs, schedule_text, zone_in
+from scheduler.when.timetable import Timetable, anchor_for, next_runs
 from scheduler.when.zones import parse_zone
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Moment",
     "SkipDays",
     "Timetable",
+    "anchor_for",
     "next_runs",
     "parse_duration",
     "parse_moment",
@@ -23,4 +25,5 @@ __all__ = [
     "parse_zone",
     "schedule_text",
     "zone_in",
+    "zone_of",
 ]

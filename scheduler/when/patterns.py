@@ -1,5 +1,6 @@
 """Schedules that match the calendar and the wall clock, as cron lines and times of day do."""
 
+from abc import ABC, abstractmethod
 from bisect import bisect_left
 from calendar import monthrange
 from dataclasses import dataclass
@@ -71,27 +72,11 @@ class Days:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class Pattern:
-    """A schedule that ticks at chosen times of day on chosen dates.
+class WallTimes(ABC):
+    """Turns wall-clock times into ticks. `Pattern` explains `real_time`."""
 
-    `hours`, `minutes` and `seconds` are in ascending order.
-
-    `real_time` decides what happens when the clocks change. Say that they go back from 3:00 to
-    2:00. A fixed time such as 2:30 ticks only the first time that the clocks show it. A pattern in
-    real time, such as every 30 minutes, ticks at 2:30 both times. When the clocks go forward over a
-    fixed time, it ticks at the change, and a pattern in real time skips it.
-    """
-
-    days: Days
-    hours: tuple[int, ...]
-    minutes: tuple[int, ...]
-    seconds: tuple[int, ...]
-    real_time: bool = False
-
-    @classmethod
-    def at(cls, clock: time, days: Days) -> "Pattern":
-        return cls(days, (clock.hour,), (clock.minute,), (clock.second,))
+    __slots__ = ()
+    real_time: bool
 
     def after(self, moment: datetime, zone: ZoneInfo) -> datetime:
         """The first tick later than a UTC moment. Raises OverflowError past the calendar's end."""
@@ -122,8 +107,34 @@ class Pattern:
                 return before if before >= start else after
             start = clock_change(after, before, zone)  # The clocks skip this time.
 
+    @abstractmethod
     def _first_wall(self, start: datetime) -> datetime:
         """The first matching wall-clock time from `start` on, ignoring clock changes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern(WallTimes):
+    """A schedule that ticks at chosen times of day on chosen dates.
+
+    `hours`, `minutes` and `seconds` are in ascending order.
+
+    `real_time` decides what happens when the clocks change. Say that they go back from 3:00 to
+    2:00. A fixed time such as 2:30 ticks only the first time that the clocks show it. A pattern in
+    real time, such as every 30 minutes, ticks at 2:30 both times. When the clocks go forward over a
+    fixed time, it ticks at the change, and a pattern in real time skips it.
+    """
+
+    days: Days
+    hours: tuple[int, ...]
+    minutes: tuple[int, ...]
+    seconds: tuple[int, ...]
+    real_time: bool = False
+
+    @classmethod
+    def at(cls, clock: time, days: Days) -> "Pattern":
+        return cls(days, (clock.hour,), (clock.minute,), (clock.second,))
+
+    def _first_wall(self, start: datetime) -> datetime:
         day = self.days.first(start.date())
         if day == start.date():
             if clock := self._first_time(start.hour, start.minute, start.second):

@@ -2,6 +2,7 @@
 
 import re
 from calendar import monthrange
+from dataclasses import replace
 from datetime import time
 
 from scheduler.when.patterns import LAST, AnyOf, Days, Pattern
@@ -25,12 +26,14 @@ MONTHS = _numbered(
 )
 MONTHS |= {"sept": 9}
 AND = r",? (?:and|&) |, ?"
+BUSINESS_DAY = r"(?:business|working|work)[ -]?day"
 
 _GROUPS = {"weekday": {1, 2, 3, 4, 5}, "weekend": {6, 0}}
 _ORDINALS = {"first": 1, "second": 2, "third": 3, "fourth": 4, "fifth": 5, "last": LAST}
 _NUMBER = r"([0-9]{1,2})(?:st|nd|rd|th)?"
 _MONTH = rf"({'|'.join(MONTHS)})\.?"
 _MONTHLY = re.compile(r"month(?:ly)?,? on (.+)|(.+) of (?:the|every|each) month")
+_NAMED_MONTHS = re.compile(rf"(.+?) (?:of|in) (?:every |each )?({_MONTH}(?:(?:{AND}){_MONTH})*)")
 _LEAP_YEAR = 2000
 
 _NAMED_TIMES = {"noon": time(12), "midday": time(12), "midnight": time(0)}
@@ -47,12 +50,18 @@ _TIMES = rf"(?P<times>at {_TIME}(?:(?:{AND}){_TIME})*|{_CLEAR_TIME}(?:(?:{AND}){
 _TIMES_LAST = re.compile(rf"(?:(?P<days>.+?),? )??{_TIMES}")
 _TIMES_FIRST = re.compile(rf"{_TIMES},? (?P<days>.+)")
 _UNNAMED_DAYS = re.compile(r"(?:other|second|[0-9]+) [a-z]|(?:week|month|year)(?:ly)?$")
+_PART_OF_DAY = re.compile(r"(?<!in the )\b(?:at )?(morning|afternoon|evening|night)(?:s|ly)?\b")
+_HOURS_OF = {
+    "morning": range(12),
+    "afternoon": range(12, 19),
+    "evening": range(16, 24),
+    "night": (*range(18, 24), *range(7)),
+}
 
 
 def read_phrase(text: str) -> Pattern | AnyOf | None:
     """Read days, times of day or both, or give None if the text has another form."""
-    words, clocks = split_times(text)
-    words = re.sub(r"^(?:every|each) ", "", words)
+    words, clocks = split_days(text)
     days = read_days(words) if words or clocks else None
     if days is None:
         if (clocks or re.search("days?$", words)) and _UNNAMED_DAYS.match(words):
@@ -60,6 +69,38 @@ def read_phrase(text: str) -> Pattern | AnyOf | None:
         return None
     patterns = tuple(Pattern.at(clock, days) for clock in clocks or [time(0)])
     return patterns[0] if len(patterns) == 1 else AnyOf(patterns)
+
+
+def split_days(text: str) -> tuple[str, list[time]]:
+    """Split a schedule into its days and its times. "Evening at 7" is each day, at 19:00."""
+    part = _PART_OF_DAY.search(text)
+    if part:
+        before, after = text[: part.start()], text[part.end() :]
+        is_day = re.search(r"(?:^|\b(?:every|each|other) )$", before)
+        text = " ".join(f"{before}{'day' if is_day else ''}{after}".split())
+    words, clocks = split_times(text)
+    words = re.sub(r"^(?:every|each) ", "", words)
+    if not part:
+        return words, clocks
+    if not clocks:
+        raise Unreadable('It names no time of day: add one, as in "every night at 2am".')
+    has_half = re.search(rf"[0-9k]{_AM_PM}|(?<![0-9:.])0[0-9]", with_digits(text))
+    clocks = [_within(part[1], clock, is_exact=bool(has_half)) for clock in clocks]
+    if part[1] == "night" and words not in ("", "day", "other day") and min(clocks) < time(12):
+        raise Unreadable(
+            'After midnight, a night could belong to either day: write "tuesday at 2am".'
+        )
+    return words, clocks
+
+
+def _within(part: str, clock: time, *, is_exact: bool) -> time:
+    hours = {clock.hour} if is_exact or not 0 < clock.hour < 12 else {clock.hour, clock.hour + 12}
+    hours.intersection_update(_HOURS_OF[part])
+    if len(hours) != 1:
+        raise Unreadable(
+            f'Its time is not clearly in the {part}: write it as in "day at 6am" or "day at 6pm".'
+        )
+    return clock.replace(hour=hours.pop())
 
 
 def split_times(text: str) -> tuple[str, list[time]]:
@@ -87,6 +128,8 @@ def read_days(text: str) -> Days | None:
     if yearly := read_date(re.sub(r"^(?:year(?:ly)?|annually),? on ", "", text)):
         month, day = yearly
         return Days(months=frozenset({month}), monthdays=frozenset({day}), clamp=True)
+    if named := _NAMED_MONTHS.fullmatch(text):
+        return _read_in_months(named[1], re.findall(rf"\b{_MONTH}(?![a-z])", named[2]))
     return None
 
 
@@ -116,6 +159,18 @@ def read_date(text: str) -> tuple[int, int] | None:
     if not 1 <= int(day) <= monthrange(_LEAP_YEAR, MONTHS[name])[1]:
         raise Unreadable(f"{name.title()} has no day {day}.")
     return MONTHS[name], int(day)
+
+
+def _read_in_months(text: str, names: list[str]) -> Days | None:
+    """Read the days of "last day of february" and "fridays in june and july"."""
+    months = frozenset(MONTHS[name] for name in names)
+    if weekdays := read_weekdays(text):
+        return Days(months=months, weekdays=weekdays)
+    days = Days() if text == "day" else _read_monthly(re.split(AND, text))
+    if days and days.clamp:
+        for name in names:
+            read_date(f"{name} {max(1, *days.monthdays)}")  # Refuses a day that the month lacks.
+    return days and replace(days, months=months)
 
 
 def _read_monthly(terms: list[str]) -> Days | None:
