@@ -7,7 +7,6 @@ The rules about a schedule's document are in store/recurring_rules.py.
 
 import hashlib
 import math
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -26,11 +25,12 @@ from scheduler.when import (
     Moment,
     SkipDays,
     Timetable,
+    anchor_for,
     parse_duration,
     parse_moment,
     parse_zone,
     schedule_text,
-    zone_in,
+    zone_of,
 )
 
 Every = str | timedelta | int | float
@@ -41,7 +41,6 @@ _MILLISECOND = timedelta(milliseconds=1)
 _TOO_LATE = timedelta(minutes=1)
 # After this many skipped weekdays in a row, assume that all of the schedule's days are skipped.
 _MAX_SKIPS = 400
-_RULE_WITH_END = re.compile(r"\b(?:until|count)\s*=", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -223,7 +222,8 @@ class Timing:
             None if moment is None else parse_moment(moment, now=now, timezone=self.timezone)
             for moment in (self.start, self.end)
         )
-        timetable = Timetable(self.text, self.timezone, start or now, self.skip_days)
+        anchor = anchor_for(self.text, start, now)
+        timetable = Timetable(self.text, self.timezone, anchor, self.skip_days)
         return Repeat(timetable, start, end, self.times, self.missed)
 
 
@@ -269,7 +269,7 @@ def read_declaration(
     text = schedule_text(when)
     timing = Timing(
         text=text,
-        timezone=_own_zone(text, options.timezone) or timezone,
+        timezone=zone_of(text, options.timezone, timezone),
         start=given.get("start"),
         end=given.get("end"),
         times=check_count(given["times"], "times") if "times" in given else None,
@@ -282,16 +282,6 @@ def read_declaration(
     return Declaration(name, options.key or "", payload, options, timing)
 
 
-def _own_zone(text: str, option: str | None) -> str | None:
-    in_text = zone_in(text)
-    if in_text and option and in_text.removeprefix("Etc/") != option.removeprefix("Etc/"):
-        raise InvalidSchedule(
-            f"The schedule's text names the time zone {in_text}, but timezone is {option}. "
-            "Leave one of them out."
-        )
-    return in_text or option
-
-
 def _check(timing: Timing) -> None:
     if timing.missed not in get_args(Missed):
         raise InvalidSchedule(f'missed is "once", "all" or "skip", not {timing.missed!r:.80}.')
@@ -300,7 +290,7 @@ def _check(timing: Timing) -> None:
     # Refuse only what is wrong on every date. An `end` in the past is allowed, because a worker
     # that restarts after that date must still be able to import its jobs. The same holds
     # for a rule's UNTIL and COUNT.
-    if _RULE_WITH_END.search(timing.text):
+    if repeat.timetable.ends:
         return
     by_calendar = not repeat.timetable.is_interval or len(timing.skip_days.weekdays) == 7
     if by_calendar and replace(repeat, start=None, end=None).after(now) is None:

@@ -127,7 +127,14 @@ async def test_a_released_worker_fails_a_calendar_that_it_cannot_follow_and_no_t
     released.define("app.job('tick')(lambda: 'released')")
     ticks = []
     app.job("tick")(lambda: ticks.append(current_job().scheduled_at))
-    calendars = {"dates": ("1 day", ["2100-12-25"])}
+    calendars = {
+        "dates": ("1 day", ["2100-12-25"]),
+        "rule": ("RRULE:FREQ=WEEKLY;INTERVAL=2", []),
+        "other": ("every other friday at noon", []),
+        "business": ("last business day of the month at 5pm", []),
+        "zone": ("day at 9am in Asia/Tokyo", []),
+        "cron": ("0 9 LW * *", []),
+    }
 
     async def declare(key):
         when, days = calendars[key]

@@ -103,6 +103,8 @@ async def test_a_schedule_that_the_code_no_longer_declares_can_be_declared(app, 
     "options",
     [
         {"timezone": "Europe/Berlin", "skip_days": ["saturday", "sunday"]},
+        {"every": "first business day of the month UTC", "skip_days": ["February 1, 2040"]},
+        {"every": "every other friday at 9am in Asia/Tokyo", "skip_days": ["2040-01-20"]},
         {"end": "2040-01-03T00:00Z"},
         {"times": 2, "missed": "skip"},
         {"key": "k", "spread": "1 hour"},
@@ -127,6 +129,21 @@ async def test_a_preview_of_an_edit_keeps_the_phase_and_the_count_of_runs(app, w
     expected = [(await app.get(job.id)).next_run_at, *(await app.later_runs([job]))[job.id]]
     assert list(map(datetime.fromisoformat, preview)) == expected
     assert len(preview) == 2
+
+
+async def test_a_preview_of_an_edit_takes_the_zone_of_the_new_text(app, web):
+    job = await app.every("day at 9am", "a", timezone="Europe/Berlin")
+    for form in ({}, {"timezone": "Europe/Berlin"}):
+        preview = await get(web, "next-runs", id=job.id, every="day at 9am in Asia/Tokyo", **form)
+        assert preview[0].endswith("T00:00:00Z")
+
+
+async def test_added_jobs_move_past_their_skipped_days(app, web):
+    options = {"name": "a", "timezone": "Asia/Tokyo", "skip_days": ["weekend", "2100-01-04"]}
+    app.clock.advance(datetime.fromisoformat("2100-01-01T20:00Z") - app.clock.now())
+    one = await post(web, "jobs", **options)
+    (other,) = (await post(web, "jobs/batch", items=[{}], **options))["ids"]
+    assert [(await app.get(id)).next_run_at.day for id in (one["id"], other)] == [4, 4]
 
 
 async def test_a_job_added_with_expires_shows_that_it_expired(app, web):

@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from scheduler import current_job
+from scheduler import InvalidSchedule, current_job
 from tests.support.waiting import drain
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
@@ -112,3 +112,128 @@ async def test_a_workflow_keeps_the_format_of_its_schedule(app, db):
     await drain(app)
     stored = db.jobs.find_one()
     assert (len(stored["passes"]), stored["v"]) == (1, 4)
+
+
+FIRST, LAST = (f"{which} business day of the month at 9am" for which in ("first", "last"))
+RULE = "RRULE:FREQ=DAILY;INTERVAL=2;BYHOUR=9;BYMINUTE=0;BYSECOND=0"
+
+
+async def test_a_business_day_moves_past_a_holiday(app, ticks):
+    await app.every(FIRST, "tick", skip_days=["2100-01-01", "2100-02-01", "tuesday"])
+    await follow(app, 3)
+    assert ticks == [at(1, 4), at(2, 3), at(3, 1)]
+
+
+@pytest.mark.parametrize(
+    ("when", "before", "after", "changed_at", "expected"),
+    [
+        (LAST, [], ["2100-01-29"], at(1, 20), [at(1, 28), at(2, 26)]),
+        (LAST, [], ["2100-01-29"], at(1, 28, 12), [at(2, 1), at(2, 26)]),
+        (FIRST, ["2100-01-01"], [], at(1, 2), [at(1, 4), at(2, 1)]),
+        (FIRST, [], ["2100-01-01"], at(1, 2), [at(1, 1), at(2, 1)]),
+        (LAST, ["2100-01-29"], [], at(1, 28, 12), [at(1, 28), at(2, 26)]),
+    ],
+)
+async def test_a_month_has_one_run_when_new_holidays_move_its_business_day(
+    app, ticks, when, before, after, changed_at, expected
+):
+    await app.every(when, "tick", skip_days=before)
+    go_to(app, changed_at)
+    await drain(app)
+    await app.every(when, "tick", skip_days=after)
+    await follow(app, 2 - len(ticks))
+    assert ticks == expected
+
+
+async def test_every_other_week_keeps_its_weeks_whatever_else_changes(app, ticks):
+    when = "every other friday at 9am"
+    await app.every(when, "tick")
+    await follow(app, 1)
+    go_to(app, at(1, 6))
+    changes = [{"end": at(12, 1)}, {"skip_days": "2100-01-29"}, {"skip_days": "monday"}]
+    for options in changes:
+        assert (await app.every(when, "tick", {"n": 1}, **options)).next_run_at == at(1, 15)
+    await app.update({"skip_days": "2100-01-29", "times": 9}, name="tick")
+    await app.cancel(name="tick")
+    await app.every(when, "tick", skip_days="2100-01-29")
+    await follow(app, 2)
+    assert ticks == [at(1, 1), at(1, 15), at(2, 12)]
+
+
+async def test_every_other_week_keeps_its_weeks_through_deploys(make_app):
+    async def deploy(day, **options):
+        define(app := make_app(), **options)
+        go_to(app, at(1, day, 0))
+        await drain(app)
+        return await next_run(app)
+
+    every = "every other friday at 9am"
+    assert await deploy(1, every=every) == at(1, 1)
+    assert await deploy(5, every=every, skip_days="2100-12-24") == at(1, 15)
+    assert await deploy(6) is None
+    assert await deploy(7, every=every) == at(1, 15)
+
+
+@pytest.mark.parametrize(
+    ("when", "options", "days"),
+    [
+        (RULE, {"missed": "all"}, [1, 3, 5, 7]),
+        (RULE, {}, [7]),
+        (RULE, {"missed": "skip"}, []),
+        (RULE, {"missed": "all", "start": at(1, 2), "end": at(1, 5)}, [2, 4]),
+        (RULE, {"missed": "all", "times": 2, "skip_days": "sunday"}, [1, 5]),
+        (f"{RULE};COUNT=3", {"missed": "all", "skip_days": "sunday"}, [1, 5]),
+        (f"DTSTART:20991231T090000Z\n{RULE}", {"missed": "all", "start": at(1, 3)}, [4, 6]),
+    ],
+)
+async def test_the_options_of_a_schedule_hold_for_a_rule(app, ticks, when, options, days):
+    await app.every(when, "tick", **options)
+    go_to(app, at(1, 8, 0))
+    await drain(app)
+    assert ticks == [at(1, day) for day in days]
+
+
+async def test_spread_delays_a_rules_run_and_not_its_tick(app, ticks):
+    job = await app.every(RULE, "tick", spread="1 hour")
+    await follow(app, 1)
+    assert at(1, 1) == ticks[0] < job.next_run_at < at(1, 1, 10)
+    assert await next_run(app) == job.next_run_at + 2 * DAY
+
+
+@pytest.mark.parametrize("end", ["COUNT=2", "UNTIL=20200105T000000Z"])
+async def test_a_worker_restarts_after_its_rule_has_ended(make_app, end):
+    runs = []
+    for year in (2019, 2021):
+        app = make_app()
+        ticks = define(app, every=f"DTSTART:20200101T090000Z\n{RULE};{end}", missed="all")
+        go_to(app, datetime(year, 1, 1, tzinfo=UTC))
+        async with app.worker() as worker:
+            app.clock.advance(400 * DAY)
+            await worker.drain()
+        runs.append(len(ticks))
+    assert (runs, (await app.get(name="tick")).state) == ([2, 0], "succeeded")
+
+
+async def test_a_rule_that_has_ended_is_refused_by_every_and_not_by_a_definition(app):
+    when = f"{RULE};UNTIL=20200105T000000Z"
+    define(app, every=when)
+    await drain(app)
+    with pytest.raises(InvalidSchedule, match="no run left"):
+        await app.every(when, "other")
+    assert await app.count() == 0
+
+
+async def test_a_zone_in_the_text_is_the_schedules_zone(app, ticks):
+    tokyo = "day at 6am in Asia/Tokyo"
+    job = await app.every(tokyo, "tick", skip_days="2100-01-02")
+    assert (job.timezone, job.next_run_at) == ("Asia/Tokyo", at(1, 2, 21))
+    for call in (
+        lambda: app.every(tokyo, "tick", timezone="UTC"),
+        lambda: app.every_many(tokyo, "tick", [{"key": "k", "timezone": "UTC"}]),
+        lambda: app.update({"timezone": "UTC"}, id=job),
+    ):
+        with pytest.raises(InvalidSchedule, match="Asia/Tokyo"):
+            await call()
+    await app.update({"every": "CRON_TZ=Europe/Berlin 0 6 * * *"}, id=job)
+    await follow(app, 2)
+    assert ((await app.get(job)).timezone, ticks) == ("Europe/Berlin", [at(1, 1, 5), at(1, 3, 5)])
