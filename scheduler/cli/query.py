@@ -25,10 +25,13 @@ from scheduler.cli.output import (
 )
 from scheduler.cli.progress import working
 from scheduler.cli.selection import SELECTOR_FLAGS, Names, Selection, read_selection
+from scheduler.model.arguments import Payload
 from scheduler.model.job import Job, State
+from scheduler.model.recurring import read_declaration
 from scheduler.settings import load_settings
-from scheduler.when import next_runs, parse_zone
+from scheduler.when import parse_zone
 from scheduler.when.formatting import relative
+from scheduler.when.timetable import MAX_COUNT
 
 PAGE_SIZE = 200
 _HEADERS = ("ID", "NAME", "STATE", "WHEN", "DETAIL")
@@ -131,15 +134,23 @@ def show_next(
         str, typer.Argument(help='A schedule in quotes: "30 2 * * *", "weekday at 9am", "5 min".')
     ],
     timezone: Timezone = None,
-    count: Annotated[int, typer.Option("--count", "-n", help="How many runs to show.")] = 5,
+    count: Annotated[
+        int, typer.Option("--count", "-n", min=1, max=MAX_COUNT, help="How many runs to show.")
+    ] = 5,
     after: Annotated[
         str | None, typer.Option(metavar="MOMENT", help="Where to start. Default: now.")
+    ] = None,
+    skip_days: Annotated[
+        list[str] | None, typer.Option(metavar="SAT,DATE", help="Weekdays and dates to leave out.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show when a schedule would run, in its zone and in UTC. Needs no database."""
-    zone = parse_zone(load_settings().timezone if timezone is None else timezone)
-    runs = [(tick.astimezone(zone), tick) for tick in next_runs(when, zone.key, after, count)]
+    options = {"timezone": timezone, "skip_days": skip_days}
+    default_zone = load_settings().timezone if timezone is None else timezone
+    timing = read_declaration(when, "", Payload({}), options, default_zone).timing
+    (repeat, moment), zone = timing.preview(after), parse_zone(timing.timezone)
+    runs = [(tick.astimezone(zone), tick) for tick in repeat.due_times(moment, 0, count)]
     if as_json:
         print_json([{"local": at.isoformat(), "utc": utc.isoformat()} for at, utc in runs])
         return

@@ -216,6 +216,12 @@ class Timing:
     def end_fingerprint(self) -> str:
         return _fingerprint(self.end)
 
+    def preview(self, after: Moment | None) -> tuple[Repeat, datetime]:
+        """The schedule as if it were created at `after`, by default now, and that moment."""
+        now = datetime.now(UTC)
+        moment = parse_moment(now if after is None else after, now=now, timezone=self.timezone)
+        return self.repeat(moment), moment
+
     def repeat(self, now: datetime) -> Repeat:
         """The schedule with fixed dates, for a call that is made `now`."""
         start, end = (

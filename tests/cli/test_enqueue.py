@@ -167,3 +167,8 @@ async def test_a_job_added_with_expires_shows_that_it_expired(command, app):
     await drain(app)
     for verb in ("show", "explain"):
         assert "It expired" in command(f"{verb} {job['id']}").out
+
+
+def test_a_one_off_job_moves_past_its_skipped_days(command, app):
+    job = command("schedule 2100-01-01T09:00 a --skip-days 2100-01-01,sat --skip-days sun --json")
+    assert app.sync.get(job.json["id"]).next_run_at.day == 4

@@ -45,3 +45,10 @@ def test_a_wrong_schedule_is_one_line_of_error(run):
 def test_it_takes_the_short_flags_of_the_other_commands(command):
     ran = command("next 9am --after 2027-01-01 --tz Asia/Tokyo -n 1 --json")
     assert [run["local"] for run in ran.json] == ["2027-01-01T09:00:00+09:00"]
+
+
+def test_it_takes_skipped_days_and_the_zone_in_the_text(command):
+    line = "next 'first business day of the month at 9am in Asia/Tokyo' --after 2099-12-15 -n 1"
+    ran = command(f"{line} --skip-days mon,2100-01-01 --json")
+    assert [run["local"] for run in ran.json] == ["2100-01-05T09:00:00+09:00"]
+    assert command(f"{line} --tz UTC").code == 1

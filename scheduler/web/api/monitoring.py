@@ -1,7 +1,7 @@
 """The routes that report on names, schedules and workers."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import Query, Response
@@ -20,7 +20,7 @@ from scheduler.web.api.base import Parameters, new_router
 from scheduler.web.api.options import ScheduleOptions
 from scheduler.web.api.selection import Texts
 from scheduler.web.backend import WithBackend
-from scheduler.when import parse_moment, zone_in
+from scheduler.when import zone_in
 
 router = new_router("Monitoring")
 
@@ -123,10 +123,7 @@ async def list_next_runs(
 def _ticks_of_new_schedule(query: Preview, zone: str) -> list[datetime]:
     options = query.model_dump(exclude={"every", "id", "name", "after", "count"})
     schedule = read_declaration(query.every, query.name or "", Payload({}), options, zone)
-    moment = datetime.now(UTC)
-    if query.after is not None:
-        moment = parse_moment(query.after, now=moment, timezone=schedule.timing.timezone)
-    repeat = schedule.timing.repeat(moment)
+    repeat, moment = schedule.timing.preview(query.after)
     if query.name:
         repeat = replace(repeat, offset=schedule.offset)
     return repeat.due_times(moment, int(query.run_now), query.count)
