@@ -1,4 +1,4 @@
-"""Copies the jobs of an Agenda 5 or 6 collection into the scheduler's."""
+"""Copies the jobs of an Agenda collection into the scheduler's."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -9,6 +9,7 @@ from scheduler.agenda.copier import Copier
 from scheduler.agenda.document import repeats
 from scheduler.agenda.report import Finding, ImportReport, record_activity
 from scheduler.agenda.translate import Rules
+from scheduler.agenda.versions import read_version
 from scheduler.app import Scheduler
 from scheduler.blocking import run_blocking
 from scheduler.errors import InvalidArguments
@@ -36,6 +37,8 @@ class ImportOptions(TypedDict, total=False):
         wrap: The handler's argument that gets `data` when that is not an object.
         timezone: The IANA zone of Agenda's server, for `repeatAt` and schedules that have no
             zone. The default is the `timezone` setting.
+        agenda_version: What ran the jobs last: 4, 5, 6, "hokify" or "pulse". Without it, a
+            schedule is refused if its times depend on a version that its document does not show.
         dry_run: Only report what would be copied, and write nothing.
         on_progress: Called after each page with how many documents have been read, and about
             how many there are.
@@ -49,6 +52,7 @@ class ImportOptions(TypedDict, total=False):
     keys: Mapping[str, str] | None
     wrap: str | None
     timezone: str | None
+    agenda_version: int | str | None
     dry_run: bool
     on_progress: Callable[[int, int], object] | None
 
@@ -56,7 +60,7 @@ class ImportOptions(TypedDict, total=False):
 async def import_agenda(
     app: Scheduler, source: str = "agendaJobs", **options: Unpack[ImportOptions]
 ) -> ImportReport:
-    """Copy the jobs of an Agenda 5 or 6 collection into the app's collection, with their ids.
+    """Copy the jobs of Agenda 4 to 6, `@hokify/agenda` or Pulse into the app, with their ids.
 
     Agenda's collection is only read, and the import is safe to repeat. Stop Agenda first, or jobs
     may run on both sides. A job that cannot be copied raises nothing: the report lists it.
@@ -65,8 +69,8 @@ async def import_agenda(
         app: The scheduler that gets the jobs.
         source: The name of Agenda's collection.
         **options: Where the collection is (`database`, `url`), which jobs to copy (`names`,
-            `exclude`), how to translate them (`rename`, `keys`, `wrap`, `timezone`), `dry_run`
-            and `on_progress`. `ImportOptions` describes each.
+            `exclude`), how to translate them (`rename`, `keys`, `wrap`, `timezone`,
+            `agenda_version`), `dry_run` and `on_progress`. `ImportOptions` describes each.
 
     Returns:
         What was copied, what was not, and why.
@@ -101,6 +105,8 @@ class _Import(Calls):
         self._rename = {old: check_name(new) for old, new in (options.get("rename") or {}).items()}
         self._keys = options.get("keys") or {}
         self._zone = parse_zone(zone).key if (zone := options.get("timezone")) is not None else None
+        version = options.get("agenda_version")
+        self._version = None if version is None else read_version(version)
         self._report = ImportReport(check_flag(options.get("dry_run", False), "dry_run"))
         self._unmatched = {*(self._names or ()), *self._exclude, *self._rename, *self._keys}
         self._repeats_once: dict[str, bool] = {}
@@ -178,6 +184,7 @@ class _Import(Calls):
             keep=keep_of(name),
             default_zone=self._runtime.settings.timezone,
             server_zone=self._zone,
+            version=self._version,
             wrap=self._options.get("wrap"),
             key_field=self._keys.get(old),
             keyless=keyless,

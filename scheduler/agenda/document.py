@@ -16,6 +16,7 @@ FIELDS = {
     *("_id", "name", "type", "data", "priority", "disabled", "progress", "result", *_TIMES),
     *("failCount", "failReason", "lastModifiedBy", "shouldSaveResult", "fork", "debounceStartedAt"),
     *("repeatInterval", "repeatTimezone", "repeatAt", "startDate", "endDate", "skipDays"),
+    *("attempts", "backoff", "runCount", "finishedCount"),  # Pulse's
 }
 
 
@@ -39,19 +40,11 @@ class AgendaJob:
         return cls(document, *times)
 
     @property
-    def version(self) -> int | None:
-        """The major version of Agenda that saved the job, if the document shows it.
-
-        Each version saves a field of its own with every job, even when that field is unset.
-        """
-        if "fork" in self.document:
-            return 6
-        return 5 if "shouldSaveResult" in self.document else None
-
-    @property
     def interrupted(self) -> bool:
         """Whether the latest run began and never ended."""
         ended = self.finished or self.failed_at
+        if ended and self.failed_at and not self.locked:  # Pulse records no finish for a failure.
+            ended = max(ended, self.failed_at)
         return self.started is not None and (ended is None or ended < self.started)
 
     @property

@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 
 from scheduler.agenda.document import AgendaJob
+from scheduler.agenda.versions import Version, possible_versions
 from scheduler.errors import InvalidSchedule
 from scheduler.model.arguments import Payload
 from scheduler.model.clock import EPOCH
@@ -50,26 +51,68 @@ class Recurrence:
     origin: datetime
     """The moment to declare the schedule at, so that `due` is its first tick if it is a tick."""
 
+    def is_over(self, now: datetime) -> bool:
+        return self.due is None and isinstance(end := self.timing.end, datetime) and end < now
+
 
 def read_recurrence(
-    job: AgendaJob, server_zone: str | None, default_zone: str, now: datetime, notes: list[str]
+    job: AgendaJob,
+    version: Version | None,
+    server_zone: str | None,
+    default_zone: str,
+    now: datetime,
+    notes: list[str],
 ) -> Recurrence:
     """Read a repeating job's timing, and add to `notes` how the copy will differ.
 
-    `server_zone` is the zone of Agenda's process, if the user gave it. No document records it.
+    `version` and `server_zone` are those of Agenda's process, if the user gave them. With no
+    version, the job is read as each version that may have saved it would, and they must agree.
     """
+    versions = (version,) if version else possible_versions(job.document)
+    readings: list[tuple[Recurrence, list[str]]] = []
+    errors: list[InvalidSchedule] = []
+    for one in versions:
+        own_notes: list[str] = []
+        try:
+            readings.append(
+                (_read_as(job, one, server_zone, default_zone, now, own_notes), own_notes)
+            )
+        except InvalidSchedule as error:
+            errors.append(error)
+    if not readings:
+        raise errors[0]
+    recurrence, own_notes = readings[0]
+    all_over = all(one.is_over(now) for one, _ in readings)
+    if errors or not (all_over or all(one == recurrence for one, _ in readings)):
+        raise InvalidSchedule(
+            f"Its times depend on whether {' or '.join(one.title for one in versions)} ran it, "
+            "which the document does not show. Name the version with --agenda-version "
+            f"{' or '.join(one.word for one in versions)} (agenda_version= in Python)."
+        )
+    notes += own_notes
+    return recurrence
+
+
+def _read_as(
+    job: AgendaJob,
+    version: Version,
+    server_zone: str | None,
+    default_zone: str,
+    now: datetime,
+    notes: list[str],
+) -> Recurrence:
     get, due = job.document.get, job.due
     interval, own_zone = get("repeatInterval"), get("repeatTimezone") or None
     # Agenda reads repeatAt on the server's clock, whatever the job's zone.
     stated = (own_zone or server_zone) if interval else server_zone
     zone = parse_zone(stated or own_zone or default_zone).key
-    length, days = _read_interval(interval, job.version) if interval else None, Days()
+    length, days = _read_interval(interval, version) if interval else None, Days()
     if length is not None:
         text = _interval_text(interval, length, zone)
         if isinstance(interval, str) and text != interval.strip():
             notes.append(f"Agenda runs {interval!r:.80} every {text}, and so does the copy.")
     elif interval:
-        text, days = _read_cron_line(interval, job.version)
+        text, days = _read_cron_line(interval, version)
     else:
         text, days = _read_time_of_day(get("repeatAt"))
         if due and job.started:  # Agenda leaves the milliseconds of the last run in it.
@@ -77,12 +120,15 @@ def read_recurrence(
 
     start = end = None
     skip_days: list[str] = []
-    if job.version == 5 and (length is not None or not interval):
+    is_cron = interval and length is None
+    if version.dates == "ignored" or (version.dates != "exact" and not is_cron):
         if ignored := [field for field in ("startDate", "endDate", "skipDays") if get(field)]:
-            notes.append(f"Left out {', '.join(ignored)}, which Agenda 5 applies only to cron.")
+            notes.append(
+                f"Left out {', '.join(ignored)}, which {version.title} ignores for this job."
+            )
     else:
         server = server_zone or default_zone
-        start, end = (_read_date(job, field, server) for field in ("startDate", "endDate"))
+        start, end = (_read_date(job, field, version, server) for field in ("startDate", "endDate"))
         skip_days = _skip_days(get("skipDays"), length, days)
 
     if length is None and not (own_zone and interval):
@@ -117,11 +163,11 @@ def _is_tick_elsewhere(moment: datetime, text: str, zone: str) -> bool:
     return any(_is_tick(moment + n * _QUARTER_HOUR, text, "UTC") for n in range(-48, 57))
 
 
-def _read_date(job: AgendaJob, field: str, server_zone: str) -> datetime | None:
+def _read_date(job: AgendaJob, field: str, version: Version, server_zone: str) -> datetime | None:
     value = job.document.get(field)
     if not value:
         return None
-    try:  # Agenda 5 stores whatever it was given.
+    try:  # Agenda 4 and 5 store whatever it was given.
         if isinstance(value, int | float):
             value = EPOCH + timedelta(milliseconds=value)
         moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)
@@ -129,11 +175,12 @@ def _read_date(job: AgendaJob, field: str, server_zone: str) -> datetime | None:
         raise InvalidSchedule(f"Its {field} {value!r:.80} is not a date.") from None
     server = parse_zone(server_zone)
     moment = moment if moment.tzinfo else moment.replace(tzinfo=server)
-    if job.version != 5:
+    if version.dates == "exact":
         return moment
-    # Agenda 5 takes the minute that the server's clock shows, and reads it in the job's zone.
+    # The others take the minute or the day on the server's clock, and read it in the job's zone.
     zone = parse_zone(job.document.get("repeatTimezone") or "UTC")
-    return moment.astimezone(server).replace(second=0, microsecond=0, tzinfo=zone)
+    moment = moment.astimezone(server).replace(second=0, microsecond=0, tzinfo=zone)
+    return moment.replace(hour=0, minute=0) if version.dates == "day" else moment
 
 
 def _skip_days(value: object, length: timedelta | None, days: Days) -> list[str]:
@@ -160,16 +207,16 @@ def _skip_days(value: object, length: timedelta | None, days: Days) -> list[str]
     return [_WEEKDAYS[day] for day in sorted(skipped)]
 
 
-def _read_interval(value: object, version: int | None) -> timedelta | None:
+def _read_interval(value: object, version: Version) -> timedelta | None:
     """The fixed length that Agenda gives a `repeatInterval`, or None if it is no length."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return parse_duration(value / 1000)
     if not isinstance(value, str) or len(value) > MAX_LENGTH:
         return None
     text = " ".join(value.split())
-    if version != 5 and re.fullmatch("[0-9]{1,15}", text):
+    if version.reads_digits and re.fullmatch("[0-9]{1,15}", text):
         return parse_duration(int(text) / 1000)
-    if version == 6:  # Agenda 6 finds the unit in "@monthly", and reads it as an interval.
+    if version.alias_is_interval:
         text = re.sub(r"^@([a-z]+)ly$", r"\1", text)
     if re.search("hundred|thousand", text) or not _TERMS.fullmatch(text := with_digits(text)):
         return None
@@ -192,7 +239,7 @@ def _interval_text(value: object, length: timedelta, zone: str) -> str:
     return schedule_text(length)
 
 
-def _read_cron_line(value: object, version: int | None) -> tuple[str, Days]:
+def _read_cron_line(value: object, version: Version) -> tuple[str, Days]:
     """A cron line, and the days on which it fires."""
     words = value.split() if isinstance(value, str) else []
     # Agenda counts weekdays as cron does, so a "?" does not make the line one of Quartz's.
@@ -219,26 +266,26 @@ def _read_cron_line(value: object, version: int | None) -> tuple[str, Days]:
     return text, pattern.days
 
 
-def _cron_difference(monthday: str, weekday: str, days: Days, version: int | None) -> str | None:
+def _cron_difference(monthday: str, weekday: str, days: Days, version: Version) -> str | None:
     """Why Agenda may fire this line on other days than this scheduler would."""
     both = not {monthday, weekday} & {"*", "?"}
     if both and not (
         days.either and not days.nth and len(days.monthdays) < 28 and len(days.weekdays) < 7
     ):
         return "limits both the day of the month and the weekday, in a way that Agenda reads oddly"
-    if version != 5:
+    if not version.old_cron:
         return None
     weekdays = {term: _days("*", term).weekdays for term in weekday.split(",")}
     gives_sunday = [term for term, values in weekdays.items() if 0 in values]
     if gives_sunday and all(re.match("[1-7][-/]", term) for term in gives_sunday):
-        return "has a range of weekdays up to 7, in which Agenda 5 misses the Sunday"
-    # Agenda 5 treats a field as "*" if its list is long enough, even if a day is listed twice.
+        return f"has a range of weekdays up to 7, in which {version.title} misses the Sunday"
+    # It treats a field as "*" if its list is long enough, even if a day is listed twice.
     listed = sum(len(_days(term, "*").monthdays) for term in monthday.split(","))
     if listed >= 28 and len(days.monthdays) < 31:
-        return "lists so many days of the month that Agenda 5 runs it daily in some months"
+        return f"lists so many days of the month that {version.title} runs it daily in some months"
     listed = sum(len(weekdays[term]) for term in weekday.split(","))
     if listed >= 7 and len(days.weekdays) < 7:
-        return "lists weekdays twice, which Agenda 5 may take for every day"
+        return f"lists weekdays twice, which {version.title} may take for every day"
     return None
 
 

@@ -12,6 +12,7 @@ from bson import ObjectId
 
 from scheduler.agenda.document import FIELDS, AgendaJob, repeats
 from scheduler.agenda.schedules import read_recurrence
+from scheduler.agenda.versions import Version
 from scheduler.errors import InvalidArguments, InvalidSchedule
 from scheduler.model.arguments import Payload, encode_data
 from scheduler.model.checks import check_key, check_name, check_priority
@@ -36,6 +37,8 @@ class Rules:
     keep: timedelta | None = None
     default_zone: str = "UTC"
     server_zone: str | None = None
+    version: Version | None = None
+    """The version of Agenda that ran the job, if the user has named it."""
     wrap: str | None = None
     """The argument that takes data which is not an object."""
     key_field: str | None = None
@@ -114,7 +117,9 @@ def _schedule(
     now: datetime,
     notes: list[str],
 ) -> Document:
-    recurrence = read_recurrence(job, rules.server_zone, rules.default_zone, now, notes)
+    recurrence = read_recurrence(
+        job, rules.version, rules.server_zone, rules.default_zone, now, notes
+    )
     timing, due, origin = recurrence.timing, recurrence.due, recurrence.origin
     schedule = Declaration(rules.name, _key(job, data, rules), Payload(data), options, timing)
     # Build it without its end, because a schedule that has ended is also copied.
@@ -135,7 +140,7 @@ def _schedule(
     if tick is None:
         over: Document = {"state": "succeeded"}
         if str(job.document.get("failReason")).startswith("failed to calculate nextRunAt"):
-            # That is how Agenda 5 marks the end.
+            # That is how Agenda 4 and 5 mark the end.
             over |= dict.fromkeys(("failReason", "failedAt", "failCount", "failedTickAt"))
         return document | over
     if due is None:

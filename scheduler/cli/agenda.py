@@ -52,6 +52,10 @@ def import_agenda(
         str | None,
         typer.Option(metavar="ZONE", help="The zone of Agenda's server. Default: the setting."),
     ] = None,
+    agenda_version: Annotated[
+        str | None,
+        typer.Option(metavar="VERSION", help="What ran the jobs last: 4, 5, 6, hokify or pulse."),
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Report, and write nothing.")] = False,
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit with 1 if a job is not carried over.")
@@ -59,7 +63,7 @@ def import_agenda(
     as_json: JsonOption = False,
     app: AppOption = None,
 ) -> None:
-    """Copy the jobs of an Agenda 5 or 6 collection. Safe to repeat; the source is only read."""
+    """Copy the jobs of Agenda 4 to 6, or of a fork. Safe to repeat; the source is only read."""
     renames, keys = (
         _read_pairs(rename, "--rename", "OLD=NEW"),
         _read_pairs(key, "--key", "NAME=FIELD"),
@@ -85,6 +89,7 @@ def import_agenda(
             keys=keys,
             wrap=wrap,
             timezone=timezone,
+            agenda_version=agenda_version,
             dry_run=dry_run,
             on_progress=advance,
         )

@@ -8,30 +8,49 @@ FIXTURES = Path(__file__).parent / "fixtures"
 AWARE = json_util.JSONOptions(tz_aware=True)
 
 
-def load(version):
-    made = json_util.loads((FIXTURES / f"agenda{version}.json").read_text(), json_options=AWARE)
+VERSIONS = {
+    "agenda4.1": 4,
+    "agenda4.2": 4,
+    "agenda4.4": 4,
+    "agenda5": 5,
+    "agenda6-backend4.0.0": 6,
+    "agenda6": 6,
+    "hokify": "hokify",
+    "pulse": "pulse",
+}
+
+
+def load(file):
+    made = json_util.loads((FIXTURES / f"{file}.json").read_text(), json_options=AWARE)
     return SimpleNamespace(
-        major=version,
+        file=file,
+        major=VERSIONS[file],
         zone=made["zone"],
         now=made["madeAt"],
         jobs=made["jobs"],
         named={job["name"]: job for job in made["jobs"]},
         readings=made["readings"],
         readings_from=made["from"],
+        dated_runs=made["datedRuns"],
     )
 
 
-@pytest.fixture(params=[5, 6], ids="agenda{}".format)
+@pytest.fixture(params=["agenda5", "agenda6"])
 def agenda(request):
-    """What the real Agenda wrote, in each version."""
+    """What the real Agenda wrote, in its two latest major versions."""
+    return load(request.param)
+
+
+@pytest.fixture(params=VERSIONS)
+def any_version(request):
     return load(request.param)
 
 
 @pytest.fixture
 def five():
-    return load(5)
+    return load("agenda5")
 
 
 @pytest.fixture
 def six():
-    return load(6)
+    return load("agenda6")

@@ -43,7 +43,7 @@ async def test_a_collection_is_copied_and_only_what_is_owed_runs(agenda, moving,
     app = await moving(agenda)
     before = list(db.agendaJobs.find()), db.agendaJobs.index_information()
     ran = record(app, *agenda.named)
-    report = await import_agenda(app)
+    report = await import_agenda(app, agenda_version=agenda.major)
     refused = {"text-data", "unreadable"}
     refused.add("skipping" if agenda.major == 5 else "moved-by-skip")
     assert {finding.name for finding in report.refusals} == refused

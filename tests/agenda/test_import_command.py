@@ -22,13 +22,16 @@ async def test_a_dry_run_lists_what_it_cannot_carry_with_job_text_as_text(five, 
 
 async def test_the_options_reach_the_import_and_json_reports_it(five, deployment, db):
     db.agendaJobs.insert_many(five.jobs)
-    options = "--names digest,text-*,cron* --exclude cron --rename digest=mail --key digest=user"
-    options += " --wrap text --timezone America/New_York --json"
+    options = (
+        "--names digest,text-*,cron*,dated --exclude cron --rename digest=mail --key digest=user"
+    )
+    options += " --wrap text --timezone America/New_York --agenda-version 5 --json"
     code, output = await run(deployment, *options.split())
     logged, report = map(json.loads, output.splitlines())
-    assert (code, report["imported"], logged["changed"]) == (0, 4, 4)
+    assert (code, report["imported"], logged["changed"]) == (0, 5, 5)
     assert {(job["name"], job.get("key")) for job in db.jobs.find()} == {
         *(("mail", "u1"), ("mail", "u2"), ("text-data", None), ("cron-no-zone", "")),
+        ("dated", ""),
     }
 
 

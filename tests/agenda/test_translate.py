@@ -6,13 +6,16 @@ from bson import ObjectId
 
 from scheduler import InvalidArguments, InvalidSchedule
 from scheduler.agenda.translate import Rules, translate
+from scheduler.agenda.versions import read_version
 from scheduler.store.documents import read_locked, read_repeat
 
 MS = timedelta(milliseconds=1)
 
 
 def translated(agenda, job, rules=None, **changes):
-    rules = Rules(job, **{"server_zone": agenda.zone} | (rules or {}))
+    rules = Rules(
+        job, **{"server_zone": agenda.zone, "version": read_version(agenda.major)} | (rules or {})
+    )
     return translate(agenda.named[job] | changes, rules, agenda.now)
 
 
@@ -37,7 +40,10 @@ def ticks(document, count):
         ("over", "succeeded", None),
     ],
 )
-def test_the_state_is_read_from_agendas_times(agenda, name, state, error):
+def test_the_state_is_read_from_agendas_times(any_version, name, state, error):
+    agenda = any_version
+    if (name, agenda.major) == ("over", "hokify"):  # It has no end dates.
+        state = "queued"
     document, _ = translated(agenda, name)
     assert (document["state"], document.get("failReason")) == (state, error)
     assert document["_id"] == agenda.named[name]["_id"]
@@ -48,8 +54,9 @@ def test_the_state_is_read_from_agendas_times(agenda, name, state, error):
     "name",
     ["later", "retrying", "interval", "cron", "cron-no-zone", "milliseconds", "month", "bounded"],
 )
-def test_the_next_run_stays_where_agenda_had_it(agenda, name):
-    assert translated(agenda, name).document["nextRunAt"] == agenda.named[name]["nextRunAt"]
+def test_the_next_run_stays_where_agenda_had_it(any_version, name):
+    document, _ = translated(any_version, name)
+    assert document["nextRunAt"] == any_version.named[name]["nextRunAt"]
 
 
 def test_a_question_mark_does_not_make_agendas_weekday_ambiguous(agenda):
@@ -57,8 +64,8 @@ def test_a_question_mark_does_not_make_agendas_weekday_ambiguous(agenda):
     assert [tick.isoweekday() for tick in ticks(document, 3)[1:]] == [1, 1]
 
 
-def test_a_schedule_gives_the_runs_that_agenda_computes_or_is_refused(agenda):
-    refused = set()
+def test_a_schedule_gives_the_runs_that_agenda_computes_or_is_refused(any_version):
+    agenda, refused = any_version, set()
     for reading in agenda.readings:
         interval = reading["interval"]
         runs = [agenda.readings_from + offset * MS for offset in reading["runs"]]
@@ -73,7 +80,8 @@ def test_a_schedule_gives_the_runs_that_agenda_computes_or_is_refused(agenda):
         else:
             assert document["disabled"], interval
     assert refused == {
-        *(("5000", "0 9 * * 5-7", "0 9 * * 1/2", "0 9 2-31 * *") if agenda.major == 5 else ()),
+        *(("0 9 * * 5-7", "0 9 * * 1/2", "0 9 2-31 * *") if agenda.major in (4, 5) else ()),
+        *(() if agenda.major == 6 else ("5000",)),
         *("0 9 */2 * 1", "0 9 1-31 * 1", "0 9 1 * 0-7", "0 9 1 * */2", "0 9 13 * 5#1"),
         *("0 9 * *", "0 22-2 * * *", "@weekdays", "500 milliseconds", "an hour"),
         *("every 5 minutes", "1 hour 30", "one thousand seconds"),
