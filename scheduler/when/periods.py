@@ -76,16 +76,16 @@ def _read_nth_day(text: str) -> Recurrence | None:
         return None
     unit, day = _UNITS[match["unit"] or "month"], match["day"]
     business = bool(re.fullmatch(BUSINESS_DAY, day))
+    positions = tuple(sorted({_read_position(term) for term in re.split(AND, match["nth"])}))
     days, weekdays, named = _MOST[unit]
     if business or day == "weekday":
         chosen, most = _MONDAY_TO_FRIDAY, weekdays
     elif day in WEEKDAYS:
         chosen, most = ((WEEKDAYS[day], 0),), named
-    elif day == "day" and unit != "month":
+    elif day == "day" and (unit != "month" or max(positions) <= 28):  # Later ones are clamped.
         chosen, most = _EVERY_DAY, days
     else:
         return None
-    positions = tuple(sorted({_read_position(term) for term in re.split(AND, match["nth"])}))
     for position in positions:
         if not 1 <= abs(position) <= most:
             raise Unreadable(f"No {unit} has a {day} {abs(position)}.")
@@ -103,8 +103,11 @@ def _read_every_nth(text: str) -> Recurrence | None:
         return None
     unit = _UNITS[match["unit"]]
     if not match["days"]:
-        is_count = unit == "day" and not re.match(_ORDINAL, match["count"])
-        return Recurrence(unit, _read_count(match["count"], unit)) if is_count else None
+        if unit == "day" and re.match(_ORDINAL, match["count"]):
+            raise Unreadable(
+                'It could count days, or name a date: write "2 days" or "2nd of the month".'
+            )
+        return Recurrence(unit, _read_count(match["count"], unit)) if unit == "day" else None
     days = read_days(f"{unit} on {match['days']}")
     if days is None:
         return None
@@ -145,7 +148,8 @@ def _as_dates(days: Days, unit: Unit) -> Dates:
 
 def _read_count(word: str, unit: Unit) -> int:
     count = 2 if word == "other" else _read_position(word)
-    if not 1 <= count <= (most := MAX_YEARS * _PER_YEAR[unit]):
+    most = MAX_YEARS * _PER_YEAR[unit]
+    if not 1 <= count <= most:
         raise Unreadable(f"The number of {unit}s is 1 to {most:,}.")
     return count
 

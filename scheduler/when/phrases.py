@@ -49,6 +49,7 @@ _CLEAR_TIME = (
 _TIMES = rf"(?P<times>at {_TIME}(?:(?:{AND}){_TIME})*|{_CLEAR_TIME}(?:(?:{AND}){_CLEAR_TIME})*)"
 _TIMES_LAST = re.compile(rf"(?:(?P<days>.+?),? )??{_TIMES}")
 _TIMES_FIRST = re.compile(rf"{_TIMES},? (?P<days>.+)")
+_TIMES_BETWEEN = re.compile(rf"^(?P<before>.+?),? (?=at ){_TIMES},? (?P<after>(?:on|every) .+)")
 _UNNAMED_DAYS = re.compile(r"(?:other|second|[0-9]+) [a-z]|(?:week|month|year)(?:ly)?$")
 _PART_OF_DAY = re.compile(r"(?<!in the )\b(?:at )?(morning|afternoon|evening|night)(?:s|ly)?\b")
 _HOURS_OF = {
@@ -78,13 +79,14 @@ def split_days(text: str) -> tuple[str, list[time]]:
         before, after = text[: part.start()], text[part.end() :]
         is_day = re.search(r"(?:^|\b(?:every|each|other) )$", before)
         text = " ".join(f"{before}{'day' if is_day else ''}{after}".split())
+    text = _TIMES_BETWEEN.sub(r"\g<before> \g<after> \g<times>", with_digits(text))
     words, clocks = split_times(text)
     words = re.sub(r"^(?:every|each) ", "", words)
     if not part:
         return words, clocks
     if not clocks:
         raise Unreadable('It names no time of day: add one, as in "every night at 2am".')
-    has_half = re.search(rf"[0-9k]{_AM_PM}|(?<![0-9:.])0[0-9]", with_digits(text))
+    has_half = re.search(rf"[0-9k]{_AM_PM}|(?<![0-9:.])0[0-9]", text)
     clocks = [_within(part[1], clock, is_exact=bool(has_half)) for clock in clocks]
     if part[1] == "night" and words not in ("", "day", "other day") and min(clocks) < time(12):
         raise Unreadable(

@@ -190,7 +190,8 @@ def _series(
     series = _Series(_completed(rule, start), skip_days, _follows_real_time(rule), first)
     if rule.interval > 1 and not (rule.start or rule.is_bare):
         # "Every other Friday" begins with the coming Friday, even if this week's has passed.
-        each = replace(series, rule=replace(series.rule, interval=1))
+        # Holidays are left out of this, so that a change to them does not move the phase.
+        each = replace(series, rule=replace(series.rule, interval=1), skip_days=None)
         start = each._first_wall((start - _MILLISECOND).replace(microsecond=0) + SECOND)
     series = replace(
         series,

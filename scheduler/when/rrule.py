@@ -14,7 +14,7 @@ from scheduler.when.durations import MAX_YEARS
 from scheduler.when.recurrence import Dates, Recurrence, Unit
 from scheduler.when.skip_days import SkipDays
 from scheduler.when.text import Unreadable
-from scheduler.when.zones import first_instant, parse_zone
+from scheduler.when.zones import first_instant, parse_zone, read_zone_name
 
 MAX_RULE_COUNT = 10_000
 _MAX_INTERVAL = 1_000_000
@@ -198,10 +198,7 @@ def _read_stamp(stamp: str) -> date:
 
 def _read_zone(parameters: str, stamp: str) -> ZoneInfo | None:
     named = re.search(r';tzid="?([^;"]+)', parameters)
-    try:
-        zone = parse_zone(named[1]) if named else None
-    except InvalidSchedule:
-        raise Unreadable('Its TZID is not an IANA name, such as "Europe/Berlin".') from None
+    zone = parse_zone(read_zone_name(named[1])) if named else None
     if not stamp.endswith("z"):
         return zone
     if zone and zone.key not in ("UTC", "Etc/UTC"):

@@ -16,7 +16,7 @@ from scheduler.when.recurrence import Recurrence
 from scheduler.when.rrule import check_fires, is_rule, read_rule, unfold
 from scheduler.when.text import Unreadable, check_minutes, reading, tidy
 from scheduler.when.windows import Window, read_window
-from scheduler.when.zones import parse_zone, split_zone
+from scheduler.when.zones import parse_zone, read_zone_name, split_zone
 
 Form: TypeAlias = Span | Pattern | AnyOf | Window | Recurrence
 
@@ -66,7 +66,8 @@ def zone_of(text: str, timezone: str | None, default: str) -> str:
     named = zone_in(text)
     if named and timezone is not None and not _same_zone(named, given := parse_zone(timezone).key):
         raise InvalidSchedule(
-            f"The schedule's text says {named}, but its timezone is {given}. Leave one out."
+            f"The schedule's text names the time zone {named}, but timezone is {given}. "
+            "Leave one of them out."
         )
     return named or (default if timezone is None else timezone)
 
@@ -120,14 +121,7 @@ def _split_zones(words: str) -> tuple[str, str | None]:
     words, last = split_zone(words)
     if not (match := _ZONE_FIRST.fullmatch(words)):
         return words, last
-    try:
-        first = parse_zone(match["name"]).key
-    except InvalidSchedule:
-        raise Unreadable(
-            'Its time zone is unknown: use an IANA name, such as "Europe/Berlin".'
-        ) from None
-    split_zone(f"tz {match['name']}")  # Refuses "EST", as it does at the end of the text.
-    return match["rest"], _only_zone(first, last)
+    return match["rest"], _only_zone(read_zone_name(match["name"]), last)
 
 
 def _only_zone(one: str | None, other: str | None) -> str | None:

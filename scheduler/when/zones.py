@@ -42,6 +42,18 @@ def parse_zone(name: str) -> ZoneInfo:
     return zone
 
 
+def read_zone_name(name: str) -> str:
+    """Give the IANA name of a zone that is part of a tidy text, as after "TZ="."""
+    if re.fullmatch(_SHORT_NAMES, name):
+        raise Unreadable(
+            f'"{name.upper()}" can mean more than one offset from UTC: '
+            'use an IANA name, such as "America/New_York".'
+        )
+    if name not in _keys():
+        raise Unreadable('Its time zone is unknown: use an IANA name, such as "Europe/Berlin".')
+    return _keys()[name]
+
+
 def split_zone(text: str) -> tuple[str, str | None]:
     """Split tidy text into its other words and the IANA name of the zone at its end, if any.
 
@@ -50,20 +62,13 @@ def split_zone(text: str) -> tuple[str, str | None]:
     match = _ZONE_LAST.fullmatch(text)
     if not match:
         return text, None
-    if match["short"]:
-        raise Unreadable(
-            f'"{match["short"].upper()}" can mean more than one offset from UTC: '
-            'use an IANA name, such as "America/New_York".'
-        )
-    name = match["name"] or "utc"
+    name = match["name"] or match["short"] or "utc"
     if int(match["minutes"] or 0):
         raise Unreadable('No zone has that fixed offset: use an IANA name, as in "Asia/Kolkata".')
     if hours := int(match["hours"] or 0):
         # These names have the opposite sign: Etc/GMT-2 is two hours ahead of UTC.
         name = f"etc/gmt{'-' if match['sign'] == '+' else '+'}{hours}"
-    if name not in _keys():
-        raise Unreadable('Its time zone is unknown: use an IANA name, such as "Europe/Berlin".')
-    return match["rest"], _keys()[name]
+    return match["rest"], read_zone_name(name)
 
 
 @cache

@@ -52,3 +52,9 @@ def test_it_takes_skipped_days_and_the_zone_in_the_text(command):
     ran = command(f"{line} --skip-days mon,2100-01-01 --json")
     assert [run["local"] for run in ran.json] == ["2100-01-05T09:00:00+09:00"]
     assert command(f"{line} --tz UTC").code == 1
+
+
+def test_a_zone_in_the_text_replaces_the_setting_but_not_the_flag(command):
+    ran = command("next '9am in Asia/Tokyo' --after 2027-01-01 -n 1 --json")
+    assert [run["local"] for run in ran.json] == ["2027-01-01T09:00:00+09:00"]
+    assert "but timezone is UTC" in command("next '9am in Asia/Tokyo' --tz UTC").err
