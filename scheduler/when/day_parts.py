@@ -34,10 +34,9 @@ def split_day_part(text: str) -> tuple[str, str | None]:
 
 def time_in(part: str, clock: time, text: str) -> time:
     """The time that `clock` means in a part of the day. `text` is what it was read from."""
-    either_half = 1 <= clock.hour <= 12 and not _SAYS_WHICH_HALF.search(text)
-    if either_half and clock.hour == 12 and part == "morning":
+    hours = _possible_hours(clock, text)
+    if hours == (0, 12) and part == "morning":
         raise Unreadable('Say "noon" or "midnight".')
-    hours = (clock.hour % 12, clock.hour % 12 + 12) if either_half else (clock.hour,)
     for hour in hours:
         if hour in _HOURS[part]:
             return clock.replace(hour=hour)
@@ -49,3 +48,18 @@ def time_in(part: str, clock: time, text: str) -> time:
             '"tomorrow at 1am".'
         )
     raise Unreadable(f"That time is not in the {part}.")
+
+
+def time_each_night(clock: time, text: str) -> time:
+    """The time that `clock` means in "every night at ...", which may be after midnight."""
+    hours = [hour for hour in _possible_hours(clock, text) if hour <= 6 or hour in _HOURS["night"]]
+    if not hours:
+        raise Unreadable("That time is not in the night.")
+    if len(hours) > 1:
+        raise Unreadable('That hour could begin the night or end it: say "am" or "pm".')
+    return clock.replace(hour=hours[0])
+
+
+def _possible_hours(clock: time, text: str) -> tuple[int, ...]:
+    either_half = 1 <= clock.hour <= 12 and not _SAYS_WHICH_HALF.search(text)
+    return (clock.hour % 12, clock.hour % 12 + 12) if either_half else (clock.hour,)

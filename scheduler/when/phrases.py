@@ -5,6 +5,7 @@ from calendar import monthrange
 from dataclasses import replace
 from datetime import time
 
+from scheduler.when.day_parts import time_each_night, time_in
 from scheduler.when.patterns import LAST, AnyOf, Days, Pattern
 from scheduler.when.text import Unreadable, with_digits
 
@@ -52,12 +53,6 @@ _TIMES_FIRST = re.compile(rf"{_TIMES},? (?P<days>.+)")
 _TIMES_BETWEEN = re.compile(rf"^(?P<before>.+?),? (?=at ){_TIMES},? (?P<after>(?:on|every) .+)")
 _UNNAMED_DAYS = re.compile(r"(?:other|second|[0-9]+) [a-z]|(?:week|month|year)(?:ly)?$")
 _PART_OF_DAY = re.compile(r"(?<!in the )\b(?:at )?(morning|afternoon|evening|night)(?:s|ly)?\b")
-_HOURS_OF = {
-    "morning": range(12),
-    "afternoon": range(12, 19),
-    "evening": range(16, 24),
-    "night": (*range(18, 24), *range(7)),
-}
 
 
 def read_phrase(text: str) -> Pattern | AnyOf | None:
@@ -86,23 +81,14 @@ def split_days(text: str) -> tuple[str, list[time]]:
         return words, clocks
     if not clocks:
         raise Unreadable('It names no time of day: add one, as in "every night at 2am".')
-    has_half = re.search(rf"[0-9k]{_AM_PM}|(?<![0-9:.])0[0-9]", text)
-    clocks = [_within(part[1], clock, is_exact=bool(has_half)) for clock in clocks]
-    if part[1] == "night" and words not in ("", "day", "other day") and min(clocks) < time(12):
+    if part[1] != "night":
+        return words, [time_in(part[1], clock, text) for clock in clocks]
+    clocks = [time_each_night(clock, text) for clock in clocks]
+    if words not in ("", "day", "other day") and min(clocks) < time(12):
         raise Unreadable(
             'After midnight, a night could belong to either day: write "tuesday at 2am".'
         )
     return words, clocks
-
-
-def _within(part: str, clock: time, *, is_exact: bool) -> time:
-    hours = {clock.hour} if is_exact or not 0 < clock.hour < 12 else {clock.hour, clock.hour + 12}
-    hours.intersection_update(_HOURS_OF[part])
-    if len(hours) != 1:
-        raise Unreadable(
-            f'Its time is not clearly in the {part}: write it as in "day at 6am" or "day at 6pm".'
-        )
-    return clock.replace(hour=hours.pop())
 
 
 def split_times(text: str) -> tuple[str, list[time]]:

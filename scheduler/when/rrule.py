@@ -9,7 +9,6 @@ from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from zoneinfo import ZoneInfo
 
-from scheduler.errors import InvalidSchedule
 from scheduler.when.durations import MAX_YEARS
 from scheduler.when.recurrence import Dates, Recurrence, Unit
 from scheduler.when.skip_days import SkipDays

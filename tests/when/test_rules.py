@@ -50,7 +50,8 @@ def random_rule(rng):
     # In its first week, dateutil counts BYSETPOS from DTSTART and not from the week's start.
     if any(parts) and freq != "WEEKLY" and rng.random() < 0.4:
         parts.append(f"BYSETPOS={rng.choice([1, -1])},{some([2, 3, -2, 9])}")
-    interval = rng.choice([5, 11] if freq == "HOURLY" else [1, 1, 1, 5, 11] + [2] * (freq[0] == "W"))
+    # These steps reach every month, weekday and hour.
+    interval = rng.choice({"HOURLY": [5, 11], "WEEKLY": [1, 2, 3]}.get(freq, [1, 1, 5, 11]))
     parts += [f"FREQ={freq}", f"INTERVAL={interval}", f"WKST={rng.choice(days)}"]
     return ";".join(filter(None, parts))
 
@@ -132,7 +133,10 @@ def test_a_rule_is_read_as_people_paste_it(text):
         ("FREQ=WEEKLY;BYDAY=MO;UNTIL=20270125", "2027-01-18 00:00, 2027-01-25 00:00"),
         ("DTSTART:20270116T083015 FREQ=DAILY;BYHOUR=9;COUNT=1", "2027-01-16 09:30:15"),
         ("DTSTART:20270113T090000 FREQ=DAILY;COUNT=4", "2027-01-16 09:00"),
-        ("FREQ=MONTHLY;BYDAY=SU,-1FR;COUNT=3", "2027-01-17 00:00, 2027-01-24 00:00, 2027-01-29 00:00"),
+        (
+            "FREQ=MONTHLY;BYDAY=SU,-1FR;COUNT=3",
+            "2027-01-17 00:00, 2027-01-24 00:00, 2027-01-29 00:00",
+        ),
         (
             "DTSTART:20270116T090000Z RRULE:FREQ=DAILY;COUNT=5 EXDATE;VALUE=DATE:20270116\n"
             "EXDATE:20270117T090000Z,20270119T090000\nEXDATE;TZID=Asia/Tokyo:20270120T180000",
