@@ -295,11 +295,10 @@ def _check(timing: Timing) -> None:
     repeat = timing.repeat(now)
     # Refuse only what is wrong on every date. An `end` in the past is allowed, because a worker
     # that restarts after that date must still be able to import its jobs. The same holds
-    # for a rule's UNTIL and COUNT.
-    if repeat.timetable.ends:
-        return
-    by_calendar = not repeat.timetable.is_interval or len(timing.skip_days.weekdays) == 7
-    if by_calendar and replace(repeat, start=None, end=None).after(now) is None:
+    # for a rule's UNTIL and COUNT, and for ticks whose weekday depends on today's.
+    depends_on_date = repeat.timetable.ends or repeat.timetable.has_phase
+    can_tell = not depends_on_date or len(timing.skip_days.weekdays) == 7
+    if can_tell and replace(repeat, start=None, end=None).after(now) is None:
         raise InvalidSchedule(
             f'The schedule "{timing.text}" never fires in {timing.timezone}'
             + (": skip_days leaves out all of its days." if timing.skip_days else ".")

@@ -236,6 +236,7 @@ async def test_ten_processes_declaring_one_schedule_make_one_document(app, deplo
 async def test_a_definition_is_not_refused_for_the_day_on_which_it_is_imported(app):
     today = f"{datetime.now(UTC):%A}"
     app.job("a", every="1 week", skip_days=today)(lambda: None)
+    app.job("rule", every="RRULE:FREQ=WEEKLY", skip_days=today)(lambda: None)
     app.job("b", every="1 hour", start="in 1 hour", end=utc(2020, 1, 1))(lambda: None)
     with pytest.raises(InvalidSchedule, match="skip_days"):
         await app.every("1 week", "c", skip_days=today)
