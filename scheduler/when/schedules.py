@@ -8,7 +8,14 @@ from typing import NamedTuple, TypeAlias
 
 from scheduler.errors import InvalidSchedule
 from scheduler.when.cron import check_weekday_numbers, read_cron
-from scheduler.when.durations import Duration, Span, read_duration, read_span, write_elapsed
+from scheduler.when.durations import (
+    MAX_YEARS,
+    Duration,
+    Span,
+    read_duration,
+    read_span,
+    write_elapsed,
+)
 from scheduler.when.patterns import AnyOf, Pattern
 from scheduler.when.periods import read_period
 from scheduler.when.phrases import read_phrase
@@ -82,7 +89,10 @@ def _read(text: str) -> Schedule:
         words = tidy(text)
         if not is_rule(words) and not is_rule(tidy(unfold(text))):
             words, zone = _split_zones(words)
-            return Schedule(_read_form(_without_every(words)), zone)
+            try:
+                return Schedule(_read_form(_without_every(words)), zone)
+            except OverflowError:  # A number is too large for a timedelta.
+                raise Unreadable(f"It is longer than {MAX_YEARS} years.") from None
         words, zone = _split_zones(tidy(unfold(text)))
         rule, own_zone = read_rule(words)
         return Schedule(rule, _only_zone(own_zone, zone))

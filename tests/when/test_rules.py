@@ -8,6 +8,7 @@ from dateutil.rrule import rrulestr
 
 from scheduler import InvalidSchedule, next_runs
 from scheduler.when import SkipDays, Timetable, anchor_for, schedule_text, zone_in
+from scheduler.when.durations import MAX_YEARS
 from scheduler.when.zones import first_instant
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -63,6 +64,7 @@ def test_a_rule_ticks_as_dateutil_iterates_from_any_moment(zone):
         start = datetime.fromisoformat("2026-01-01") + timedelta(seconds=rng.randrange(10**8))
         text = f"DTSTART:{start:%Y%m%dT%H%M%S}\nRRULE:{random_rule(rng)}"
         expected = sorted({first_instant(at, ZoneInfo(zone)) for at in islice(rrulestr(text), 30)})
+        expected = [tick for tick in expected if tick.year < start.year + MAX_YEARS]
         timetable = Timetable(text, zone, NOW)
         assert ticks(timetable, NOW.replace(2020), len(expected)) == expected, text
         at = rng.randrange(1, len(expected))
@@ -230,6 +232,9 @@ def test_a_new_holiday_does_not_change_which_months_are_the_other_ones():
         ("DTSTART;TZID=Asia/Tokyo:20270101T090000Z FREQ=DAILY", "not both"),
         ("TZ=Asia/Tokyo DTSTART:20270101T090000Z FREQ=DAILY", "two time zones"),
         ("0 days at 9am", "number of days is 1 to"),
+        ("99999999999999 hours on weekdays", "longer than 100 years"),
+        ("@every 99999999999999h", "longer than 100 years"),
+        ("99999999999999 hours", "longer than 100 years"),
         ("second, tuesday", "Try an interval"),
     ],
 )
