@@ -151,6 +151,8 @@ def show_next(
     timing = read_declaration(when, "", Payload({}), options, default_zone).timing
     (repeat, moment), zone = timing.preview(after), parse_zone(timing.timezone)
     runs = [(tick.astimezone(zone), tick) for tick in repeat.due_times(moment, 0, count)]
+    if not runs:
+        note("It has no run left" + (" on a day that is not skipped." if skip_days else "."))
     if as_json:
         print_json([{"local": at.isoformat(), "utc": utc.isoformat()} for at, utc in runs])
         return

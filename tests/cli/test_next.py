@@ -58,3 +58,7 @@ def test_a_zone_in_the_text_replaces_the_setting_but_not_the_flag(command):
     ran = command("next '9am in Asia/Tokyo' --after 2027-01-01 -n 1 --json")
     assert [run["local"] for run in ran.json] == ["2027-01-01T09:00:00+09:00"]
     assert "but timezone is UTC" in command("next '9am in Asia/Tokyo' --tz UTC").err
+
+
+def test_it_says_when_no_run_is_left(command):
+    assert "no run left" in command("next 'every other friday' --skip-days fri").err
