@@ -138,6 +138,11 @@ def test_a_tick_that_comes_back_is_found(first):
     assert checks.no_tick_ran_twice in broken(replace(FIRST, **first), replace(SECOND, tick="1"))
 
 
+def test_a_lock_that_arrives_after_a_whole_other_run_repeats_no_tick():
+    first, late = replace(FIRST, tick="1", stored=11), replace(SECOND, tick="2", locked=9)
+    assert checks.no_tick_ran_twice not in broken(first, late)
+
+
 def test_a_schedule_that_stopped_is_found():
     assert broken(job=replace(JOB, every="1s"), calm=20) == {
         checks.each_schedule_outlived_the_faults

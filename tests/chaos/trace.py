@@ -69,6 +69,15 @@ class Run:
     calls: list = field(default_factory=list, repr=False)
 
     @property
+    def place(self):
+        """A time by which runs sort in the order of their locks.
+
+        `locked` is when the lock was sent, and a whole other run may end before it arrives. A run
+        whose outcome was stored held its lock at its start. Any other may have lost it by then.
+        """
+        return self.start if self.stored else self.locked
+
+    @property
     def wait(self):
         """The call that suspended the run, if any."""
         return self.calls[-1] if self.how == "suspended" else None
@@ -191,7 +200,7 @@ class History:
     def grouped(self, key):
         """Runs that share `key(run)`, in the order of their locks."""
         groups = defaultdict(list)
-        for run in sorted(self.runs, key=lambda run: run.locked):
+        for run in sorted(self.runs, key=lambda run: run.place):
             groups[key(run)].append(run)
         return groups
 
