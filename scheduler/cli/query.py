@@ -145,7 +145,7 @@ def show_next(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show when a schedule would run, in its zone and in UTC. Needs no database."""
+    """Show what a schedule means and when it would run. Needs no database."""
     options = {"timezone": timezone, "skip_days": skip_days}
     default_zone = load_settings().timezone if timezone is None else timezone
     timing = read_declaration(when, "", Payload({}), options, default_zone).timing
@@ -156,6 +156,7 @@ def show_next(
     if as_json:
         print_json([{"local": at.isoformat(), "utc": utc.isoformat()} for at, utc in runs])
         return
+    say(repeat.in_words())
     rows = [
         (zone.key, "UTC"),
         *((f"{_format_moment(at)} {at:%z}", _format_moment(utc)) for at, utc in runs),

@@ -95,6 +95,7 @@ def _describe(app: Scheduler, job: Job) -> None:
         "State": ", ".join([job.state, *["stopping"] * job.stopping, *["disabled"] * job.disabled]),
         "Every": job.every
         and f"{job.every} ({job.timezone}){', declared in the code' * job.in_code}",
+        "Meaning": job.every_in_words,
         "Options": _format_value(job.options) if job.options else "",
         "Priority": str(job.priority),
         "Attempt": str(job.attempt),

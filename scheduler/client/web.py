@@ -11,7 +11,7 @@ from scheduler.errors import InvalidArguments
 from scheduler.model.checks import check_id
 from scheduler.model.job import Job
 from scheduler.model.options import JobOptions
-from scheduler.model.recurring import Every, EveryOptions
+from scheduler.model.recurring import Every, EveryOptions, Repeat
 from scheduler.store import query, web
 from scheduler.store.change import present
 from scheduler.store.documents import read_locked, validated
@@ -54,10 +54,10 @@ class WebCalls(RecurringCalls):
         """As `every`, but `check` may raise to keep a schedule that exists. True if it changed."""
         return await self._declare(every, name, data, options, check)
 
-    async def ticks_after_update(
+    async def preview_update(
         self, id: str, timing: Mapping[str, Any], count: int
-    ) -> list[datetime]:
-        """When a schedule would be due if `update` gave it this timing. It changes nothing."""
+    ) -> tuple[Repeat | None, list[datetime]]:
+        """The schedule and its due times if `update` gave it this timing. It changes nothing."""
         store, job_id = await self._timed_store(), check_id(id)
         if not (stored := (await query.by_ids(store, [job_id], LIGHT)).get(job_id)):
             raise InvalidArguments(f"There is no schedule {job_id}.")
@@ -67,7 +67,7 @@ class WebCalls(RecurringCalls):
             timing = {**timing, "timezone": None}
         job = present(job | retime(job, timing, now))
         repeat = read_locked(job).repeat
-        return repeat.due_times(now, job.get("runCount", 0), count) if repeat else []
+        return repeat, repeat.due_times(now, job.get("runCount", 0), count) if repeat else []
 
     async def end_session(self, session: str, lifetime: timedelta) -> None:
         await (await self._records()).end_session(session, self._runtime.clock.now() + lifetime)

@@ -193,6 +193,9 @@ class Job:
     """The latest 10 runs, oldest first."""
     created: bool = field(default=False, compare=False)
     """Whether the call that returned this snapshot added the job."""
+    every_in_words: str | None = None
+    """Its schedule in plain English, with its zone, bounds and skipped days. It is for people to
+    read: the wording may change."""
 
     def __hash__(self) -> int:
         return hash(self.id)

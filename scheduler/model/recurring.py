@@ -26,6 +26,7 @@ from scheduler.when import (
     SkipDays,
     Timetable,
     anchor_for,
+    describe,
     parse_duration,
     parse_moment,
     parse_zone,
@@ -114,6 +115,10 @@ class Repeat:
     def is_too_late(self, tick: datetime, job_due_at: datetime, now: datetime) -> bool:
         """Whether missed="skip" drops the tick. A job that was moved counts from its new time."""
         return self.missed == "skip" and now - max(self.due_at(tick), job_due_at) > _TOO_LATE
+
+    def in_words(self) -> str:
+        """The schedule in plain English."""
+        return describe(self.timetable, self.start, self.end, self.times, self.offset)
 
     def options(self, name: str, key: str) -> dict[str, Any]:
         """The options that are set, in forms that `every` takes, for this name and key."""

@@ -223,6 +223,7 @@ def read_job(document: Document, *, created: bool = False) -> Job:
         error=error,
         runs=runs,
         created=created,
+        every_in_words=_read_words(valid) if "repeatInterval" in valid else None,
     )
 
 
@@ -232,6 +233,12 @@ def _read_options(document: Document) -> dict[str, Any]:
         with suppress(Exception):  # A worker fails such a job, and says what is wrong with it.
             options |= read_repeat(document).options(document["name"], document["key"])
     return options
+
+
+def _read_words(document: Document) -> str | None:
+    with suppress(Exception):  # A worker fails such a job, and says what is wrong with it.
+        return read_repeat(document).in_words()
+    return None
 
 
 def _last_start(document: Document, runs: tuple[Run, ...]) -> datetime | None:

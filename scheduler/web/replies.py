@@ -107,6 +107,15 @@ class Stats(Reply):
     """Requests share one count, for up to a minute on a large collection."""
 
 
+class Preview(Reply):
+    """What a schedule would do."""
+
+    every_in_words: str
+    """The schedule in plain English. The wording may change."""
+    timezone: str
+    ticks: list[datetime]
+
+
 class Page(Reply):
     jobs: list[Job]
     next_id: str | None

@@ -1,6 +1,7 @@
 """Durations, moments and schedules, read by a small strict grammar."""
 
 from scheduler.when.cron import Cron
+from scheduler.when.describe import describe
 from scheduler.when.durations import Duration, parse_duration
 from scheduler.when.moments import Moment, parse_moment
 from scheduler.when.phrases import DAY_NAMES
@@ -18,6 +19,7 @@ __all__ = [
     "SkipDays",
     "Timetable",
     "anchor_for",
+    "describe",
     "next_runs",
     "parse_duration",
     "parse_moment",

@@ -8,6 +8,7 @@ so on) are numbered, and every n-th number is kept.
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import MAXYEAR, date, datetime, time, timedelta
 from functools import lru_cache
@@ -101,6 +102,17 @@ class Recurrence:
                 moment = tick
             else:
                 return tick
+
+    def completed(
+        self, zone: ZoneInfo, anchor: datetime, skip_days: SkipDays
+    ) -> tuple["Recurrence", bool, datetime | None]:
+        """The rule with all parts filled in, its `real_time`, and its first tick if it has one."""
+        series, first = replace(self, count=None)._series(zone, anchor, skip_days), None
+        if self.start or self.has_phase:
+            since = series.first if self.start else anchor
+            with suppress(OverflowError):
+                first = series.after(since - _MILLISECOND, zone)
+        return replace(series.rule, count=self.count), series.real_time, first
 
     def outlasts_limit(self, zone: ZoneInfo, anchor: datetime) -> bool:
         """Whether COUNT is not reached within MAX_YEARS."""

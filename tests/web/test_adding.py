@@ -116,6 +116,13 @@ async def test_a_preview_has_the_ticks_that_the_schedule_gets(app, web, options)
     job = await app.get((await post(web, "schedules", **schedule))["id"])
     later = (await app.later_runs([job], 7))[job.id]
     assert list(map(datetime.fromisoformat, preview)) == [job.next_run_at, *later]
+    assert await get(web, "preview", count=8, **schedule) == {
+        "every_in_words": job.every_in_words,
+        "timezone": job.timezone,
+        "ticks": preview,
+    }
+    for path in ("/schedules", f"/jobs/{job.id}"):
+        assert job.every_in_words in (await web.get(path)).text
 
 
 async def test_a_preview_of_an_edit_keeps_the_phase_and_the_count_of_runs(app, web):

@@ -194,7 +194,7 @@ async def test_a_frozen_server_is_a_503_on_every_route(own_mongod, make_app, con
     document = (await web.get("/openapi.json")).json()
     calls = [web.get(path) for path in ("/", "/jobs", "/schedules", "/workers")]
     for path, methods in document["paths"].items():
-        if "get" in methods and path != "/api/next-runs":
+        if "get" in methods and path not in ("/api/next-runs", "/api/preview"):
             query = {"name": "a"} if path in ("/api/runs", "/api/limits") else {}
             calls.append(web.get(path.format(id=job.id), params=query))
         if "post" in methods:

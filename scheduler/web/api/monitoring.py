@@ -14,7 +14,7 @@ from scheduler.errors import InvalidArguments
 from scheduler.model.arguments import Payload
 from scheduler.model.changes import TIMING
 from scheduler.model.job import Run
-from scheduler.model.recurring import read_declaration
+from scheduler.model.recurring import Repeat, read_declaration
 from scheduler.web import replies
 from scheduler.web.api.base import Parameters, new_router
 from scheduler.web.api.options import ScheduleOptions
@@ -110,20 +110,34 @@ async def list_next_runs(
     query: Annotated[Preview, Query()], backend: WithBackend
 ) -> list[datetime]:
     """The coming ticks of a schedule with these options. It stores nothing."""
+    return (await _preview(query, backend))[1]
+
+
+@router.get("/preview", response_model=replies.Preview)
+async def preview_schedule(query: Annotated[Preview, Query()], backend: WithBackend) -> Any:
+    """As `/next-runs`, with the schedule in plain English and its zone."""
+    repeat, ticks = await _preview(query, backend)
+    if repeat is None:
+        raise InvalidArguments(f"The schedule {query.id} cannot be read.")
+    words = await run_in_threadpool(repeat.in_words)
+    return {"every_in_words": words, "timezone": repeat.timetable.timezone, "ticks": ticks}
+
+
+async def _preview(query: Preview, backend: WithBackend) -> tuple[Repeat | None, list[datetime]]:
     zone = query.timezone or backend.app.settings.timezone
     if query.id is None:
-        return await run_in_threadpool(_ticks_of_new_schedule, query, zone)
+        return await run_in_threadpool(_preview_new_schedule, query, zone)
     if query.name or query.key or query.after or query.run_now:
         raise InvalidArguments("id excludes name, key, after and run_now.")
     timing = query.model_dump(include=set(TIMING))
     timing["timezone"] = query.timezone or zone_in(query.every) or zone
-    return await backend.own.ticks_after_update(query.id, timing, query.count)
+    return await backend.own.preview_update(query.id, timing, query.count)
 
 
-def _ticks_of_new_schedule(query: Preview, zone: str) -> list[datetime]:
+def _preview_new_schedule(query: Preview, zone: str) -> tuple[Repeat, list[datetime]]:
     options = query.model_dump(exclude={"every", "id", "name", "after", "count"})
     schedule = read_declaration(query.every, query.name or "", Payload({}), options, zone)
     repeat, moment = schedule.timing.preview(query.after)
     if query.name:
         repeat = replace(repeat, offset=schedule.offset)
-    return repeat.due_times(moment, int(query.run_now), query.count)
+    return repeat, repeat.due_times(moment, int(query.run_now), query.count)

@@ -1,8 +1,9 @@
 // The form that edits a job or a schedule. It sends only what the user has changed.
 
-import { Typed, get, post, toJson } from "./api.js";
+import { Typed, post, toJson } from "./api.js";
 import { defineForm, filledFields } from "./dialogs.js";
 import { $, $$, on } from "./dom.js";
+import { showPreview } from "./preview.js";
 
 function isChanged(field) {
   if (field.options) return !field.selectedOptions[0].defaultSelected;
@@ -34,24 +35,10 @@ function changedArguments(form) {
   return members.length ? new Typed(`{${members}}`) : undefined;
 }
 
-const TICK_FORMAT = { weekday: "short", day: "numeric", month: "short", year: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", timeZoneName: "short" };
-let latestPreview = 0;
-
-async function preview(form) {
+function preview() {
   if (!$("#ticks")) return;
-  const turn = ++latestPreview;
   const options = Object.fromEntries($$("#schedule [name]").map((field) => [field.name, optionOf(field)]));
-  let lines;
-  try {
-    const ticks = await get("next-runs", { ...JSON.parse($("#ticks").dataset.schedule), ...options });
-    const timeZone = options.timezone ?? form.elements.timezone.placeholder;
-    const format = new Intl.DateTimeFormat("en-GB", { timeZone, ...TICK_FORMAT });
-    lines = ticks.length ? ticks.map((tick) => format.format(new Date(tick))) : ["There are no more ticks."];
-  } catch (error) {
-    lines = [error.message];
-  }
-  const item = (textContent) => Object.assign(document.createElement("li"), { textContent });
-  if (turn === latestPreview) $("#ticks").replaceChildren(...lines.map(item));
+  return showPreview($("#ticks"), { ...JSON.parse($("#ticks").dataset.schedule), ...options });
 }
 
 defineForm("edit", {
@@ -69,4 +56,4 @@ defineForm("edit", {
   },
 });
 
-on("input", "#schedule", (fields) => preview(fields.form));
+on("input", "#schedule", preview);

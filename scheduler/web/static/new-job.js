@@ -4,6 +4,7 @@ import { Typed, get, post } from "./api.js";
 import { defineForm, filledFields, localZone, randomKey } from "./dialogs.js";
 import { $, base, on } from "./dom.js";
 import { ask, tellOnNextPage } from "./messages.js";
+import { showPreview } from "./preview.js";
 
 /** The same for every press until the form opens again, so that a repeated request adds one job. */
 let idempotencyKey;
@@ -12,6 +13,9 @@ function showTiming(form) {
   const kind = form.elements.kind.value;
   $("#timing").hidden = $("#timing").disabled = kind === "now";
   form.elements.when.placeholder = kind === "every" ? "5 minutes, or 0 3 * * *" : "tomorrow at 9am";
+  $("#new-preview").hidden = kind !== "every";
+  const { when, timezone } = filledFields(form);
+  showPreview($("#new-preview ol"), kind === "every" ? { every: when, timezone } : {});
 }
 
 async function suggestNames() {

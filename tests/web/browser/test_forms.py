@@ -88,12 +88,17 @@ async def test_a_schedule_is_not_replaced_unasked_and_an_edit_sends_only_changes
     form = await new_job(page, "report", "On a schedule", when="1 hour")
     await expect(page.locator("#question")).to_have_text("Replace the schedule?")
     await click(page.locator("#confirm"), "Go back")
+    await expect(form.locator(".meaning")).to_contain_text("Every hour, counted from")
+    await expect(form.locator(".ticks li")).to_have_count(5)
     await form.get_by_role("link", name="Edit it").click()
     ticks = page.locator("#ticks")
     await expect(ticks).to_contain_text(re.compile("Mon,? 2 Jan 2040, 09:00:00 CET"))
     await page.get_by_label("Repeats").fill("30 7 * * *")
     await page.get_by_label("Mon", exact=True).check()
     await expect(ticks.locator("li").first).to_contain_text("3 Jan 2040, 07:30:00 CET")
+    await expect(page.locator("#edit .meaning")).to_contain_text(
+        "At 07:30 every day, except on Sunday, Monday and 2040-12-25, not before Mon 2040-01-02"
+    )
     async with page.expect_request("**/jobs/update") as sent:
         await click(page, "Save")
     changes = {"every": "30 7 * * *", "skip_days": ["monday", "sunday", "2040-12-25"]}

@@ -1,0 +1,27 @@
+// Shows, while the user types, what a schedule means and when it would tick.
+
+import { get } from "./api.js";
+import { $ } from "./dom.js";
+
+const TICK_FORMAT = { weekday: "short", day: "numeric", month: "short", year: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", timeZoneName: "short" };
+let latest = 0;
+
+async function read(schedule) {
+  if (!schedule.every) return ["", []];
+  try {
+    const { every_in_words, timezone, ticks } = await get("preview", schedule);
+    const format = new Intl.DateTimeFormat("en-GB", { timeZone: timezone, ...TICK_FORMAT });
+    return [every_in_words, ticks.length ? ticks.map((tick) => format.format(new Date(tick))) : ["There are no more ticks."]];
+  } catch (error) {
+    return ["", [error.message]];
+  }
+}
+
+/** Fill a list of ticks, and the paragraph beside it. */
+export async function showPreview(list, schedule) {
+  const turn = ++latest;
+  const [words, lines] = await read(schedule);
+  if (turn !== latest) return;
+  $(".meaning", list.parentElement).textContent = words;
+  list.replaceChildren(...lines.map((textContent) => Object.assign(document.createElement("li"), { textContent })));
+}
