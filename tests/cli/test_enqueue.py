@@ -112,6 +112,7 @@ async def test_a_schedule_of_the_code_is_marked_and_its_change_is_refused(comman
     for line in ("show nightly", "list"):
         assert "day at 9am (Europe/Berlin), declared in the code" in command(line).out
     assert " 09:00:00 CE" in command("show nightly").out
+    assert "Meaning   At 09:00 " in command("show nightly").out
     assert command("every 5m nightly --key other").code == 0
 
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from scheduler import Cron, InvalidSchedule, next_runs
-from scheduler.when import parse_duration, parse_moment
+from scheduler.when import Timetable, describe, parse_duration, parse_moment
 
 PAGE = (Path(__file__).parents[2] / "docs/reference/times.md").read_text()
 ZONE = ZoneInfo("Europe/Berlin")
@@ -55,6 +55,12 @@ def test_a_schedule_ticks_as_the_page_says(text, result):
     ticks = [local(tick) for tick in result.split(", ")]
     for typed in [Cron[text[5:]]] if text.startswith("Cron.") else as_typed(text):
         assert next_runs(typed, ZONE.key, NOW, len(ticks)) == ticks
+
+
+@pytest.mark.parametrize(("text", "words"), rows("Written"))
+def test_a_schedule_is_said_back_as_the_page_says(text, words):
+    for typed in as_typed(text):
+        assert describe(Timetable(typed, ZONE.key, NOW)) == f"{words} (Europe/Berlin)"
 
 
 @pytest.mark.parametrize(
