@@ -47,7 +47,8 @@ async def test_schedules_and_workers_are_listed(app, web):
     await app.every("0 9 * * *", "digest", key="berlin", timezone="Europe/Berlin")
     await app.schedule("in 1 hour", "one-off")
     page = await text_of(web, "/schedules")
-    assert re.search(r"digest sales 10 days UTC queued in (9d 23h|10d)", page)
+    words = r"Every 10 days, counted from [-\w :]+ \(UTC\)"
+    assert re.search(rf"digest sales 10 days {words} queued in (9d 23h|10d)", page)
     assert re.search(r"09:00:00 CES?T", page)
     assert "one-off" not in page
     async with app.worker():
