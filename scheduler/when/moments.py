@@ -59,6 +59,8 @@ def _read(text: str, now: datetime, zone: ZoneInfo) -> datetime:
     if offset is not None:
         if _read_distance(rest) or rest == "now":
             raise Unreadable  # "now +0100" may be meant as a sum.
+        if read_iso(rest, zone) and re.search("[t ].*[zu+-]", rest):
+            raise Unreadable("It has two offsets from UTC.")
         # The clocks of a fixed offset are those of UTC, moved.
         return _read_local(rest, now + offset, parse_zone("UTC")) - offset
     rest, name = split_zone(re.sub(r"\[(\S+)\]$", r" \1", text))
@@ -87,6 +89,8 @@ def _read_local(text: str, now: datetime, zone: ZoneInfo) -> datetime:
 
 
 def _read_words(text: str, now: datetime, zone: ZoneInfo) -> datetime:
+    # "tuesday at 4pm next week" has words for its day on both sides of its time.
+    text = re.sub(rf"(?<=[a-z])( at .+?),? (?:of )?({_WEEK})$", r" \2\1", text)
     text, part = split_day_part(text)
     words, clocks = split_times(text)
     if len(clocks) > 1:

@@ -54,7 +54,11 @@ def read_header_date(text: str) -> datetime | None:
 
 
 def with_zone_last(text: str) -> str:
-    """Rewrite "thu mar 4 09:00:00 utc 2027", as the command `date` writes it, to end in "utc"."""
+    """Rewrite "thu mar 4 09:00:00 utc 2027", as the command `date` writes it, to end in "utc".
+
+    The other names that mail headers have for UTC become "utc" too.
+    """
+    text = re.sub(r"(?<=:[0-9]{2}) (?:ut|z)$", " utc", text)
     match = _YEAR_LAST.fullmatch(text)
     return f"{match[1]} {match[3]} {match[2]}" if match else text
 
