@@ -24,7 +24,7 @@ MAX_DATES = 5
 _EVERY_DAY = "every day"
 _ANY_MONTH = "the month"
 _MONDAY_TO_FRIDAY = {1, 2, 3, 4, 5}
-_REAL_TIME = "twice in an hour that the clocks repeat and not in one that they skip"
+_REAL_TIME = "but a clock change may repeat or skip a tick"
 
 
 def describe(

@@ -9,7 +9,7 @@ from scheduler.when import SkipDays, Timetable, describe, schedule_text
 
 ZONE = "Europe/Berlin"
 NOW = datetime(2027, 1, 15, 9, tzinfo=UTC)
-REAL_TIME = "twice in an hour that the clocks repeat and not in one that they skip"
+REAL_TIME = "but a clock change may repeat or skip a tick"
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ function showTiming(form) {
   form.elements.when.placeholder = kind === "every" ? "5 minutes, or 0 3 * * *" : "tomorrow at 9am";
   $("#new-preview").hidden = kind !== "every";
   const { when, timezone } = filledFields(form);
-  showPreview($("#new-preview ol"), kind === "every" ? { every: when, timezone } : {});
+  showPreview($("#new-preview ol"), kind === "every" ? { every: when, timezone, count: 3 } : {});
 }
 
 async function suggestNames() {

@@ -89,7 +89,7 @@ async def test_a_schedule_is_not_replaced_unasked_and_an_edit_sends_only_changes
     await expect(page.locator("#question")).to_have_text("Replace the schedule?")
     await click(page.locator("#confirm"), "Go back")
     await expect(form.locator(".meaning")).to_contain_text("Every hour, counted from")
-    await expect(form.locator(".ticks li")).to_have_count(5)
+    await expect(form.locator(".ticks li")).to_have_count(3)
     await form.get_by_role("link", name="Edit it").click()
     ticks = page.locator("#ticks")
     await expect(ticks).to_contain_text(re.compile("Mon,? 2 Jan 2040, 09:00:00 CET"))
