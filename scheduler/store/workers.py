@@ -56,9 +56,12 @@ async def register(
         "expiresAt": now + lifetime,
     }
     change = {"$set": fields, "$setOnInsert": {"startedAt": now}}
-    sent = time.monotonic()
-    await store.helper("workers").update({"_id": worker}, change, upsert=True)
-    store.driver.latency.write.add(time.monotonic() - sent)
+    # A renewal is no upsert: one that a stop has cancelled may reach the server after `unregister`.
+    for upsert in (False, True):
+        sent = time.monotonic()
+        if await store.helper("workers").update({"_id": worker}, change, upsert=upsert):
+            store.driver.latency.write.add(time.monotonic() - sent)
+            return
 
 
 async def unregister(store: Store, worker: str) -> None:

@@ -237,7 +237,6 @@ async def test_only_a_live_worker_can_be_paused_and_its_id_begins_with_its_name(
         for wrong in ({}, {"name": "mail", "worker": worker.id}, {"worker": {"$ne": ""}}):
             with pytest.raises(InvalidArguments):
                 await app.pause(**wrong)
-    app.clock.advance(timedelta(minutes=1))  # A stopping worker may leave its entry to expire.
     with pytest.raises(InvalidArguments, match="No live worker"):
         await app.pause(worker=worker.id)
 

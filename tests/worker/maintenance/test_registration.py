@@ -1,4 +1,4 @@
-"""Jobs that are added by name while the first worker registers that name."""
+"""A worker's entry, and jobs that are added by name while the first worker registers that name."""
 
 from datetime import timedelta
 
@@ -13,6 +13,7 @@ from scheduler.store import enqueue, recurring
 from scheduler.store.expire import Defaults
 from scheduler.store.mongo.connections import Connections
 from tests.store.test_plans import examining
+from tests.support.profiler import profiled
 from tests.support.waiting import drain, until
 
 
@@ -108,3 +109,13 @@ async def test_the_search_for_late_jobs_reads_no_old_job_and_then_ends(app, defi
         await drain(defining)
         await drain(defining)
     assert profile.count_documents(searches) == 1
+
+
+async def test_a_renewal_that_arrives_after_the_stop_does_not_bring_the_worker_back(defining, db):
+    async with defining.worker():
+        with profiled(db) as profile:
+            renewal = {"command.findAndModify": "jobs_workers"}
+            await until(lambda: profile.find_one(renewal))
+    sent = profile.find_one(renewal)["command"]
+    db.jobs_workers.find_one_and_update(sent["query"], sent["update"], upsert=sent["upsert"])
+    assert await defining.workers() == []
