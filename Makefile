@@ -5,8 +5,9 @@ INSTALLED := .venv/.installed
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command "make lock"
 
-# Each test process runs its own MongoDB servers, hence the cap.
-PARALLEL := --numprocesses auto --maxprocesses 4
+# Many tests wait for a lock or a process, so even two cores keep four test processes busy. Each
+# runs its own MongoDB servers, so there are no more than that.
+PARALLEL := --numprocesses 4 --dist worksteal
 
 .PHONY: dev test matrix lint docs bench measure chaos lock
 
