@@ -46,6 +46,7 @@ class Worker:
         self._specs = runtime.registry.select(self._names, self._exclude)
         self._dropped: set[str] = set()
         self.id = f"{process_name(runtime.settings.worker_name)}-{secrets.token_hex(3)}"
+        """Its id, as in `Job.worker` and `app.pause(worker=)`."""
         self.lineage = self.id
         """What it shares with the workers that it replaces and that replace it, for a pause."""
         self.on_overstay: Callable[[], None] = lambda: None
