@@ -177,3 +177,9 @@ async def test_a_document_that_another_program_wrote_breaks_no_page(app, web, db
         f"/api/jobs/{id}",
     ):
         assert "odd" in await text_of(web, path)
+
+
+async def test_a_long_schedule_is_cut_in_the_list_of_jobs_so_that_its_key_shows(app, web):
+    rule = "DTSTART;TZID=Asia/Tokyo:20270111T093000 RRULE:FREQ=WEEKLY;INTERVAL=2;BYDAY=MO,TH"
+    await app.every(rule, "payroll", key="jp")
+    assert f'title="{rule}">{rule[:40]}…</span>' in (await web.get("/jobs")).text
