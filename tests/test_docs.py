@@ -1,10 +1,13 @@
 import re
 import tomllib
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 import scheduler
+from scheduler.model.options import JobOptions
+from scheduler.model.registry import SCHEDULE_OPTIONS, DefinitionOptions
 from tests.support.pages import python_blocks, run_examples
 from tests.support.processes import exit_code
 
@@ -75,3 +78,17 @@ def test_the_index_and_the_sites_menu_list_every_page():
 def test_the_reference_has_every_exported_name():
     reference = "".join(path.read_text() for path in DOCS.glob("reference/*.md"))
     assert set(re.findall(r"^::: scheduler\.(\w+)$", reference, re.M)) == set(scheduler.__all__)
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("define-jobs", DefinitionOptions.__optional_keys__ - set(SCHEDULE_OPTIONS)),
+        ("add-jobs", JobOptions.__optional_keys__),
+        ("repeat-jobs", SCHEDULE_OPTIONS),
+        ("find-jobs", [field.name for field in fields(scheduler.Job)]),
+    ],
+)
+def test_a_pages_tables_have_every_option_or_field(page, names):
+    first_cells = re.findall(r"^\| (.+?) \|", prose(DOCS / f"how-to/{page}.md"), re.M)
+    assert set(names) - set(re.findall(r"`(\w+)", " ".join(first_cells))) == set()
