@@ -113,6 +113,8 @@ class Preview(Reply):
     every_in_words: str
     """The schedule in plain English. The wording may change."""
     timezone: str
+    timezone_in_text: bool
+    """Whether `every` itself names that zone."""
     ticks: list[datetime]
 
 

@@ -119,6 +119,7 @@ async def test_a_preview_has_the_ticks_that_the_schedule_gets(app, web, options)
     assert await get(web, "preview", count=8, **schedule) == {
         "every_in_words": job.every_in_words,
         "timezone": job.timezone,
+        "timezone_in_text": "every" in options,
         "ticks": preview,
     }
     for path in ("/schedules", f"/jobs/{job.id}"):

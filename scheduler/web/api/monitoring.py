@@ -120,7 +120,12 @@ async def preview_schedule(query: Annotated[Preview, Query()], backend: WithBack
     if repeat is None:
         raise InvalidArguments(f"The schedule {query.id} cannot be read.")
     words = await run_in_threadpool(repeat.in_words)
-    return {"every_in_words": words, "timezone": repeat.timetable.timezone, "ticks": ticks}
+    return {
+        "every_in_words": words,
+        "timezone": repeat.timetable.timezone,
+        "timezone_in_text": zone_in(query.every) is not None,
+        "ticks": ticks,
+    }
 
 
 async def _preview(query: Preview, backend: WithBackend) -> tuple[Repeat | None, list[datetime]]:

@@ -3,7 +3,7 @@
 import { Typed, post, toJson } from "./api.js";
 import { defineForm, filledFields } from "./dialogs.js";
 import { $, $$, on } from "./dom.js";
-import { showPreview } from "./preview.js";
+import { followZone, showPreview } from "./preview.js";
 
 function isChanged(field) {
   if (field.options) return !field.selectedOptions[0].defaultSelected;
@@ -35,8 +35,14 @@ function changedArguments(form) {
   return members.length ? new Typed(`{${members}}`) : undefined;
 }
 
-function preview() {
+async function showZone() {
+  const zone = $("#schedule [name=timezone]");
+  if (zone) await followZone(zone, $("#schedule [name=every]").value.trim(), zone.defaultValue);
+}
+
+async function preview() {
   if (!$("#ticks")) return;
+  await showZone();
   const options = Object.fromEntries($$("#schedule [name]").map((field) => [field.name, optionOf(field)]));
   return showPreview($("#ticks"), { ...JSON.parse($("#ticks").dataset.schedule), ...options });
 }
@@ -44,6 +50,7 @@ function preview() {
 defineForm("edit", {
   prepare: preview,
   async send(form) {
+    await showZone();
     const options = $$("[data-options] [name]", form).filter(isChanged).map((field) => [field.name, optionOf(field)]);
     const data = changedArguments(form);
     const changes = { ...Object.fromEntries(options), ...(data && { data }) };

@@ -4,16 +4,22 @@ import { Typed, get, post } from "./api.js";
 import { defineForm, filledFields, localZone, randomKey } from "./dialogs.js";
 import { $, base, on } from "./dom.js";
 import { ask, tellOnNextPage } from "./messages.js";
-import { showPreview } from "./preview.js";
+import { followZone, showPreview } from "./preview.js";
 
 /** The same for every press until the form opens again, so that a repeated request adds one job. */
 let idempotencyKey;
 
-function showTiming(form) {
+function showZone(form) {
+  const { kind, when } = filledFields(form);
+  return followZone(form.elements.timezone, kind === "every" && when, localZone());
+}
+
+async function showTiming(form) {
   const kind = form.elements.kind.value;
   $("#timing").hidden = $("#timing").disabled = kind === "now";
   form.elements.when.placeholder = kind === "every" ? "5 minutes, or 0 3 * * *" : "tomorrow at 9am";
   $("#new-preview").hidden = kind !== "every";
+  await showZone(form);
   const { when, timezone } = filledFields(form);
   showPreview($("#new-preview ol"), kind === "every" ? { every: when, timezone, count: 3 } : {});
 }
@@ -59,6 +65,7 @@ defineForm("create", {
     suggestNames().catch(() => {}); // The form works without suggestions.
   },
   async send(form) {
+    await showZone(form);
     const { kind, when, data = "{}", ...fields } = filledFields(form);
     const body = { ...fields, [kind]: when, data: new Typed(data, "The text of the arguments") };
     const [job, message] = await (kind === "every" ? addSchedule : addJob)(body);

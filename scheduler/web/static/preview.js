@@ -17,6 +17,18 @@ async function read(schedule) {
   }
 }
 
+let latestZone = 0;
+
+/** Put the zone that a schedule's text names, or else `usual`, into a field that the user has not changed. */
+export async function followZone(field, every, usual) {
+  const turn = ++latestZone;
+  const untouched = () => [usual, field.dataset.followed].includes(field.value);
+  if (!untouched()) return;
+  // The preview says why a text cannot be read.
+  const reply = every && (await get("preview", { every, count: 1 }).catch(() => null));
+  if (turn === latestZone && untouched()) field.value = field.dataset.followed = reply?.timezone_in_text ? reply.timezone : usual;
+}
+
 /** Fill a list of ticks, and the paragraph beside it. */
 export async function showPreview(list, schedule) {
   const turn = ++latest;

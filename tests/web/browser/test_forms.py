@@ -115,6 +115,20 @@ async def test_a_schedule_is_not_replaced_unasked_and_an_edit_sends_only_changes
     assert {**after.options, "skip_days": None} == {**before.options, "skip_days": None}
 
 
+async def test_the_zone_field_follows_a_schedules_text_until_it_is_typed_in(app, page):
+    await new_job(page, "report", "On a schedule", when="day at 6am in Asia/Tokyo")
+    await page.wait_for_url("**/jobs/*")
+    await click(page, "Edit")
+    form = page.locator("#edit")
+    await form.get_by_label("Repeats").fill("day at 6am in Asia/Seoul")
+    await expect(form.locator(".meaning")).to_have_text("At 06:00 every day (Asia/Seoul)")
+    await form.get_by_label("Repeats").fill("day at 7am")
+    await expect(form.locator(".meaning")).to_have_text("At 07:00 every day (Asia/Tokyo)")
+    await form.get_by_label("Time zone").fill("Europe/Rome")
+    await form.get_by_label("Repeats").fill("day at 6am in Asia/Seoul")
+    await expect(page.locator("#ticks")).to_contain_text("but timezone is Europe/Rome")
+
+
 async def test_an_edit_is_checked_against_the_handler_and_leaves_other_arguments(app, page):
     @app.job
     def bill(account: int, at: datetime, note: str = ""): ...
