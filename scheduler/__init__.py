@@ -20,11 +20,12 @@ from scheduler.model.job import Job, Page, Run, State, Step, Wait
 from scheduler.model.limits import Limit, Rate
 from scheduler.model.options import Debounce
 from scheduler.model.overrides import NameLimits, Override
+from scheduler.model.preview import next_runs
 from scheduler.model.retry import Abort, Retry, Snooze
 from scheduler.model.stats import ErrorGroup, Finding, PurgeReport, Stats, Tally, WorkerInfo
 from scheduler.model.timeline import Timeline, TimelineStep
 from scheduler.tasks.task import BlockingTask, RunningTask, Task, TaskInfo
-from scheduler.when import Cron, next_runs
+from scheduler.when import Cron
 
 __all__ = [
     "Abort",

@@ -27,11 +27,11 @@ from scheduler.cli.progress import working
 from scheduler.cli.selection import SELECTOR_FLAGS, Names, Selection, read_selection
 from scheduler.model.arguments import Payload
 from scheduler.model.job import Job, State
+from scheduler.model.preview import MAX_COUNT
 from scheduler.model.recurring import read_declaration
 from scheduler.settings import load_settings
 from scheduler.when import parse_zone
 from scheduler.when.formatting import relative
-from scheduler.when.timetable import MAX_COUNT
 
 PAGE_SIZE = 200
 _HEADERS = ("ID", "NAME", "STATE", "WHEN", "DETAIL")

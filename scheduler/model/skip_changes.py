@@ -33,6 +33,8 @@ def next_tick(
 
 
 def _has_moved(old: Repeat, new: Repeat, before: datetime, after: datetime) -> bool:
+    if not new.timetable.counts_business_days:
+        return False
     same_month = old.day_of(before).replace(day=1) == new.day_of(after).replace(day=1)
     return same_month and _only_in(old, new, before) and _only_in(new, old, after)
 

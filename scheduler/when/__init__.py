@@ -7,7 +7,7 @@ from scheduler.when.moments import Moment, parse_moment
 from scheduler.when.phrases import DAY_NAMES
 from scheduler.when.schedules import schedule_text, zone_in, zone_of
 from scheduler.when.skip_days import DaysToSkip, SkipDays, parse_skip_days
-from scheduler.when.timetable import Timetable, anchor_for, next_runs
+from scheduler.when.timetable import Timetable, anchor_for
 from scheduler.when.zones import parse_zone
 
 __all__ = [
@@ -20,7 +20,6 @@ __all__ = [
     "Timetable",
     "anchor_for",
     "describe",
-    "next_runs",
     "parse_duration",
     "parse_moment",
     "parse_skip_days",

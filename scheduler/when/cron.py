@@ -111,6 +111,11 @@ def read_cron(text: str) -> Pattern | None:
     words = _ALIASES.get(text, text).split()
     if len(words) not in (5, 6, 7):
         raise Unreadable(f"A cron line has 5 fields, or 6 with seconds first, not {len(words)}.")
+    if len(words) == 6 and "?" in (words[2], words[4]):
+        raise Unreadable(
+            "It has the year last, as on AWS, but six fields here have the seconds first: "
+            "leave out the year, and write weekdays by name."
+        )
     if len(words) == 7 and words.pop() != "*":
         raise Unreadable('A seventh field is the year, and must be "*": use start and end instead.')
     pattern = _expand(["0", *words][-6:])

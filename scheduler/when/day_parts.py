@@ -19,10 +19,8 @@ _PART = "|".join(_HOURS)
 _TODAY = re.compile(rf"\b(?:this (?={_PART})|to(?=night\b))")
 # "7 in the evening" is a time of day by itself.
 _NAMED = re.compile(rf"(?<! in the) (?:at (?=night)|in the (?=\w+ at ))?({_PART})\b")
-# "am", "pm", a name, or the leading zero of the 24-hour clock.
-_SAYS_WHICH_HALF = re.compile(
-    r"(?<![a-z])[ap]\.? ?m\b|in the |noon|midday|midnight|\bat 0|(?<![0-9:.])0[0-9]?[:.][0-9]"
-)
+# "am", "pm", or the leading zero of the 24-hour clock.
+_SAYS_WHICH_HALF = re.compile(r"(?<![a-z])[ap]\.? ?m\b|in the |\bat 0|(?<![0-9:.])0[0-9]?[:.][0-9]")
 
 
 def split_day_part(text: str) -> tuple[str, str | None]:
@@ -61,5 +59,6 @@ def time_each_night(clock: time, text: str) -> time:
 
 
 def _possible_hours(clock: time, text: str) -> tuple[int, ...]:
-    either_half = 1 <= clock.hour <= 12 and not _SAYS_WHICH_HALF.search(text)
+    is_noon = clock == time(12) and re.search("noon|midday", text)
+    either_half = 1 <= clock.hour <= 12 and not (is_noon or _SAYS_WHICH_HALF.search(text))
     return (clock.hour % 12, clock.hour % 12 + 12) if either_half else (clock.hour,)

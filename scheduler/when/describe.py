@@ -10,11 +10,11 @@ from zoneinfo import ZoneInfo
 
 from scheduler.when import wording
 from scheduler.when.durations import Span, write_elapsed
-from scheduler.when.patterns import AnyOf, Days, Pattern
+from scheduler.when.patterns import DAY, HOUR, AnyOf, Days, Pattern, second_of_day
 from scheduler.when.recurrence import SECONDS_IN, Dates, Recurrence
 from scheduler.when.timetable import Timetable
 from scheduler.when.windows import Window
-from scheduler.when.wording import DAY, HOUR, counted, every, listed, numbered
+from scheduler.when.wording import counted, every, listed, numbered
 from scheduler.when.zones import SECOND, clock_change, parse_zone, wall_clock
 
 D = TypeVar("D", bound=date)
@@ -41,7 +41,9 @@ def describe(
         parts = [every(_length(form)), f"{origin} {_moment(anchor, zone)}"]
         start = None if start == anchor else start
     elif isinstance(form, Recurrence):
-        parts = list(_rule(form, timetable))
+        rule, real_time, first = form.completed(zone, anchor, timetable.skip_days)
+        parts = list(_rule(rule, real_time, first, timetable))
+        start = None if start and first and start <= first else start
     else:
         parts = [_calendar(form, _changing_hours(zone, anchor.year))]
     if skip := timetable.skip_days:
@@ -77,7 +79,7 @@ def _calendar(form: Pattern | AnyOf | Window, changing: frozenset[int]) -> str:
     words = wording.times_of_day(times, real_time)
     past_midnight = isinstance(form, Window) and form.end and form.end < form.start
     if isinstance(form, Window) and past_midnight and not wording.repeats_hourly(times):
-        first = form.start.hour * HOUR + form.start.minute * 60 + form.start.second
+        first = second_of_day(form.start)
         last = max(times, key=lambda at: (at - first) % DAY)
         step = every(write_elapsed(form.step))
         words = f"{step} from {wording.clock(first)} to {wording.clock(last)}"
@@ -115,9 +117,10 @@ def _days(days: Days) -> str:
     return f"{on_numbers} and also {on_weekdays}" if numbers and days.either else on_weekdays
 
 
-def _rule(written: Recurrence, timetable: Timetable) -> Iterator[str]:
+def _rule(
+    rule: Recurrence, real_time: bool, first: datetime | None, timetable: Timetable
+) -> Iterator[str]:
     zone = parse_zone(timetable.timezone)
-    rule, real_time, first = written.completed(zone, timetable.anchor, timetable.skip_days)
     yield _rule_ticks(rule, real_time, _changing_hours(zone, timetable.anchor.year))
     counts_weeks = rule.unit == "week" and (rule.interval > 1 or rule.positions)
     if rule.dates.week_start != 1 and (counts_weeks or rule.dates.weeks):
@@ -135,7 +138,7 @@ def _rule(written: Recurrence, timetable: Timetable) -> Iterator[str]:
 @lru_cache(maxsize=4096)
 def _rule_ticks(rule: Recurrence, real_time: bool, changing: frozenset[int]) -> str:
     if rule.clocks:
-        times = sorted(at.hour * HOUR + at.minute * 60 + at.second for at in rule.clocks)
+        times = sorted(map(second_of_day, rule.clocks))
     else:
         times = _times(rule.hours, rule.minutes, rule.seconds)
     period = every(counted(rule.interval, rule.unit))
@@ -192,8 +195,9 @@ def _dates(dates: Dates, business: bool) -> str:
     plain = {day for day, n in dates.weekdays if not n}
     nth = [(day, n) for day, n in dates.weekdays if n]
     weekdays = ["business days"] if business else wording.weekday_names(plain)
-    weekdays += wording.nth_weekdays(nth, "the year" if dates.nth_in_year else _ANY_MONTH)
-    limits = [wording.monthdays(dates.monthdays, dates.clamp)] if dates.monthdays else []
+    month = wording.month_names(dates.months) if dates.months else _ANY_MONTH
+    weekdays += wording.nth_weekdays(nth, "the year" if dates.nth_in_year else month)
+    limits = [wording.monthdays(dates.monthdays, dates.clamp, month)] if dates.monthdays else []
     if dates.yeardays:
         limits.append(f"{wording.positions(dates.yeardays)} day of the year")
     if weekdays and len(plain) < 7:
@@ -201,7 +205,8 @@ def _dates(dates: Dates, business: bool) -> str:
     text = f"on {' if that is '.join(limits)}" if limits else _EVERY_DAY
     if dates.weeks:
         text += f" in {wording.positions(dates.weeks)} week of the year"
-    return f"{text} in {wording.month_names(dates.months)}" if dates.months else text
+    month_is_said = dates.monthdays or (nth and not plain)
+    return f"{text} in {month}" if dates.months and not month_is_said else text
 
 
 def _times(hours: Iterable[int], minutes: Iterable[int], seconds: Iterable[int]) -> list[int]:
@@ -235,7 +240,7 @@ def _moment(at: date, zone: ZoneInfo) -> str:
         wall, label = wall_clock(at, zone) if at.tzinfo else at, ""
     except OverflowError:  # The zone's date is outside the years 1 to 9999.
         wall, label = at, " UTC"
-    clock = wording.clock(wall.hour * HOUR + wall.minute * 60 + wall.second)
+    clock = wording.clock(second_of_day(wall.time()))
     return f"{wording.day_name(wall.isoweekday())[:3]} {wall.date()} {clock}{label}"
 
 

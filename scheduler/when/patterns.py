@@ -10,8 +10,9 @@ from zoneinfo import ZoneInfo
 from scheduler.when.zones import SECOND, clock_change, first_instant, instants, wall_clock
 
 LAST = -1
+HOUR, DAY = 3600, 86_400  # in seconds
 _MONDAY, _FRIDAY = 1, 5
-_DAY = timedelta(days=1)
+_ONE_DAY = timedelta(days=1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ class Days:
                 for number in range(day.day, length + 1):
                     if self._includes(number, (number + shift) % 7, length):
                         return day.replace(day=number)
-            day = day.replace(day=length) + _DAY
+            day = day.replace(day=length) + _ONE_DAY
         raise OverflowError
 
     def _includes(self, number: int, weekday: int, length: int) -> bool:
@@ -139,7 +140,7 @@ class Pattern(WallTimes):
         if day == start.date():
             if clock := self._first_time(start.hour, start.minute, start.second):
                 return datetime.combine(day, clock)
-            day = self.days.first(day + _DAY)
+            day = self.days.first(day + _ONE_DAY)
         return datetime.combine(day, time(self.hours[0], self.minutes[0], self.seconds[0]))
 
     def _first_time(self, hour: int, minute: int, second: int) -> time | None:
@@ -161,6 +162,10 @@ class AnyOf:
 
     def after(self, moment: datetime, zone: ZoneInfo) -> datetime:
         return min(pattern.after(moment, zone) for pattern in self.patterns)
+
+
+def second_of_day(clock: time) -> int:
+    return clock.hour * HOUR + clock.minute * 60 + clock.second
 
 
 def _at_least(values: tuple[int, ...], least: int) -> int:

@@ -28,13 +28,13 @@ _POSITION = rf"(?:the )?(?:(?:(?:{_ORDINAL}|next)[ -](?:to[ -])?)?last|{_ORDINAL
 _COUNT = rf"other|[0-9]+|{_ORDINAL}"
 _MONTH = rf"(?:{'|'.join(MONTHS)})"
 _PERIOD = rf"(?:(?P<count>{_COUNT}) )?(?P<unit>month|quarter|year)s?"
-_NTH_DAY = rf"(?P<nth>{_POSITION}(?:(?:{AND}){_POSITION})*) (?P<day>{BUSINESS_DAY}|[a-z]+?)s?"
+_NTH_DAY = rf"(?P<nth>{_POSITION}(?:(?:{AND}){_POSITION})*)(?: (?P<day>{BUSINESS_DAY}|[a-z]+?)s?)?"
 _NTH_OF_PERIOD = (
     re.compile(
-        rf"{_NTH_DAY} (?:of|in) (?:the |every |each )?"
+        rf"{_NTH_DAY} (?:of|in) (?:the |(?P<every>every |each ))?"
         rf"(?:{_PERIOD}|(?P<months>{_MONTH}(?:(?:{AND}){_MONTH})*))"
     ),
-    re.compile(rf"{_PERIOD}(?:ly)?,? on {_NTH_DAY}"),
+    re.compile(rf"(?P<every>){_PERIOD}(?:ly)?,? on {_NTH_DAY}"),
 )
 _EVERY_NTH = (
     re.compile(rf"(?P<count>{_COUNT}) (?P<unit>day|week|month|year)s?(?:,? on (?P<days>.+))?"),
@@ -52,18 +52,23 @@ _PER_YEAR = {"day": 365, "week": 52, "month": 12, "quarter": 4, "year": 1}
 _MOST = {"month": (31, 23, 5), "quarter": (92, 66, 14), "year": (366, 262, 53)}
 _MONDAY_TO_FRIDAY = tuple((day, 0) for day in range(1, 6))
 _EVERY_DAY = tuple((day, 0) for day in range(7))
+_ONE_PERIOD = (
+    'It could name one period, or count periods: write "last day of march" or '
+    '"last day of every 2 months".'
+)
 
 
 def read_period(text: str) -> Recurrence | None:
     """Read such days with their times of day, or give None if the text has another form."""
     words, clocks = split_days(text)
     words = re.sub(r"^fortnight(?:ly)?\b", "2 weeks", words)
-    if read_days(words) is not None:  # A cron line can say it.
-        return None
+    words = re.sub(r"^alternat(?:e|ing) ", "other ", words)
     if re.fullmatch(rf"{BUSINESS_DAY}s?", words):
         rule: Recurrence | None = Recurrence(
             "day", dates=Dates(weekdays=_MONDAY_TO_FRIDAY), business=True
         )
+    elif read_days(words) is not None:  # A cron line can say it.
+        return None
     else:
         rule = _read_nth_day(words) or _read_every_nth(words) or _read_other_weekday(words)
     return rule and replace(rule, clocks=tuple(sorted(set(clocks or [time(0)]))))
@@ -74,9 +79,13 @@ def _read_nth_day(text: str) -> Recurrence | None:
     match = next(filter(None, (form.fullmatch(text) for form in _NTH_OF_PERIOD)), None)
     if not match:
         return None
-    unit, day = _UNITS[match["unit"] or "month"], match["day"]
+    unit, day = _UNITS[match["unit"] or "month"], match["day"] or "day"
+    if match["count"] and match["every"] is None:
+        raise Unreadable(_ONE_PERIOD)
     business = bool(re.fullmatch(BUSINESS_DAY, day))
     positions = tuple(sorted({_read_position(term) for term in re.split(AND, match["nth"])}))
+    if not match["day"] and (unit != "quarter" or max(positions) > 30):
+        return None  # "The 15th" is a date, which is the same day only in a quarter's first month.
     days, weekdays, named = _MOST[unit]
     if business or day == "weekday":
         chosen, most = _MONDAY_TO_FRIDAY, weekdays
@@ -118,14 +127,19 @@ def _read_every_nth(text: str) -> Recurrence | None:
 
 def _read_other_weekday(text: str) -> Recurrence | None:
     count, _, names = text.partition(" ")
-    if not re.fullmatch(_COUNT, count):
+    if not re.fullmatch(f"{_COUNT}|last", count):
         return None
-    if re.fullmatch(rf"weekdays?|{BUSINESS_DAY}s?", names):
+    any_weekday = re.fullmatch(rf"weekdays?|{BUSINESS_DAY}s?", names)
+    if (count in ("first", "1st", "last") and names in WEEKDAYS) or (
+        any_weekday and re.fullmatch(_POSITION, count)
+    ):
+        raise Unreadable(f'It names no period: write "{text} of the month".')
+    if any_weekday:
         raise Unreadable(
             'Days are not counted across weekends: name them, as in "monday, wednesday and friday".'
         )
     weekdays = read_weekdays(names)
-    if not weekdays:
+    if not weekdays or count == "last":
         return None
     if count != "other":
         raise Unreadable(
@@ -136,18 +150,17 @@ def _read_other_weekday(text: str) -> Recurrence | None:
 
 
 def _as_dates(days: Days, unit: Unit) -> Dates:
-    if unit == "week":
-        return Dates(weekdays=tuple((day, 0) for day in sorted(days.weekdays)))
-    return Dates(
-        months=tuple(sorted(days.months)) if unit == "year" else (),
-        monthdays=tuple(sorted(days.monthdays)),
-        weekdays=tuple(sorted(days.nth)),
-        clamp=days.clamp,
-    )
+    months = tuple(sorted(days.months)) if unit == "year" else ()
+    if days.monthdays == Days().monthdays and not days.either:
+        return Dates(months, weekdays=tuple((day, 0) for day in sorted(days.weekdays)))
+    monthdays, nth = tuple(sorted(days.monthdays)), tuple(sorted(days.nth))
+    return Dates(months, monthdays=monthdays, weekdays=nth, clamp=days.clamp)
 
 
 def _read_count(word: str, unit: Unit) -> int:
     count = 2 if word == "other" else _read_position(word)
+    if re.fullmatch(_ORDINAL, word) and (count == 1 or unit == "quarter"):
+        raise Unreadable(_ONE_PERIOD)
     most = MAX_YEARS * _PER_YEAR[unit]
     if not 1 <= count <= most:
         raise Unreadable(f"The number of {unit}s is 1 to {most:,}.")

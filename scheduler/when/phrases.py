@@ -51,7 +51,9 @@ _TIMES = rf"(?P<times>at {_TIME}(?:(?:{AND}){_TIME})*|{_CLEAR_TIME}(?:(?:{AND}){
 _TIMES_LAST = re.compile(rf"(?:(?P<days>.+?),? )??{_TIMES}")
 _TIMES_FIRST = re.compile(rf"{_TIMES},? (?P<days>.+)")
 _TIMES_BETWEEN = re.compile(rf"^(?P<before>.+?),? (?=at ){_TIMES},? (?P<after>(?:on|every) .+)")
-_UNNAMED_DAYS = re.compile(r"(?:other|second|[0-9]+) [a-z]|(?:week|month|year)(?:ly)?$")
+_UNNAMED_DAYS = re.compile(
+    r"(?:(?:other|second|[0-9]+) )?(?:week|fortnight|month|quarter|year)(?:s|ly)?"
+)
 _PART_OF_DAY = re.compile(r"(?<!in the )\b(?:at )?(morning|afternoon|evening|night)(?:s|ly)?\b")
 
 
@@ -60,7 +62,7 @@ def read_phrase(text: str) -> Pattern | AnyOf | None:
     words, clocks = split_days(text)
     days = read_days(words) if words or clocks else None
     if days is None:
-        if (clocks or re.search("days?$", words)) and _UNNAMED_DAYS.match(words):
+        if clocks and _UNNAMED_DAYS.fullmatch(words):
             raise Unreadable('It does not say which days: name them, as in "monday at 9am".')
         return None
     patterns = tuple(Pattern.at(clock, days) for clock in clocks or [time(0)])
@@ -69,22 +71,25 @@ def read_phrase(text: str) -> Pattern | AnyOf | None:
 
 def split_days(text: str) -> tuple[str, list[time]]:
     """Split a schedule into its days and its times. "Evening at 7" is each day, at 19:00."""
+    text = with_digits(text)
     part = _PART_OF_DAY.search(text)
     if part:
         before, after = text[: part.start()], text[part.end() :]
-        is_day = re.search(r"(?:^|\b(?:every|each|other) )$", before)
+        is_day = re.search(r"(?:^|\b(?:every|each|other) )(?:[0-9]+ )?$", before)
         text = " ".join(f"{before}{'day' if is_day else ''}{after}".split())
-    text = _TIMES_BETWEEN.sub(r"\g<before> \g<after> \g<times>", with_digits(text))
+    text = _TIMES_BETWEEN.sub(r"\g<before> \g<after> \g<times>", text)
     words, clocks = split_times(text)
     words = re.sub(r"^(?:every|each) ", "", words)
     if not part:
         return words, clocks
+    if not clocks and re.search(r"\b(?:hour|minute|second)(?:s|ly)?\b", words):
+        raise Unreadable(f'The {part[1]} has no fixed hours: write "between 6pm and 11pm".')
     if not clocks:
         raise Unreadable('It names no time of day: add one, as in "every night at 2am".')
     if part[1] != "night":
         return words, [time_in(part[1], clock, text) for clock in clocks]
     clocks = [time_each_night(clock, text) for clock in clocks]
-    if words not in ("", "day", "other day") and min(clocks) < time(12):
+    if not re.fullmatch("(?:(?:other |[0-9]+ )?day)?", words) and min(clocks) < time(12):
         raise Unreadable(
             'After midnight, a night could belong to either day: write "tuesday at 2am".'
         )
@@ -109,11 +114,14 @@ def read_days(text: str) -> Days | None:
     """Read the dates on which a schedule fires, or give None if the text has another form."""
     if text in ("", "day", "1 day", "daily", "everyday"):
         return Days()
+    # Unless they are counted, business days are the weekdays that `skip_days` leaves.
+    text = re.sub(rf"(^|\bon ){BUSINESS_DAY}s?", r"\1weekdays", text)
     if weekdays := read_weekdays(re.sub(r"^week(?:ly)?,? on ", "", text)):
         return Days(weekdays=weekdays)
     if monthly := _MONTHLY.fullmatch(text):
         return _read_monthly(re.split(AND, monthly[1] or monthly[2]))
-    if yearly := read_date(re.sub(r"^(?:year(?:ly)?|annually),? on ", "", text)):
+    text = re.sub(r"^(?:year(?:ly)?|annually),? on ", "", text)
+    if yearly := read_date(text):
         month, day = yearly
         return Days(months=frozenset({month}), monthdays=frozenset({day}), clamp=True)
     if named := _NAMED_MONTHS.fullmatch(text):

@@ -17,14 +17,13 @@ from typing import Literal, TypeAlias
 from zoneinfo import ZoneInfo
 
 from scheduler.when.durations import MAX_YEARS
-from scheduler.when.patterns import WallTimes
+from scheduler.when.patterns import DAY, HOUR, WallTimes, second_of_day
 from scheduler.when.skip_days import SkipDays
 from scheduler.when.zones import SECOND, first_instant, wall_clock
 
 Unit: TypeAlias = Literal["second", "minute", "hour", "day", "week", "month", "quarter", "year"]
 
-_HOUR, _DAY = 3600, 86_400
-SECONDS_IN = {"second": 1, "minute": 60, "hour": _HOUR, "day": _DAY}
+SECONDS_IN = {"second": 1, "minute": 60, "hour": HOUR, "day": DAY}
 _MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
 _MILLISECOND = timedelta(milliseconds=1)
 _EARLY = date(1, 1, 3)  # Its midnight is within the calendar in every zone.
@@ -112,6 +111,8 @@ class Recurrence:
             since = series.first if self.start else anchor
             with suppress(OverflowError):
                 first = series.after(since - _MILLISECOND, zone)
+        if first and series.last and first > series.last:
+            first = None
         return replace(series.rule, count=self.count), series.real_time, first
 
     def outlasts_limit(self, zone: ZoneInfo, anchor: datetime) -> bool:
@@ -140,7 +141,7 @@ class _Series(WallTimes):
     def period(self, day: date, second: int = 0) -> int:
         unit = self.rule.unit
         if unit in SECONDS_IN:
-            return (day.toordinal() * _DAY + second) // SECONDS_IN[unit]
+            return (day.toordinal() * DAY + second) // SECONDS_IN[unit]
         if unit == "week":
             return (day.toordinal() - self.rule.dates.week_start) // 7
         return (day.year * 12 + day.month - 1) // _MONTHS_IN[unit]
@@ -149,13 +150,13 @@ class _Series(WallTimes):
         today = start.date()
         for day, times in self._days(today):
             if day >= today:
-                index = bisect_left(times, _seconds(start.time())) if day == today else 0
+                index = bisect_left(times, second_of_day(start.time())) if day == today else 0
                 if index < len(times):
                     return datetime.combine(day, time()) + times[index] * SECOND
         raise OverflowError
 
     def _days(self, today: date) -> Iterator[tuple[date, Sequence[int]]]:
-        """The dates and their times, from the start of the period that holds `today`."""
+        """The dates and their times, from `today` or from the start of its period."""
         rule = self.rule
         if rule.unit in SECONDS_IN:
             by_phase = _times_by_phase(
@@ -165,14 +166,16 @@ class _Series(WallTimes):
                 if times := by_phase.get((self.phase - self.period(day)) % rule.interval):
                     yield day, times
             return
-        times = _times_by_phase(_DAY, 1, *_time_parts(rule), ())[0]
-        for period, group in groupby(self._dates(self._period_start(today)), self.period):
+        times = _times_by_phase(DAY, 1, *_time_parts(rule), ())[0]
+        since = self._period_start(today) if rule.positions else today
+        for period, group in groupby(self._dates(since), self.period):
             if (period - self.phase) % rule.interval:
                 continue
-            days = list(group)
             if not rule.positions:
-                yield from ((day, times) for day in days)
-            elif rule.clocks:
+                yield from ((day, times) for day in group)
+                continue
+            days = list(group)
+            if rule.clocks:
                 yield from ((days[at], times) for at in _indexes(rule.positions, len(days)))
             else:
                 for at in _indexes(rule.positions, len(days) * len(times)):
@@ -204,10 +207,12 @@ def _series(
         # "Every other Friday" begins with the coming Friday, even if this week's has passed.
         # Holidays are left out of this, so that a change to them does not move the phase.
         each = replace(series, rule=replace(series.rule, interval=1), skip_days=None)
+        if rule.unit == "year" and rule.dates.clamp:  # February 29 counts from a leap year.
+            each = replace(each, rule=replace(each.rule, dates=replace(rule.dates, clamp=False)))
         start = each._first_wall((start - _MILLISECOND).replace(microsecond=0) + SECOND)
     series = replace(
         series,
-        phase=series.period(start.date(), _seconds(start.time())),
+        phase=series.period(start.date(), second_of_day(start.time())),
         last=rule.until and _instant(rule.until, zone),
         excluded=frozenset(_instant(at, zone) for at in rule.excluded if isinstance(at, datetime)),
     )
@@ -233,11 +238,11 @@ def _completed(rule: Recurrence, start: datetime) -> Recurrence:
         # Without DTSTART, the day of a deployment must not decide that some months are left out.
         dates = replace(dates, months=months, monthdays=(start.day,), clamp=not rule.start)
     clock = start.time() if rule.start or rule.is_bare else time()
-    size = SECONDS_IN.get(rule.unit, _DAY)
+    size = SECONDS_IN.get(rule.unit, DAY)
     return replace(
         rule,
         dates=dates,
-        hours=rule.hours or ((clock.hour,) if size > _HOUR else tuple(range(24))),
+        hours=rule.hours or ((clock.hour,) if size > HOUR else tuple(range(24))),
         minutes=rule.minutes or ((clock.minute,) if size > 60 else tuple(range(60))),
         seconds=rule.seconds or ((clock.second,) if size > 1 else tuple(range(60))),
     )
@@ -245,8 +250,8 @@ def _completed(rule: Recurrence, start: datetime) -> Recurrence:
 
 def _follows_real_time(rule: Recurrence) -> bool:
     """As in a cron line: it does if the hour or the minute is left open, and no tick is rare."""
-    size = SECONDS_IN.get(rule.unit, _DAY)
-    return size * rule.interval <= _HOUR and not (rule.hours and (rule.minutes or size == _HOUR))
+    size = SECONDS_IN.get(rule.unit, DAY)
+    return size * rule.interval <= HOUR and not (rule.hours and (rule.minutes or size == HOUR))
 
 
 @lru_cache(maxsize=1024)
@@ -276,7 +281,7 @@ def _dates_in(year: int, dates: Dates) -> tuple[date, ...]:
 
 def _time_parts(rule: Recurrence) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
     if rule.clocks:
-        return (0,), (0,), tuple(sorted(set(map(_seconds, rule.clocks))))
+        return (0,), (0,), tuple(sorted(set(map(second_of_day, rule.clocks))))
     return rule.hours, rule.minutes, rule.seconds
 
 
@@ -293,7 +298,7 @@ def _times_by_phase(
 
     Every 5 hours, a day whose first tick is in hour 1 also ticks in the hours 6, 11, 16 and 21.
     """
-    times = (h * _HOUR + m * 60 + s for h, m, s in product(hours, minutes, seconds))
+    times = (h * HOUR + m * 60 + s for h, m, s in product(hours, minutes, seconds))
     by_phase: dict[int, list[int]] = {}
     kept: list[int] | None = None
     for period, group in groupby(times, lambda second: second // size):
@@ -310,10 +315,6 @@ def _times_by_phase(
 
 def _indexes(positions: tuple[int, ...], length: int) -> list[int]:
     return sorted({n - 1 if n > 0 else length + n for n in positions if abs(n) <= length})
-
-
-def _seconds(clock: time) -> int:
-    return clock.hour * _HOUR + clock.minute * 60 + clock.second
 
 
 def _instant(moment: datetime, zone: ZoneInfo) -> datetime:

@@ -13,7 +13,7 @@ from scheduler.when.durations import MAX_YEARS
 from scheduler.when.recurrence import Dates, Recurrence, Unit
 from scheduler.when.skip_days import SkipDays
 from scheduler.when.text import Unreadable
-from scheduler.when.zones import first_instant, parse_zone, read_zone_name
+from scheduler.when.zones import first_instant, parse_zone, read_zone_name, same_zone
 
 MAX_RULE_COUNT = 10_000
 _MAX_INTERVAL = 1_000_000
@@ -200,7 +200,7 @@ def _read_zone(parameters: str, stamp: str) -> ZoneInfo | None:
     zone = parse_zone(read_zone_name(named[1])) if named else None
     if not stamp.endswith("z"):
         return zone
-    if zone and zone.key not in ("UTC", "Etc/UTC"):
+    if zone and not same_zone(zone.key, "UTC"):
         raise Unreadable('A time has a TZID or ends with "Z" for UTC, not both.')
     return parse_zone("UTC")
 

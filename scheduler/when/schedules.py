@@ -23,7 +23,7 @@ from scheduler.when.recurrence import Recurrence
 from scheduler.when.rrule import check_fires, is_rule, read_rule, unfold
 from scheduler.when.text import Unreadable, check_minutes, reading, tidy
 from scheduler.when.windows import Window, read_window
-from scheduler.when.zones import parse_zone, read_zone_name, split_zone
+from scheduler.when.zones import parse_zone, read_zone_name, same_zone, split_zone
 
 Form: TypeAlias = Span | Pattern | AnyOf | Window | Recurrence
 
@@ -44,7 +44,6 @@ _ADVERBS = {
 _MILLISECOND = timedelta(milliseconds=1)
 _TIME_WITHOUT_COLON = re.compile(r"0[0-9]+|(?:1[0-9]|2[0-3])[0-5][0-9]")
 _ZONE_FIRST = re.compile(r"""(?:cron_)?tz ?= ?["']?(?P<name>[^ "']+)["']? (?P<rest>.+)""")
-_UTC_NAME = re.compile(r"(?:Etc/)?(?:UTC|UCT|GMT[+-]?0?|Greenwich|Universal|Zulu)")
 
 
 class Schedule(NamedTuple):
@@ -71,7 +70,7 @@ def zone_in(text: str) -> str | None:
 def zone_of(text: str, timezone: str | None, default: str) -> str:
     """A schedule's zone: that of its text, the `timezone` that its caller gave, or the default."""
     named = zone_in(text)
-    if named and timezone is not None and not _same_zone(named, given := parse_zone(timezone).key):
+    if named and timezone is not None and not same_zone(named, given := parse_zone(timezone).key):
         raise InvalidSchedule(
             f"The schedule's text names the time zone {named}, but timezone is {given}. "
             "Leave one of them out."
@@ -135,13 +134,9 @@ def _split_zones(words: str) -> tuple[str, str | None]:
 
 
 def _only_zone(one: str | None, other: str | None) -> str | None:
-    if one and other and not _same_zone(one, other):
+    if one and other and not same_zone(one, other):
         raise Unreadable(f"It names two time zones, {one} and {other}.")
     return one or other
-
-
-def _same_zone(one: str, other: str) -> bool:
-    return one == other or bool(_UTC_NAME.fullmatch(one) and _UTC_NAME.fullmatch(other))
 
 
 @lru_cache(maxsize=4096)

@@ -1,54 +1,15 @@
 """A recurring job's schedule: the text that is stored, and the ticks that it gives."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
-from scheduler.errors import InvalidArguments
-from scheduler.when.durations import Duration, Span
-from scheduler.when.moments import Moment, parse_moment
+from scheduler.when.durations import Span
 from scheduler.when.recurrence import Recurrence
-from scheduler.when.schedules import Form, read_schedule, schedule_text, zone_in, zone_of
+from scheduler.when.schedules import Form, read_schedule, zone_in
 from scheduler.when.skip_days import SkipDays
 from scheduler.when.zones import SECOND, parse_zone, to_utc
 
-MAX_COUNT = 10_000
 _MILLISECOND = timedelta(milliseconds=1)
-
-
-def next_runs(
-    when: Duration, timezone: str | None = None, after: Moment | None = None, count: int = 5
-) -> list[datetime]:
-    """Compute when a schedule would run. This needs no database and stores nothing.
-
-    Args:
-        when: An interval (`"5 minutes"`, a `timedelta` or a number of seconds), a cron line
-            (`"0 9 * * *"`, or a member of `Cron`), a time of day (`"monday at 9am"`) or an
-            RFC 5545 rule (`"RRULE:FREQ=WEEKLY;BYDAY=MO;BYHOUR=9"`).
-        timezone: The IANA zone in which `when` and `after` are read. The default is the zone that
-            `when` names, or else UTC.
-        after: Only later ticks are returned, and an interval counts from this moment. It is an
-            aware `datetime`, a `timedelta` from now, or text such as `"tomorrow at 9am"`.
-            The default is now.
-        count: How many ticks to return, from 1 to 10,000.
-
-    Returns:
-        The ticks in order, in UTC. There are fewer than `count` only if the schedule ends first.
-
-    Raises:
-        InvalidSchedule: `when`, `timezone` or `after` cannot be read, or is ambiguous, or
-            `when` names another zone than `timezone`.
-        InvalidArguments: `count` is not a whole number from 1 to 10,000.
-    """
-    if type(count) is not int or not 1 <= count <= MAX_COUNT:
-        raise InvalidArguments(f"count must be a whole number from 1 to {MAX_COUNT}, such as 5.")
-    now, text = datetime.now(UTC), schedule_text(when)
-    timezone = zone_of(text, timezone, "UTC")
-    moment = parse_moment(now if after is None else after, now=now, timezone=timezone)
-    timetable = Timetable(text, timezone, anchor_for(text, None, moment))
-    ticks: list[datetime] = []
-    while len(ticks) < count and (tick := timetable.after(moment)):
-        ticks.append(moment := tick)
-    return ticks
 
 
 def anchor_for(text: str, start: datetime | None, now: datetime) -> datetime:
@@ -98,6 +59,11 @@ class Timetable:
     def has_phase(self) -> bool:
         """Whether the ticks depend on `anchor`."""
         return form.has_phase if isinstance(form := self.form, Recurrence) else self.is_interval
+
+    @property
+    def counts_business_days(self) -> bool:
+        """Whether a holiday moves a tick to another day."""
+        return isinstance(form := self.form, Recurrence) and form.business and bool(form.positions)
 
     def after(self, moment: datetime) -> datetime | None:
         """The first tick later than the moment, in UTC, or None if there is no more."""

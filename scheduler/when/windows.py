@@ -7,15 +7,16 @@ from datetime import datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from scheduler.when.durations import read_span
-from scheduler.when.patterns import AnyOf, Days, Pattern
-from scheduler.when.phrases import BUSINESS_DAY, read_days, split_times
+from scheduler.when.patterns import DAY, HOUR, AnyOf, Days, Pattern, second_of_day
+from scheduler.when.phrases import read_days, split_times
 from scheduler.when.text import Unreadable
 from scheduler.when.zones import SECOND
 
-_HOUR, _DAY = 3600, 86_400
 _CLOCK = r"(?:noon|midday|midnight|[0-9][0-9:.]*(?: ?[ap]\.?m\.?| noon| midnight)?)"
 _RANGE = re.compile(
-    rf",? (?:between|from) (?P<start>{_CLOCK})(?: (?:and|to|until|till|through) | ?- ?)"
+    # With no "between" or "from", "1 to 5" could be dates, and "9am and 5pm" is a list.
+    rf",? (?:between |from |(?={_CLOCK}(?: to | ?- ?)[0-9.]+(?::| ?[ap])))"
+    rf"(?P<start>{_CLOCK})(?: (?:and|to|until|till|through) | ?- ?)"
     rf"(?P<end>{_CLOCK})(?=,? |$)"
 )
 _STEP_FIRST = re.compile(
@@ -49,7 +50,7 @@ def read_window(text: str) -> Window | None:
     text = re.sub(r"^,? (?:every |each )?", "", _RANGE.sub("", f" {text}", count=1))
     for match in filter(None, (_STEP_LAST.fullmatch(text), _STEP_FIRST.fullmatch(text))):
         span = read_span(re.sub("^other ", "2 ", match["step"].replace("hourly", "hour")))
-        days = read_days(re.sub(rf"{BUSINESS_DAY}s?", "weekdays", match["days"] or ""))
+        days = read_days(match["days"] or "")
         if span and days and not span.follows_calendar and (hours or match["days"]):
             start, end = _read_range(hours["start"], hours["end"]) if hours else (time(), None)
             _check(span.elapsed, days, start, end)
@@ -74,25 +75,25 @@ def _check(step: timedelta, days: Days, start: time, end: time | None) -> None:
     if not seconds or seconds % 1 or (seconds % 60 and 60 % seconds):
         raise Unreadable("Its step must be whole minutes, or seconds that divide a minute.")
     if end is None:
-        if _DAY % seconds:
+        if DAY % seconds:
             raise Unreadable(
                 "Its step does not divide a day, so the gaps would be uneven: "
                 'add a range such as "between 9am and 5pm", or use an interval with skip_days.'
             )
     elif end < start and days != Days():
         raise Unreadable(
-            "Its range passes midnight, so the hours after midnight could belong to either day."
+            "A tick at midnight or later could belong to either day: end its range by 11:59pm."
         )
-    elif seconds > (_seconds(end) - _seconds(start)) % _DAY:
+    elif seconds > (second_of_day(end) - second_of_day(start)) % DAY:
         raise Unreadable("Its step is longer than its range.")
 
 
 def _patterns(step: timedelta, days: Days, start: time, end: time | None) -> AnyOf:
     """Join the minutes that have the same seconds, and the hours that have the same minutes."""
-    first = _seconds(start)
-    length = _DAY - 1 if end is None else (_seconds(end) - first) % _DAY
+    first = second_of_day(start)
+    length = DAY - 1 if end is None else (second_of_day(end) - first) % DAY
     seconds_of = defaultdict(list)
-    for second in sorted(at % _DAY for at in range(first, first + length + 1, step // SECOND)):
+    for second in sorted(at % DAY for at in range(first, first + length + 1, step // SECOND)):
         seconds_of[second // 60].append(second % 60)
     minutes_of = defaultdict(list)
     for minute, seconds in seconds_of.items():
@@ -100,11 +101,7 @@ def _patterns(step: timedelta, days: Days, start: time, end: time | None) -> Any
     hours_of = defaultdict(list)
     for (hour, same_seconds), minutes in minutes_of.items():
         hours_of[tuple(minutes), same_seconds].append(hour)
-    real_time = step <= _HOUR * SECOND
+    real_time = step <= HOUR * SECOND
     return AnyOf(
         tuple(Pattern(days, tuple(hours), *rest, real_time) for rest, hours in hours_of.items())
     )
-
-
-def _seconds(clock: time) -> int:
-    return clock.hour * _HOUR + clock.minute * 60 + clock.second

@@ -4,11 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import groupby, pairwise
 
 from scheduler.when.durations import write_elapsed
-from scheduler.when.patterns import LAST
+from scheduler.when.patterns import HOUR, LAST
 from scheduler.when.phrases import DAY_NAMES, MONTHS
 from scheduler.when.zones import SECOND
 
-HOUR, DAY = 3600, 86_400
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")
 _MONTH_NAMES = {MONTHS[name]: name.title() for name in sorted(MONTHS, key=len)}
 _SHORTEST_MONTH = 28

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from importlib.resources import files
 from zoneinfo import ZoneInfo, available_timezones
 
 from scheduler.errors import InvalidSchedule
@@ -69,6 +70,18 @@ def split_zone(text: str) -> tuple[str, str | None]:
         # These names have the opposite sign: Etc/GMT-2 is two hours ahead of UTC.
         name = f"etc/gmt{'-' if match['sign'] == '+' else '+'}{hours}"
     return match["rest"], read_zone_name(name)
+
+
+def same_zone(one: str, other: str) -> bool:
+    """Whether two IANA names are one zone, as Asia/Calcutta and Asia/Kolkata are."""
+    return one == other or _aliases().get(one, one) == _aliases().get(other, other)
+
+
+@cache
+def _aliases() -> dict[str, str]:
+    source = files("tzdata.zoneinfo").joinpath("tzdata.zi").read_text("utf-8")
+    links = [*re.findall(r"^L (\S+) (\S+)", source, re.MULTILINE), ("Etc/GMT", "Etc/GMT")]
+    return {alias: "Etc/UTC" if name == "Etc/GMT" else name for name, alias in links}
 
 
 @cache

@@ -41,6 +41,9 @@ REAL_TIME = "but a clock change may repeat or skip a tick"
         ("every business day at 9am", "At 09:00 on business days"),
         ("last weekday of the quarter", "At 00:00 on the last weekday of the quarter"),
         ("FREQ=MONTHLY", "At 10:00 on the 15th of the month, starting Fri 2027-01-15 10:00"),
+        ("FREQ=YEARLY;BYMONTH=11;BYDAY=4TH", "At 00:00 on the fourth Thursday of November"),
+        ("FREQ=YEARLY;BYMONTH=3;BYMONTHDAY=4", "At 00:00 on the 4th of March"),
+        ("FREQ=DAILY;UNTIL=20200101", "At 10:00 every day, until Wed 2020-01-01 23:59:59"),
         ("FREQ=YEARLY;BYWEEKNO=20;BYDAY=MO", "At 00:00 on Monday in the 20th week of the year"),
         (
             "FREQ=MINUTELY;INTERVAL=20;BYHOUR=9,10,11;BYDAY=MO;COUNT=4",
@@ -147,3 +150,9 @@ def test_schedules_with_different_ticks_have_different_descriptions():
         assert len(set(map(ticks, group.values()))) == 1, list(group)
     assert len(alike) > 1500
     assert len(shared) > 50
+
+
+def test_a_rule_names_its_start_only_if_that_is_later_than_its_first_tick():
+    timetable = Timetable("DTSTART:20270301T090000 FREQ=DAILY", ZONE, NOW)
+    assert "not before" not in describe(timetable, NOW)
+    assert "not before Thu 2027-04-01" in describe(timetable, datetime(2027, 4, 1, tzinfo=UTC))

@@ -260,3 +260,21 @@ async def test_a_declared_rule_runs_count_times_and_then_ends(app):
             await worker.drain()
             job = await app.get(job.id)
     assert (len(seen), job.state) == (2, "succeeded")
+
+
+def test_next_runs_moves_a_business_day_and_drops_other_ticks_on_skipped_days():
+    options = {"after": NOW, "count": 2, "skip_days": ["2027-01-29", "monday"]}
+    assert next_runs("last business day of the month", **options) == utc(
+        "2027-01-28T00:00, 2027-02-26T00:00"
+    )
+    assert next_runs("0 0 * * mon,fri", **options) == utc("2027-01-22T00:00, 2027-02-05T00:00")
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("Asia/Calcutta", "Asia/Kolkata"), ("America/New_York", "US/Eastern"), ("UTC", "Etc/GMT")],
+)
+def test_two_names_of_one_zone_do_not_contradict_each_other(one, other):
+    assert next_runs(f"day at 9am {one}", other, NOW) == next_runs("day at 9am", one, NOW)
+    with pytest.raises(InvalidSchedule, match="but timezone is Europe/London"):
+        next_runs(f"day at 9am {one}", "Europe/London", NOW)

@@ -3,7 +3,9 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from scheduler import InvalidSchedule
-from scheduler.when import SkipDays, parse_skip_days
+from scheduler.model.recurring import Repeat
+from scheduler.model.skip_changes import next_tick
+from scheduler.when import SkipDays, Timetable, parse_skip_days
 from scheduler.when.skip_days import MAX_DATES
 
 CHRISTMAS = date(2030, 12, 25)
@@ -60,3 +62,10 @@ def test_a_day_that_is_not_clear_is_refused_with_the_cause(days, cause):
 def test_one_text_may_hold_all_the_dates():
     dates = {CHRISTMAS + timedelta(n) for n in range(MAX_DATES)}
     assert parse_skip_days(", ".join(map(str, dates))).dates == dates
+
+
+def test_a_day_that_stops_being_a_holiday_runs_though_the_last_run_is_now_on_one():
+    ran, freed, waiting = (datetime(2027, 1, day, 9, tzinfo=UTC) for day in (19, 20, 21))
+    old = Repeat(Timetable("business days at 9am", "UTC", ran, parse_skip_days("2027-01-20")))
+    new = old.skipping(parse_skip_days("2027-01-19"))
+    assert next_tick(old, new, waiting, ran, ran + timedelta(hours=1)) == freed
