@@ -68,21 +68,14 @@ class EventPublisher:
         self._one_at_a_time: defaultdict[Listener, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._last_progress: dict[tuple[ObjectId, ObjectId], Document] = {}
         """The latest progress that was published for a run, by job id and lock token."""
-        self._closed = self._had_stream = self._had_progress_stream = False
+        self._closed = self._had_stream = False
 
     @property
     def _heard(self) -> bool:
         return self._had_stream or bool(self._hooks.listeners)
 
-    @property
-    def hears_progress(self) -> bool:
-        """Whether anyone has named `progress`. It is safe on any thread."""
-        listeners = self._hooks.listeners
-        return self._had_progress_stream or any(one.type == "progress" for one in listeners)
-
     def stream(self, types: Collection[str]) -> EventStream:
         stream, self._had_stream = EventStream(types), True
-        self._had_progress_stream |= "progress" in types
         self._streams.add(stream)
         if self._closed:
             stream.put(Event("stopped"))

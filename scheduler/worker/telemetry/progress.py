@@ -25,12 +25,13 @@ class ProgressRelay:
 
     def saved(self, notes: list[tuple[Lease, Document]]) -> None:
         """Called on the heartbeat's thread."""
-        if self._publisher.hears_progress:
-            with suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(self._publish, notes)
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._publish, notes)
 
     def _publish(self, notes: list[tuple[Lease, Document]]) -> None:
         for lease, fields in notes:
             # A run that has been released meanwhile has published its last progress.
             if not lease.gone and (execution := self._held.get((lease.id, lease.token))):
-                self._publisher.progressed(execution.job, fields)
+                # A bulk call stores its notes in its first job. `execution.job` has no document.
+                for job in execution.jobs[:1]:
+                    self._publisher.progressed(job, fields)

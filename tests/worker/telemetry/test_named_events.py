@@ -115,3 +115,16 @@ async def test_a_stream_gets_the_new_events_only_if_it_names_them(app):
     assert [event.type async for event in named] == ["progress", "complete"]
     with pytest.raises(InvalidArguments, match='Did you mean "complete"'):
         worker.events("completed")
+
+
+async def test_the_progress_of_a_bulk_call_is_heard_once_for_each_job(app):
+    @app.bulk(2)
+    async def index(items: list[int]):
+        current_job().progress(40)
+        await until(lambda: heard)
+
+    heard = listen(app, "progress")
+    await app.push("index", [{"item": 1}, {"item": 2}])
+    await drain(app)
+    seen = [(one.job.data, one.job.state, one.job.progress) for one in heard]
+    assert seen == [({"item": 1}, "running", 40), ({"item": 2}, "running", 40)]
