@@ -21,7 +21,7 @@ from scheduler.model.workflow.ids import current_step
 from scheduler.store import enqueue, parents, query
 from scheduler.store.documents import new_ids, read_job
 from scheduler.store.mongo.driver import Document
-from scheduler.when import Moment, parse_moment
+from scheduler.when import Moment, parse_moment, place_of
 
 Data = Mapping[str, Any]
 _Batch = tuple[list[Payload], Sequence[ObjectId]]
@@ -157,6 +157,8 @@ class EnqueueCalls(CommitCalls):
     ) -> Job:
         runtime, name = self._runtime, check_name(name)
         checked = self._with_ambient_meta(read_options(options, JobOptions.__optional_keys__))
+        if checked.skip_days and not checked.timezone:
+            checked = replace(checked, timezone=place_of(when))
         payload = self._packer(name)(data)
         ids, debounce = [id] if id else _ids_in_step(name, 1), options.get("debounce")
         if when is not None and runtime.clock.stale:  # Refuse a bad time before connecting.

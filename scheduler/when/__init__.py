@@ -3,7 +3,7 @@
 from scheduler.when.cron import Cron
 from scheduler.when.describe import describe
 from scheduler.when.durations import Duration, parse_duration
-from scheduler.when.moments import Moment, parse_moment
+from scheduler.when.moments import Moment, parse_moment, place_of
 from scheduler.when.phrases import DAY_NAMES
 from scheduler.when.schedules import schedule_text, zone_in, zone_of
 from scheduler.when.skip_days import DaysToSkip, SkipDays, parse_skip_days
@@ -24,6 +24,7 @@ __all__ = [
     "parse_moment",
     "parse_skip_days",
     "parse_zone",
+    "place_of",
     "schedule_text",
     "zone_in",
     "zone_of",

@@ -1,6 +1,7 @@
 """Reads single points in time: ISO 8601, "in 20 minutes", "tomorrow at noon"."""
 
 import re
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from typing import TypeAlias
 from zoneinfo import ZoneInfo
@@ -51,6 +52,20 @@ def parse_moment(value: Moment, *, now: datetime, timezone: str) -> datetime:
             raise Unreadable("It is outside the years 1 to 9999.") from None
 
 
+def place_of(value: Moment | None) -> str | None:
+    """The zone of a place that a moment names, such as "Asia/Tokyo".
+
+    UTC and fixed offsets do not count: programs write any moment with them, wherever it applies.
+    """
+    name = None
+    if isinstance(value, datetime) and isinstance(value.tzinfo, ZoneInfo):
+        name = value.tzinfo.key
+    elif isinstance(value, str):
+        with suppress(Unreadable):  # `parse_moment` gives the error.
+            name = _split_named_zone(with_zone_last(tidy(value)))[1]
+    return name if name and "/" in name and not name.startswith("Etc/") else None
+
+
 def _read(text: str, now: datetime, zone: ZoneInfo) -> datetime:
     if moment := read_iso(text, zone):
         return moment
@@ -63,8 +78,12 @@ def _read(text: str, now: datetime, zone: ZoneInfo) -> datetime:
             raise Unreadable("It has two offsets from UTC.")
         # The clocks of a fixed offset are those of UTC, moved.
         return _read_local(rest, now + offset, parse_zone("UTC")) - offset
-    rest, name = split_zone(re.sub(r"\[(\S+)\]$", r" \1", text))
+    rest, name = _split_named_zone(text)
     return _read_local(rest, now, parse_zone(name) if name else zone)
+
+
+def _split_named_zone(text: str) -> tuple[str, str | None]:
+    return split_zone(re.sub(r"\[(\S+)\]$", r" \1", text))
 
 
 def _read_local(text: str, now: datetime, zone: ZoneInfo) -> datetime:

@@ -1,4 +1,5 @@
 from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -19,6 +20,16 @@ async def test_a_job_moves_to_the_same_local_time_across_a_clock_change(app):
     kept = await app.schedule("2100-03-26T23:30", "mail", **options)
     assert moved.next_run_at == datetime(2100, 3, 29, 22, 30, tzinfo=UTC)
     assert kept.next_run_at == datetime(2100, 3, 26, 22, 30, tzinfo=UTC)
+
+
+async def test_the_days_of_a_time_that_names_a_place_are_those_of_that_place(app):
+    monday = datetime(2100, 1, 4, 8, tzinfo=ZoneInfo("Asia/Tokyo"))  # A Sunday in UTC.
+    saturday = ("2100-01-02 8am in Asia/Tokyo", "2100-01-02T08:00+09:00[Asia/Tokyo]")
+    for when in (monday, monday - 2 * DAY, "2100-01-04 08:00 Asia/Tokyo", *saturday):
+        assert (await app.schedule(when, "mail", skip_days="weekend")).next_run_at == monday
+    for when, zone in ((monday, "UTC"), (monday.isoformat(), None)):
+        job = await app.schedule(when, "mail", skip_days="weekend", timezone=zone)
+        assert job.next_run_at == monday + DAY
 
 
 async def test_no_call_runs_its_job_on_a_skipped_day(app):
