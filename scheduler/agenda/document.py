@@ -43,7 +43,7 @@ class AgendaJob:
     def interrupted(self) -> bool:
         """Whether the latest run began and never ended."""
         ended = self.finished or self.failed_at
-        if ended and self.failed_at and not self.locked:  # Pulse records no finish for a failure.
+        if ended and self.failed_at and not self.locked:  # A failure ends a run too.
             ended = max(ended, self.failed_at)
         return self.started is not None and (ended is None or ended < self.started)
 

@@ -7,7 +7,7 @@ are accepted.
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 
@@ -51,8 +51,18 @@ class Recurrence:
     origin: datetime
     """The moment to declare the schedule at, so that `due` is its first tick if it is a tick."""
 
-    def is_over(self, now: datetime) -> bool:
-        return self.due is None and isinstance(end := self.timing.end, datetime) and end < now
+    def has_runs_of(self, other: "Recurrence") -> bool:
+        """Whether both give the same runs. Their starts and ends may differ between two ticks."""
+        mine, theirs = self.timing.repeat(self.origin), other.timing.repeat(other.origin)
+        first = mine.after(self.origin)
+        if self.due != other.due or first != theirs.after(other.origin):
+            return False
+        if first is None:
+            return True
+        unbounded = [replace(one.timing, start=None, end=None) for one in (self, other)]
+        ends = [one.end for one in (mine, theirs) if one.end]
+        same_last = not ends or mine.after(min(ends)) is theirs.after(min(ends)) is None
+        return unbounded[0] == unbounded[1] and same_last
 
 
 def read_recurrence(
@@ -82,8 +92,7 @@ def read_recurrence(
     if not readings:
         raise errors[0]
     recurrence, own_notes = readings[0]
-    all_over = all(one.is_over(now) for one, _ in readings)
-    if errors or not (all_over or all(one == recurrence for one, _ in readings)):
+    if errors or not all(one == recurrence or one.has_runs_of(recurrence) for one, _ in readings):
         raise InvalidSchedule(
             f"Its times depend on whether {' or '.join(one.title for one in versions)} ran it, "
             "which the document does not show. Name the version with --agenda-version "

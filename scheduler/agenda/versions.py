@@ -58,18 +58,20 @@ def possible_versions(document: Document) -> tuple[Version, ...]:
 
     After an upgrade a document keeps the fields of the older version, so newer ones come first.
     """
-    dates = [field for field in _DATE_FIELDS if field in document]
+    # Since 4.1, repeatEvery() saves all three. Agenda 6 may save only those that are set.
+    dates = sum(field in document for field in _DATE_FIELDS)
+    some_dates = 0 < dates < len(_DATE_FIELDS)
     if "debounceStartedAt" in document or isinstance(document.get("skipDays"), list):
         return (SIX,)
     # These two save the fields of a failure with every run.
     if "fork" in document or document.get("failCount", 0) is None:
-        return (SIX,) if dates and "shouldSaveResult" not in document else (SIX, HOKIFY)
+        return (SIX,) if some_dates else (SIX, HOKIFY)
     if "attempts" in document or "runCount" in document:
         return (PULSE,)
     if "shouldSaveResult" in document:  # Since 4.3.
         return FIVE, FOUR
-    if dates:  # Since 4.1, repeatEvery() saves all three. Agenda 6 saves those that are set.
-        return (FOUR,) if len(dates) == len(_DATE_FIELDS) else (SIX,)
+    if dates:
+        return (SIX,) if some_dates else (FOUR,)
     due, alias = document.get("nextRunAt"), str(document.get("repeatInterval")).startswith("@")
     if alias and isinstance(due, datetime) and due.microsecond:  # No cron line gives such a time.
         return SIX, HOKIFY

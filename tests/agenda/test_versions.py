@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -35,6 +35,21 @@ def test_with_no_version_named_a_job_gets_the_right_times_or_asks_for_it(any_ver
         assert outcome(agenda, "cron", UNNAMED, **changes) in (right, "ask"), reading["interval"]
 
 
+@pytest.mark.parametrize("field", ["startDate", "endDate"])
+@pytest.mark.parametrize(("day", "asks"), [(15, False), (1, True)])
+def test_the_version_is_asked_for_only_if_it_changes_a_run(five, field, day, asks):
+    changes = {"repeatInterval": "0 9 1 * *", "nextRunAt": datetime(2030, 1, 1, 8, tzinfo=UTC)}
+    changes[field] = datetime(2030, 3, day, 18, tzinfo=UTC)
+    as_four = outcome(five, "cron", {"version": read_version(4)}, **changes)
+    assert (as_four != outcome(five, "cron", **changes)) == asks
+    assert outcome(five, "cron", UNNAMED, **changes) == ("ask" if asks else as_four)
+
+
+def test_an_interval_of_agenda_4_2_that_hokify_may_have_run_since_does_not_end_unasked():
+    agenda, ran_in_hokify = load("agenda4.2"), {"failCount": None, "progress": None}
+    assert outcome(agenda, "past-its-end", UNNAMED, **ran_in_hokify) == "ask"
+
+
 @pytest.mark.parametrize("name", ["alias", "alias-ran"])
 def test_monthly_gets_no_extra_run(any_version, name):
     document, _ = translated(any_version, name, UNNAMED)
@@ -64,7 +79,7 @@ def test_a_one_off_job_keeps_the_time_to_which_agenda_moved_it_for_skip_days(six
     assert translated(six, "skipping-once").document["nextRunAt"].isoweekday() == 1
 
 
-def test_a_failure_in_pulse_after_a_success_is_not_an_interrupted_run():
+def test_a_failure_with_no_finish_after_a_success_is_not_an_interrupted_run():
     pulse = load("pulse")
     earlier = pulse.named["failed"]["lastRunAt"] - timedelta(hours=1)
     document, _ = translated(pulse, "failed", lastFinishedAt=earlier)
