@@ -74,7 +74,7 @@ def translate(source: Document, rules: Rules, now: datetime) -> Translated:
         document = template(name, options, None, now, now) | {"data": data}
         document |= _one_off(job, notes)
     document = {"_id": job_id} | _history(job, notes) | document
-    document["createdAt"] = job_id.generation_time
+    document |= {"createdAt": job_id.generation_time, "importedAt": now}
     if (state := State(document["state"])).ended:
         # `keep` counts from the import, so that the history does not expire at once.
         ended = end_fields(document, state, now, rules.keep)

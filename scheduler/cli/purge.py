@@ -22,7 +22,7 @@ def purge(
     grace: Annotated[
         str,
         typer.Option(
-            metavar="DURATION", help="Leave names that had a worker or a new job within this time."
+            metavar="DURATION", help="Leave names that had a worker or were used within this time."
         ),
     ] = DEFAULT_GRACE,
     names: Annotated[

@@ -33,8 +33,8 @@ class PurgeCalls(Calls):
 
         Args:
             dry_run: Only report what would be removed.
-            grace: Leave a name that a worker has defined, or that has got a new job, within this
-                time. Its workers may be restarting, or not be deployed yet.
+            grace: Leave a name that a worker has defined within this time, or that has a job which
+                was added, changed or run in it. Its workers may be restarting, or not be deployed.
             name: Look only at this name, or at a list of up to 1,000.
             progress: Called after each 1,000 jobs, with the number that were removed so far.
 
@@ -42,7 +42,7 @@ class PurgeCalls(Calls):
             How many jobs were removed for each name, and why other names were left.
 
         Raises:
-            Refused: No worker is live, so the names in use are not known.
+            Refused: The names in use are not known: no worker is live, or one of 0.1.0 is.
             InvalidArguments: An option is wrong.
             InvalidSchedule: `grace` cannot be read.
         """
@@ -53,9 +53,7 @@ class PurgeCalls(Calls):
         length = parse_duration(grace)
         store = await self._timed_store()
         since = store.clock.now() - length
-        unused, kept = await self._sort_names(store, only, since, has_grace=bool(length))
-
-        found = {one: await purge.candidates(store, one, since) for one in unused}
+        found, kept = await self._sort_names(store, only, since, has_grace=bool(length))
         needed = await purge.still_needed(store, [id for ids in found.values() for id in ids])
         going = {one: [id for id in ids if id not in needed] for one, ids in found.items()}
         for one, ids in going.items():
@@ -68,15 +66,20 @@ class PurgeCalls(Calls):
 
     async def _sort_names(
         self, store: Store, only: Collection[str] | None, since: datetime, *, has_grace: bool
-    ) -> tuple[list[str], dict[str, str]]:
-        """Of the names that no live worker defines: the unused ones, and why the others stay."""
+    ) -> tuple[dict[str, list[ObjectId]], dict[str, str]]:
+        """Of the names that no live worker defines: the unused ones' jobs, and why others stay."""
         if not (defined := await workers.defined_names(store)):
             raise Refused(
                 "No live worker defines any job, so purge cannot tell which names are in use. "
                 "Start your workers first, or remove the jobs by name."
             )
+        if has_grace and await workers.names_of_old_workers(store):
+            raise Refused(
+                "A worker of 0.1.0 is live, and does not report all the names that it defines. "
+                "Upgrade it first, or remove the jobs by name."
+            )
         defined_at = await definitions.last_defined(store)
-        unused, kept = [], {}
+        unused, kept = {}, {}
         for name in await purge.names(store):
             if name in defined or (only is not None and name not in only):
                 continue
@@ -87,11 +90,14 @@ class PurgeCalls(Calls):
                 when = f"{at:%Y-%m-%d %H:%M} UTC"
                 kept[name] = f"A worker defined it at {when}, within the grace period."
             elif has_grace and at is None and name in defined_at:
-                kept[name] = "A worker of 0.1.0 defined it, perhaps within the grace period."
-            elif use := await purge.use_of(store, name, since):
-                kept[name] = use
+                kept[name] = (
+                    "A worker of 0.1.0 defined it, and recorded no time. "
+                    "If the name is gone, purge it with a grace of 0."
+                )
+            elif isinstance(found := await purge.candidates(store, name, since), str):
+                kept[name] = found
             else:
-                unused.append(name)
+                unused[name] = found
         return unused, kept
 
     async def _remove_ids(

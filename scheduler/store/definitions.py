@@ -53,26 +53,25 @@ class Published(NamedTuple):
     expires: timedelta | None
 
 
-async def publish(store: Store, specs: Iterable[Spec]) -> None:
-    operations = [
-        UpdateOne(
-            {"_id": spec.name},
-            {
-                "$set": {
-                    "priority": spec.priority,
-                    "definedAt": store.clock.now(),
-                    "keep": None if spec.keep is None else spec.keep.total_seconds(),
-                    "fairBy": spec.fair_by,
-                    "expires": spec.expires and spec.expires.total_seconds(),
-                    "limits": spec.limits and str(spec.limits),
-                    **dict(zip(_DECLARED, astuple(declared_by(spec)), strict=True)),
-                },
-                "$setOnInsert": {"newSince": store.clock.now()} if spec.priority else {},
-            },
-            upsert=True,
+async def publish(store: Store, specs: Iterable[Spec], *, replace: bool = True) -> None:
+    """Without `replace`, a name that has been published keeps its values."""
+    operations, now = [], store.clock.now()
+    for spec in specs:
+        fields = {
+            "priority": spec.priority,
+            "keep": None if spec.keep is None else spec.keep.total_seconds(),
+            "fairBy": spec.fair_by,
+            "expires": spec.expires and spec.expires.total_seconds(),
+            "limits": spec.limits and str(spec.limits),
+            **dict(zip(_DECLARED, astuple(declared_by(spec)), strict=True)),
+        }
+        always, if_new = {"definedAt": now}, {"newSince": now} if spec.priority else {}
+        change = (
+            {"$set": always | fields, "$setOnInsert": if_new}
+            if replace
+            else {"$set": always, "$setOnInsert": if_new | fields}
         )
-        for spec in specs
-    ]
+        operations.append(UpdateOne({"_id": spec.name}, change, upsert=True))
     if operations:
         (await store.helper("definitions").bulk(operations)).check()
 
@@ -93,9 +92,12 @@ async def published(store: Store, name: str | None = None) -> dict[str, Publishe
 
 
 async def still_defined(store: Store, names: Iterable[str]) -> None:
-    """Record that a worker defines these names now. `purge` leaves them for a time after that."""
-    change = {"$max": {"definedAt": store.clock.now()}}
-    await store.helper("definitions").update_many({"_id": {"$in": list(names)}}, change)
+    """Record that a worker defines these names now. `purge` leaves them for a time after that.
+
+    A name that only workers of 0.1.0 have published gets no time, so `purge` always leaves it.
+    """
+    which = {"_id": {"$in": list(names)}, "definedAt": {"$exists": True}}
+    await store.helper("definitions").update_many(which, {"$max": {"definedAt": store.clock.now()}})
 
 
 async def last_defined(store: Store) -> dict[str, datetime | None]:

@@ -10,37 +10,44 @@ from scheduler.model.job import UNFINISHED, State
 from scheduler.model.selector import Selector
 from scheduler.store import query
 from scheduler.store.dependency_rules import parents_of
+from scheduler.store.mongo.driver import Document
 from scheduler.store.store import Store
 
 NOT_RUNNING = tuple(state for state in State if state is not State.RUNNING)
 _PAGE = 5000
+_TIMES = {"createdAt": "was added", "importedAt": "was imported", "lastRunAt": "ran"}
+_SHOW_USE = dict.fromkeys(("type", "state", "rev", *_TIMES), 1)
 
 
 async def names(store: Store) -> list[str]:
     return sorted(await store.jobs.distinct("name", {"name": {"$gte": ""}}))
 
 
-async def use_of(store: Store, name: str, since: datetime) -> str | None:
-    """What the name's newest job in each state shows about its use, if it is still used."""
-    for state in State:
-        which, fields = {"name": name, "state": state}, {"type": 1, "createdAt": 1}
-        job = await store.jobs.find_one(which, fields, sort={"_id": -1}, hint="listing")
-        if job is None:
-            continue
-        if job.get("type") == "task":
-            return "It is a task list, which needs no worker."
-        if state is State.RUNNING:
-            return "One of its jobs is running."
-        if isinstance(at := job.get("createdAt"), datetime) and at > since:
-            return f"It got a new job at {at:%Y-%m-%d %H:%M:%S} UTC, within the grace period."
+async def candidates(store: Store, name: str, since: datetime) -> list[ObjectId] | str:
+    """The ids of the name's jobs, or the reason why the name stays if one of them is in use."""
+    ids = []
+    selector = Selector(name=name, where={"removing": None})
+    async for page in query.pages(store, selector, _PAGE, fields=_SHOW_USE):
+        for job in page:
+            if use := _use_of(job, since):
+                return use
+            ids.append(job["_id"])
+    return ids
+
+
+def _use_of(job: Document, since: datetime) -> str | None:
+    if job.get("type") == "task":
+        return "It is a task list, which needs no worker."
+    if job.get("state") == State.RUNNING:
+        return "One of its jobs is running."
+    times = {event: job.get(field) for field, event in _TIMES.items()}
+    # An edit such as `retry` or `replace=True` asks for a run, but `cancel` does not.
+    if job.get("state") in UNFINISHED and isinstance(rev := job.get("rev"), ObjectId):
+        times["was changed"] = rev.generation_time
+    for event, at in times.items():
+        if isinstance(at, datetime) and at > since:
+            return f"One of its jobs {event} at {at:%Y-%m-%d %H:%M} UTC, within the grace period."
     return None
-
-
-async def candidates(store: Store, name: str, before: datetime) -> list[ObjectId]:
-    only = {"type": {"$ne": "task"}, "removing": None, "createdAt": {"$not": {"$gt": before}}}
-    selector = Selector(name=name, state=NOT_RUNNING, where=only)
-    pages = query.pages(store, selector, _PAGE, fields=query.ONLY_ID)
-    return [job["_id"] async for page in pages for job in page]
 
 
 async def still_needed(store: Store, ids: Collection[ObjectId]) -> set[ObjectId]:

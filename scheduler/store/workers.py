@@ -78,6 +78,12 @@ async def defined_names(store: Store) -> set[str]:
     return {name for row in rows for name in (*row["names"], *row.get("otherNames", ()))}
 
 
+async def names_of_old_workers(store: Store) -> set[str]:
+    """The names that live workers of 0.1.0 run. They do not report those that they only define."""
+    rows = await store.helper("workers").find(_alive(store) | {"otherNames": None}, {"names": 1})
+    return {name for row in rows for name in row["names"]}
+
+
 async def lineages(store: Store) -> dict[str, str | None]:
     """By the id of each live worker. A worker of an older version has none."""
     return {row["_id"]: row.get("lineage") for row in await live(store)}

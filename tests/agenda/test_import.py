@@ -63,14 +63,12 @@ async def test_a_collection_is_copied_and_only_what_is_owed_runs(agenda, moving,
 async def test_copies_are_the_documents_that_our_own_calls_write(six, moving, db):
     app = await moving(six, "later", "cron")
     await import_agenda(app)
-    copies = list(db.jobs.find({}, {"_id": 0, "createdAt": 0, "repeat.anchor": 0}).sort("name"))
+    timeless = {"_id": 0, "createdAt": 0, "importedAt": 0, "repeat.anchor": 0}
+    copies = list(db.jobs.find({}, timeless).sort("name"))
     db.jobs.delete_many({})
     await app.schedule(six.named["later"]["nextRunAt"], "later", {"n": 2}, priority="high")
     await app.every("0 3 * * *", "cron", {"full": True}, timezone="Europe/Berlin", priority=0)
-    assert (
-        list(db.jobs.find({}, {"_id": 0, "createdAt": 0, "repeat.anchor": 0}).sort("name"))
-        == copies
-    )
+    assert list(db.jobs.find({}, timeless).sort("name")) == copies
 
 
 async def test_a_dry_run_writes_nothing_and_foretells_the_import(six, moving, db):

@@ -7,7 +7,7 @@ async def test_purge_reports_asks_and_is_logged(command, app, make_app):
     fleet = make_app()
     fleet.job("mail")(lambda: None)
     async with fleet.worker():
-        assert "Left 'old'. It got a new job" in command("purge --dry-run").err
+        assert "Left 'old'. One of its jobs was added" in command("purge --dry-run").err
         dry = command("purge --dry-run --grace 0")
         assert dry.out.split() == ["NAME", "JOBS", "old", "2", "Would", "remove", "2", "jobs."]
         unasked = command("purge --grace 0")

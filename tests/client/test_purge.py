@@ -4,6 +4,7 @@ import pytest
 from bson import ObjectId
 
 from scheduler import InvalidArguments, InvalidSchedule, Refused
+from scheduler.agenda import import_agenda
 from tests.support.waiting import drain, until
 
 TWO_DAYS = timedelta(days=2)
@@ -58,9 +59,41 @@ async def test_a_name_that_only_this_app_defines_stays(app, fleet):
 
 async def test_a_name_with_new_jobs_waits_for_its_first_worker(app, fleet, db):
     await app.now("coming")
-    assert "It got a new job" in (await app.purge()).kept["coming"]
+    assert "was added" in (await app.purge()).kept["coming"]
     db.jobs.update_many({}, {"$set": {"createdAt": app.clock.now() - TWO_DAYS}})
     assert (await app.purge()).removed == {"coming": 1}
+
+
+async def test_an_old_job_that_is_wanted_again_keeps_its_name(app, fleet, db):
+    long_ago = app.clock.now() - TWO_DAYS
+    for name in ("replaced", "retried", "ran", "cancelled"):
+        await app.now(name, key="k")
+    db.jobs.update_many({}, {"$set": {"createdAt": long_ago}})
+    await app.now("replaced", key="k", replace=True)
+    await app.cancel(name=["retried", "cancelled"])
+    await app.retry(name="retried")
+    db.jobs.update_one({"name": "ran"}, {"$set": {"lastRunAt": app.clock.now()}})
+    old = {"_id": ObjectId.from_datetime(long_ago), "name": "imported", "nextRunAt": long_ago}
+    db.agendaJobs.insert_one(old)
+    await import_agenda(app)
+    assert (await app.purge()).removed == {"cancelled": 1}
+    assert names(db) == ["imported", "ran", "replaced", "retried"]
+
+
+async def test_a_name_that_an_absent_worker_only_defines_stays(app, make_app, fleet, db):
+    await app.now("held-back")
+    db.jobs.update_many({}, {"$set": {"createdAt": app.clock.now() - TWO_DAYS}})
+    async with define(make_app(), "billing", "held-back").worker(exclude=["held-back"]):
+        pass
+    assert "A worker defined it at" in (await app.purge()).kept["held-back"]
+
+
+async def test_a_worker_that_does_not_run_a_name_leaves_its_published_priority(app, make_app):
+    running, idle = make_app(), define(make_app(), "mail", "report")
+    running.job("report", priority=7)(lambda: None)
+    await drain(running)
+    async with idle.worker(names=["mail"]):
+        assert (await app.now("report")).priority == 7
 
 
 async def test_a_name_whose_workers_are_down_stays_for_the_grace_period(app, make_app, fleet, db):

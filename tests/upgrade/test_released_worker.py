@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from scheduler import Refused, current_job
 from tests.support.processes import exit_code
-from tests.support.waiting import drain
+from tests.support.waiting import drain, until
 from tests.upgrade.releases import export
 
 
@@ -153,3 +153,29 @@ async def test_a_released_worker_fails_a_calendar_that_it_cannot_follow_and_no_t
     assert await app.retry(name="tick", state="failed") == len(jobs) - 1
     await drain(app)
     assert sorted(ticks) == sorted(job.next_run_at for job in jobs)
+
+
+async def test_purge_leaves_the_names_of_a_released_worker_after_a_rollback(
+    released, make_app, app, db
+):
+    released.define("""
+        @app.job
+        def billing(): ...
+    """)
+    await app.schedule("1 month", "billing")
+    old = released.worker()
+    await until(lambda: db.jobs_definitions.find_one())
+    long_ago = app.clock.now() - timedelta(days=2)
+    db.jobs.update_many({}, {"$set": {"createdAt": long_ago}})
+    db.jobs_definitions.update_many({}, {"$set": {"definedAt": long_ago}})
+    current = make_app(lock_lifetime=1)
+    current.job("mail")(lambda: None)
+    async with current.worker():
+        with pytest.raises(Refused, match=r"A worker of 0\.1\.0 is live"):
+            await app.purge()
+        # Backwards, so that the released worker's entry stays live on this clock.
+        current.clock.advance(timedelta(minutes=-2))
+        await until(lambda: not db.jobs_definitions.find_one({"definedAt": {"$lte": long_ago}}))
+        old.terminate()
+        await exit_code(old)
+        assert "A worker defined it at" in (await current.purge()).kept["billing"]

@@ -49,6 +49,7 @@ class Registration:
         self._indexes = IndexBuilder.of(store)
         self._looked_at = self._confirmed_at = store.clock.now()
         self._published: set[str] = set()
+        self._only_defined: set[str] = set()
         # For each name that is new to the database: since when, and the next search for late jobs.
         self._new_names: dict[str, tuple[datetime, datetime]] = {}
         self._lifetime = min(runtime.settings.lock_lifetime, timedelta(seconds=15))
@@ -77,9 +78,7 @@ class Registration:
         self._runtime.indexed = self._indexes.complete
         if new := {name: spec for name, spec in self._specs.items() if name not in self._published}:
             await self._publish(new)
-        if abs((now := self._store.clock.now()) - self._confirmed_at) >= _CONFIRM_NAMES:
-            await definitions.still_defined(self._store, self._runtime.registry.specs)
-            self._confirmed_at = now
+        await self._record_definitions()
         await self._schedules.update()
         await self._search_for_late_jobs()
 
@@ -103,6 +102,7 @@ class Registration:
             await ensure_expiry(self._store, "workers")
             await ensure_expiry(self._store, history.HELPER)
             self._published.clear()
+            self._only_defined.clear()
         names = () if self.retiring else self._specs
         await workers.register(
             self._store,
@@ -124,6 +124,18 @@ class Registration:
         for name, since in (await definitions.set_pending_priorities(self._store, specs)).items():
             self._new_names[name] = since, since
         self._published.update(specs)
+
+    async def _record_definitions(self) -> None:
+        """For `purge`: record when each name was last defined, also if no worker runs it."""
+        store, defined = self._store, self._runtime.registry.specs
+        if new := defined.keys() - self._published - self._only_defined:
+            await definitions.publish(store, [defined[name] for name in new], replace=False)
+            self._only_defined |= new
+        if abs((now := store.clock.now()) - self._confirmed_at) >= _CONFIRM_NAMES:
+            # After a rollback, a name has a time that its workers of 0.1.0 do not renew.
+            of_old_workers = await workers.names_of_old_workers(store)
+            await definitions.still_defined(store, of_old_workers | defined.keys())
+            self._confirmed_at = now
 
     async def _search_for_late_jobs(self) -> None:
         """Set the priority of jobs that were added while their name was first published.
