@@ -1,7 +1,7 @@
 """Which tick a schedule waits for once its `skip_days` have changed.
 
 Most ticks only appear or disappear. The tick of "last business day of the month" moves instead,
-and it can move past the present in either direction. Its month must still have exactly one run.
+and it can move past the present in either direction. Its period must still have exactly one run.
 """
 
 from datetime import datetime, timedelta
@@ -10,7 +10,7 @@ from scheduler.model.recurring import Repeat
 from scheduler.when import SkipDays
 
 _MILLISECOND = timedelta(milliseconds=1)
-_MONTH = timedelta(days=31)
+_LONGEST_PERIOD = timedelta(days=366)
 _WEEKEND = frozenset({6, 7})
 
 
@@ -21,7 +21,7 @@ def next_tick(
     if tick <= now:
         return tick
     if _only_in(old, new, tick):
-        earlier = new.timetable.latest(tick - _MONTH, tick)
+        earlier = new.timetable.latest(tick - _LONGEST_PERIOD, tick)
         if earlier <= now and _has_moved(old, new, tick, earlier):
             # Its new day has passed, so it runs on the first business day that is left.
             closed = SkipDays(new.skip_days.weekdays | _WEEKEND, new.skip_days.dates)
@@ -33,10 +33,8 @@ def next_tick(
 
 
 def _has_moved(old: Repeat, new: Repeat, before: datetime, after: datetime) -> bool:
-    if not new.timetable.counts_business_days:
-        return False
-    same_month = old.day_of(before).replace(day=1) == new.day_of(after).replace(day=1)
-    return same_month and _only_in(old, new, before) and _only_in(new, old, after)
+    can_move = new.timetable.can_move(old.day_of(before), new.day_of(after))
+    return can_move and _only_in(old, new, before) and _only_in(new, old, after)
 
 
 def _only_in(one: Repeat, other: Repeat, tick: datetime) -> bool:

@@ -82,6 +82,14 @@ class Recurrence:
         lacks_day = self.unit not in SECONDS_IN and not self.dates.names_days
         return not self.start and bool(self.interval > 1 or self.count or self.is_bare or lacks_day)
 
+    def period(self, day: date, second: int = 0) -> int:
+        """The number of the `unit` in which this time lies."""
+        if self.unit in SECONDS_IN:
+            return (day.toordinal() * DAY + second) // SECONDS_IN[self.unit]
+        if self.unit == "week":
+            return (day.toordinal() - self.dates.week_start) // 7
+        return (day.year * 12 + day.month - 1) // _MONTHS_IN[self.unit]
+
     def after(
         self, moment: datetime, zone: ZoneInfo, anchor: datetime, skip_days: SkipDays
     ) -> datetime:
@@ -138,14 +146,6 @@ class _Series(WallTimes):
     last: datetime | None = None
     excluded: frozenset[datetime] = frozenset()
 
-    def period(self, day: date, second: int = 0) -> int:
-        unit = self.rule.unit
-        if unit in SECONDS_IN:
-            return (day.toordinal() * DAY + second) // SECONDS_IN[unit]
-        if unit == "week":
-            return (day.toordinal() - self.rule.dates.week_start) // 7
-        return (day.year * 12 + day.month - 1) // _MONTHS_IN[unit]
-
     def _first_wall(self, start: datetime) -> datetime:
         today = start.date()
         for day, times in self._days(today):
@@ -163,12 +163,12 @@ class _Series(WallTimes):
                 SECONDS_IN[rule.unit], rule.interval, *_time_parts(rule), rule.positions
             )
             for day in self._dates(today) if by_phase else ():
-                if times := by_phase.get((self.phase - self.period(day)) % rule.interval):
+                if times := by_phase.get((self.phase - rule.period(day)) % rule.interval):
                     yield day, times
             return
         times = _times_by_phase(DAY, 1, *_time_parts(rule), ())[0]
         since = self._period_start(today) if rule.positions else today
-        for period, group in groupby(self._dates(since), self.period):
+        for period, group in groupby(self._dates(since), rule.period):
             if (period - self.phase) % rule.interval:
                 continue
             if not rule.positions:
@@ -182,9 +182,10 @@ class _Series(WallTimes):
                     yield days[at // len(times)], [times[at % len(times)]]
 
     def _period_start(self, day: date) -> date:
-        if self.rule.unit == "week":
-            return date.fromordinal(max(1, self.period(day) * 7 + self.rule.dates.week_start))
-        year, month = divmod(self.period(day) * _MONTHS_IN[self.rule.unit], 12)
+        rule = self.rule
+        if rule.unit == "week":
+            return date.fromordinal(max(1, rule.period(day) * 7 + rule.dates.week_start))
+        year, month = divmod(rule.period(day) * _MONTHS_IN[rule.unit], 12)
         return date(year, month + 1, 1)
 
     def _dates(self, start: date) -> Iterator[date]:
@@ -212,7 +213,7 @@ def _series(
         start = each._first_wall((start - _MILLISECOND).replace(microsecond=0) + SECOND)
     series = replace(
         series,
-        phase=series.period(start.date(), second_of_day(start.time())),
+        phase=rule.period(start.date(), second_of_day(start.time())),
         last=rule.until and _instant(rule.until, zone),
         excluded=frozenset(_instant(at, zone) for at in rule.excluded if isinstance(at, datetime)),
     )

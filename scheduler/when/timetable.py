@@ -1,7 +1,7 @@
 """A recurring job's schedule: the text that is stored, and the ticks that it gives."""
 
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 from scheduler.when.durations import Span
 from scheduler.when.recurrence import Recurrence
@@ -60,10 +60,12 @@ class Timetable:
         """Whether the ticks depend on `anchor`."""
         return form.has_phase if isinstance(form := self.form, Recurrence) else self.is_interval
 
-    @property
-    def counts_business_days(self) -> bool:
-        """Whether a holiday moves a tick to another day."""
-        return isinstance(form := self.form, Recurrence) and form.business and bool(form.positions)
+    def can_move(self, day: date, to: date) -> bool:
+        """Whether holidays can move a tick from one of these days to the other."""
+        form = self.form
+        if not (isinstance(form, Recurrence) and form.business and form.positions):
+            return False
+        return form.period(day) == form.period(to)
 
     def after(self, moment: datetime) -> datetime | None:
         """The first tick later than the moment, in UTC, or None if there is no more."""

@@ -69,3 +69,12 @@ def test_a_day_that_stops_being_a_holiday_runs_though_the_last_run_is_now_on_one
     old = Repeat(Timetable("business days at 9am", "UTC", ran, parse_skip_days("2027-01-20")))
     new = old.skipping(parse_skip_days("2027-01-19"))
     assert next_tick(old, new, waiting, ran, ran + timedelta(hours=1)) == freed
+
+
+def test_a_quarter_has_one_run_when_its_business_day_moves_into_another_month():
+    friday, monday = datetime(2027, 1, 29, tzinfo=UTC), datetime(2027, 2, 1, tzinfo=UTC)
+    plain = Repeat(Timetable("21st business day of the quarter", "UTC", friday))
+    holiday = plain.skipping(parse_skip_days("2027-01-01"))
+    saturday, next_quarter = friday + timedelta(1), datetime(2027, 4, 29, tzinfo=UTC)
+    assert next_tick(plain, holiday, next_quarter, friday, saturday) == next_quarter
+    assert next_tick(holiday, plain, monday, None, saturday) == monday
