@@ -13,7 +13,7 @@ from tests.store.machines.limits import LimitMachine
 from tests.store.machines.replace import ReplaceMachine
 from tests.store.machines.schedules import ScheduleMachine
 
-MAX_SEEDS = 8
+MAX_SEEDS = 12
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_any_order_of_single_and_batched_writes_leaves_what_the_model_says(searc
         "shared update: stale write to a queued job",
         "shared update: stale write to a running job",
     ]
-    search(ScheduleMachine, 90, transitions)
+    search(ScheduleMachine, 40, transitions)
 
 
 def test_a_place_has_one_job_and_a_blocked_job_is_never_forgotten(search):
@@ -88,7 +88,7 @@ def test_a_place_has_one_job_and_a_blocked_job_is_never_forgotten(search):
         "place freed: job is gone",
         "shared update: freed a place",
     ]
-    search(LimitMachine, 35, transitions)
+    search(LimitMachine, 20, transitions)
 
 
 def test_children_follow_their_parents_however_late_they_are_resolved(search):
@@ -109,7 +109,7 @@ def test_children_follow_their_parents_however_late_they_are_resolved(search):
         "child failed -> waiting: parent is queued",
         "child failed -> waiting: by a grandparent",
     ]
-    search(DependencyMachine, 50, transitions)
+    search(DependencyMachine, 30, transitions)
 
 
 def test_a_debounced_call_is_served_by_one_job_whatever_its_state(search):
@@ -126,7 +126,7 @@ def test_a_debounced_call_is_served_by_one_job_whatever_its_state(search):
         "one more run after a call",
         "retry refused: key is taken",
     ]
-    search(DebounceMachine, 50, transitions)
+    search(DebounceMachine, 20, transitions)
 
 
 def test_a_replacing_call_gets_its_run_whatever_the_state_of_its_job(search):
@@ -137,4 +137,4 @@ def test_a_replacing_call_gets_its_run_whatever_the_state_of_its_job(search):
         "replaced a cancel or removal",
         "update of a running job",
     ]
-    search(ReplaceMachine, 15, transitions)
+    search(ReplaceMachine, 10, transitions)

@@ -237,14 +237,18 @@ class Machine(RuleBasedStateMachine):
             if event in EDITS:
                 self.edit(number, event, 15)
                 continue
-            self.jump(LIFETIME + 1)
-            self.renew_together([one.job for one in self.working() if one.job.id != holder.job.id])
-            self.look_for_expired_locks()
-            self.rescue()
+            self.lose_lock(holder)
             if event == "taken":
                 self.lock_by_id(number)
         self.finish_together(dict(zip(holders, cycle(planned))))
         self.write_again(0, len(holders))
+
+    def lose_lock(self, holder):
+        """Its job is rescued, while the other holders keep their locks."""
+        self.jump(LIFETIME + 1)
+        self.renew_together([one.job for one in self.working() if one.job.id != holder.job.id])
+        self.look_for_expired_locks()
+        self.rescue()
 
     @rule(
         number=picks, runs=st.lists(st.tuples(st.none() | edits, outcomes), min_size=1, max_size=4)

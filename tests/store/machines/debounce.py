@@ -69,6 +69,10 @@ class DebounceMachine(Machine):
         for outcome in outcomes:
             self.run_between_calls(None, [], outcome, after)
 
+    @rule(edit=st.sampled_from(["cancel", "remove"]), outcome=outcomes)
+    def end_during_a_run(self, edit, outcome):
+        self.run_between_calls(edit, [0], outcome, 0)
+
     @rule(edit=st.sampled_from(["cancel", "remove"]), after=pauses)
     def end_between_calls(self, edit, after):
         id = self.call(0)

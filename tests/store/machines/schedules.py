@@ -17,6 +17,21 @@ class ScheduleMachine(Machine):
         self.add("b", 0, 0, attempts)
         self.lock_first(NAMES)
 
+    @rule(outcome=st.sampled_from(["succeeded", "aborted"]), lose_one=st.booleans())
+    def run_new_jobs_together(self, outcome, lose_one):
+        """With no result and no edit, so that successes share one plain write."""
+        for _ in range(2):
+            self.add("b", 0, 0, 1)
+        self.lock_all("b")
+        holders = self.working()
+        for holder in holders:
+            holder.silent = True
+        if lose_one:
+            self.lose_lock(holders[-1])
+        self.finish_together(dict.fromkeys(holders, outcome))
+        self.each_job_matches_its_model()
+        self.edit(1, "update", 15)
+
     @rule(period=periods)
     def declare(self, period):
         known = [id for id, job in self.jobs.items() if job.period and job.state != "gone"]
