@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
 from tests.store.machines.base import NAMES, Machine, attempts, retry_of
-from tests.store.model import ModelJob
+from tests.store.model import MAX_LOSSES, ModelJob
 
 periods = st.sampled_from([30, 45])
 
@@ -31,6 +31,11 @@ class ScheduleMachine(Machine):
         self.finish_together(dict.fromkeys(holders, outcome))
         self.each_job_matches_its_model()
         self.edit(1, "update", 15)
+
+    @rule()
+    def add_a_poison_job(self):
+        self.add("a", 0, 0, 1)
+        self.lose_locks(0, MAX_LOSSES, renewed=False)
 
     @rule(period=periods)
     def declare(self, period):
