@@ -5,9 +5,9 @@ INSTALLED := .venv/.installed
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command "make lock"
 
-# Many tests wait for a lock or a process, so even two cores keep four test processes busy. Each
-# runs its own MongoDB servers, so there are no more than that.
-PARALLEL := --numprocesses 4 --dist worksteal
+# Many tests wait for a lock or a process, so even two cores keep three test processes busy. Each
+# runs its own MongoDB servers, and a fourth would make the tests with short timeouts fail.
+PARALLEL := --numprocesses 3 --dist worksteal
 
 .PHONY: dev test matrix lint docs bench measure chaos lock
 

@@ -33,9 +33,11 @@ async def test_an_outcome_survives_an_outage_longer_than_the_lock(make_app, own_
         await gate.wait()
         return "done"
 
-    job = await work.now()
+    web = make_app(own_mongod.url)  # A new server's first calls can take more than a second.
+    job = await web.now(work.name)
     async with app.worker() as worker:
         await until(lambda: calls)
+        caplog.clear()
         own_mongod.kill()
         gate.set()
         app.clock.advance(timedelta(minutes=2))
